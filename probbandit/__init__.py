@@ -1,0 +1,54 @@
+"""Bayesian bandits from plain NumPyro models."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from probbandit import models, plots, policies
+    from probbandit.bandit import Bandit
+    from probbandit.checks import ModelError
+    from probbandit.fitting import Prior, fit_prior, match_moments
+    from probbandit.logs import Log, read_log
+    from probbandit.simulation import Simulation, simulate
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bandit",
+    "Log",
+    "ModelError",
+    "Prior",
+    "Simulation",
+    "fit_prior",
+    "match_moments",
+    "models",
+    "plots",
+    "policies",
+    "read_log",
+    "simulate",
+]
+
+# Parts load on first use, so that `probbandit --help` does not wait for JAX.
+_HOMES = {
+    "Bandit": "bandit",
+    "Log": "logs",
+    "ModelError": "checks",
+    "Prior": "fitting",
+    "Simulation": "simulation",
+    "fit_prior": "fitting",
+    "match_moments": "fitting",
+    "read_log": "logs",
+    "simulate": "simulation",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'probbandit' has no attribute {name!r}")
+        module = importlib.import_module(f"probbandit.{_HOMES.get(name, name)}")
+        return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,49 @@
+"""What lets one formula run on Python floats, NumPy arrays and JAX tracers."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+import numpy as np
+import scipy.special
+
+Array: TypeAlias = Any
+"""A float, a NumPy array or a JAX array. In stored state the arms are the last axis."""
+
+T = TypeVar("T")
+
+
+def namespace(*arrays: Array) -> Any:
+    """`jax.numpy` if any of the arrays belongs to JAX, else `numpy`."""
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):
+            return jnp
+    return np
+
+
+def special(*arrays: Array) -> Any:
+    """The module of special functions that goes with `namespace`."""
+    return scipy.special if namespace(*arrays) is np else jax.scipy.special
+
+
+@dataclass_transform()
+def record(cls: type[T]) -> type[T]:
+    """Make a dataclass of arrays that JAX can pass through `jit`.
+
+    It is not frozen only because that triples the cost of making one, which a live decision pays.
+    """
+    return jax.tree_util.register_dataclass(dataclass(slots=True, eq=False)(cls))
+
+
+def as_columns(tree: T) -> T:
+    """Give every array a trailing axis, along which draws or runs then broadcast."""
+    columns: T = jax.tree.map(lambda leaf: leaf[..., None], tree)
+    return columns
+
+
+def for_arm(tree: T, arm: int) -> T:
+    """One arm's part of every array, as Python floats where that is a single number."""
+    part: T = jax.tree.map(lambda leaf: leaf.item(arm) if leaf.ndim == 1 else leaf[..., arm], tree)
+    return part

@@ -1,0 +1,37 @@
+"""Limits, and the checks on arguments that several parts share."""
+
+import difflib
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+MAX_ARMS = 1_000_000
+MAX_DRAWN_VALUES = 100_000_000
+MAX_REWARD = 1e100  # Sums of squares stay finite.
+
+
+class ModelError(ValueError):
+    """A model breaks the contract, or cannot serve the job it was given."""
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    """The value as an int, or an error that names the argument."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    number = operator.index(value)
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}.")
+    if most is not None and number > most:
+        raise ValueError(f"{name} is {number:,}, and the limit is {most:,}.")
+    return number
+
+
+def suggestion(unknown: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest known name, or lists the first few."""
+    options = list(known)
+    # Fuzzy matching is slow, and an error should come quickly however many names there are.
+    by_text = {str(option).casefold(): option for option in options[:10_000]}
+    if nearest := difflib.get_close_matches(str(unknown).casefold(), by_text, n=1):
+        return f"Did you mean {by_text[nearest[0]]!r}?"
+    more = f" and {len(options) - 10:,} more" if len(options) > 10 else ""
+    return f"Choose from {', '.join(map(repr, options[:10]))}{more}."

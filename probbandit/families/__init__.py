@@ -1,0 +1,35 @@
+"""Conjugate families in closed form, one a file."""
+
+from probbandit.families.base import Family
+from probbandit.families.beta_bernoulli import BetaBernoulli
+from probbandit.families.dirichlet_categorical import DirichletCategorical
+from probbandit.families.gamma_exponential import GammaExponential
+from probbandit.families.gamma_poisson import GammaPoisson
+from probbandit.families.ledger import Ledger
+from probbandit.families.normal import Normal
+from probbandit.families.normal_gamma import NormalGamma
+from probbandit.families.rewards import Rewards
+from probbandit.families.statistics import Statistics
+
+FAMILIES: tuple[type[Family], ...] = (
+    NormalGamma,
+    Normal,
+    BetaBernoulli,
+    GammaPoisson,
+    GammaExponential,
+    DirichletCategorical,
+)
+
+__all__ = [
+    "FAMILIES",
+    "BetaBernoulli",
+    "DirichletCategorical",
+    "Family",
+    "GammaExponential",
+    "GammaPoisson",
+    "Ledger",
+    "Normal",
+    "NormalGamma",
+    "Rewards",
+    "Statistics",
+]

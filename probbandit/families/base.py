@@ -1,0 +1,145 @@
+"""What a conjugate family provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import ClassVar, Protocol, Self, TypeAlias
+
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.families.statistics import Statistics
+from probbandit.families.support import Support
+from probbandit.variates import Variates
+
+Monomial: TypeAlias = frozenset[tuple[str, float]]
+Parameters: TypeAlias = Mapping[str, Array]
+"""Each arm's reward distribution, under NumPyro's names: `loc` and `scale`, `probs` or `rate`."""
+Standardise: TypeAlias = Callable[[Parameters], dict[str, Array]]
+"""The standard variates at which one particular model gives these parameters."""
+
+
+def monomial(**powers: float) -> Monomial:
+    return frozenset(powers.items())
+
+
+ONE = monomial()
+
+
+@dataclass(frozen=True)
+class Form:
+    """How a family looks once every latent is rewritten in standard variates.
+
+    The variates are "normal", unit-rate "gamma", "beta" and "dirichlet". The rewriting makes
+    centred and non-centred, precision and variance, and rate and mean spellings all look alike.
+    """
+
+    likelihood: type
+    """The NumPyro class of the reward."""
+    terms: Mapping[str, set[Monomial]]
+    """For each parameter of the likelihood, the terms of which it may be a sum."""
+    mean: Monomial
+    """The term in which the mean reward is affine."""
+    rule: str
+    """The same in words, for a user whose model comes close."""
+
+    @property
+    def variates(self) -> list[str]:
+        return sorted({kind for terms in self.terms.values() for term in terms for kind, _ in term})
+
+
+class Probe(Protocol):
+    """A model of a known form, from which a family reads its hyperparameters."""
+
+    def shapes(self, variate: str) -> tuple[Array, ...]:
+        """The shape parameters of a standard variate."""
+
+    def at(self, **variates: float) -> Parameters:
+        """The reward distribution when each variate has this value on every arm."""
+
+    @property
+    def values(self) -> Array:
+        """The model's `reward_values`."""
+
+
+class Family(ABC):
+    """A prior or posterior for each arm. Its fields are the hyperparameters, with the arms last."""
+
+    __slots__ = ()
+    name: ClassVar[str]
+    form: ClassVar[Form]
+    support: ClassVar[Support]
+
+    def hyperparameters(self) -> dict[str, Array]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+
+    def differing_by_arm(self) -> list[str]:
+        """The names of the hyperparameters that are not the same for every arm."""
+        values = self.hyperparameters().items()
+        return [name for name, value in values if not np.allclose(value, value[..., :1], 1e-14, 0)]
+
+    # Recognition
+
+    @classmethod
+    @abstractmethod
+    def read(cls, probe: Probe) -> tuple[Self, Standardise]: ...
+
+    # Inference
+
+    @abstractmethod
+    def updated(self, statistics: Statistics) -> Self: ...
+
+    @abstractmethod
+    def log_evidence(self, statistics: Statistics) -> Array:
+        """Each arm's log marginal likelihood, less `log_base_measure`."""
+
+    @staticmethod
+    def log_base_measure(rewards: Array) -> float:
+        """The part of the log likelihood that depends on the rewards alone."""
+        return 0.0
+
+    @abstractmethod
+    def draw(self, random: Variates) -> Parameters: ...
+
+    @abstractmethod
+    def mean_reward(self, parameters: Parameters) -> Array: ...
+
+    def draw_mean(self, random: Variates) -> Array:
+        """A draw of the mean reward."""
+        return self.mean_reward(self.draw(random))
+
+    # The distribution of the mean reward
+
+    @abstractmethod
+    def moments(self) -> tuple[Array, Array]:
+        """Mean and standard deviation: inf where the integral diverges, NaN where it is undefined."""
+
+    def quantile(self, level: float) -> Array | None:
+        """The exact quantile, where one is known."""
+        return None
+
+    @abstractmethod
+    def bound(self, z: Array) -> Array:
+        """Roughly the quantile `z` standard normal deviations out, allowing for skew and heavy tails.
+
+        It is cheap under `jit`, always finite, and at 0 it is the centre of the distribution.
+        """
+
+    @property
+    @abstractmethod
+    def weight(self) -> Array:
+        """How many rewards this knowledge of the mean is worth."""
+
+    # Fitting
+
+    @abstractmethod
+    def moment_estimate(self, statistics: Statistics, regularize: bool) -> Self:
+        """The one prior for all arms whose moments match the data's, net of sampling noise."""
+
+    @abstractmethod
+    def coordinates(self, unit: float) -> tuple[list[Array], list[Array]]:
+        """Unit-free, unbounded coordinates: those for the typical arm, and those for how arms differ."""
+
+    @abstractmethod
+    def log_penalty(self) -> Array:
+        """A weak log prior that keeps a fit away from the edges at which a bandit stops learning."""

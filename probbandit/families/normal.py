@@ -1,0 +1,85 @@
+"""Normal rewards with known variances: Algorithm 1 of Saha and Kveton."""
+
+import math
+from typing import Self
+
+import numpyro.distributions as dist
+import scipy.special
+
+from probbandit.arrays import Array, namespace, record
+from probbandit.families.base import ONE, Family, Form, Parameters, Probe, Standardise, monomial
+from probbandit.families.spread import between_arms, noise_variance
+from probbandit.families.statistics import Statistics
+from probbandit.families.support import REAL
+from probbandit.variates import Variates
+
+FAR = 2.0**100
+"""A normal variate so large that a slope read at it loses no digits to the intercept."""
+
+
+@record
+class Normal(Family):
+    """mean ~ Normal(mu, sd); reward ~ Normal(mean, reward_sd)."""
+
+    mu: Array
+    sd: Array
+    reward_sd: Array
+
+    name = "Normal with known variances"
+    support = REAL
+    form = Form(
+        dist.Normal,
+        {"loc": {ONE, monomial(normal=1)}, "scale": {ONE}},
+        mean=monomial(normal=1),
+        rule="the reward's mean must be linear in the arm's Normal latent, and its scale a constant",
+    )
+
+    @classmethod
+    def read(cls, probe: Probe) -> tuple[Self, Standardise]:
+        centre = probe.at(normal=0.0)
+        slope = (probe.at(normal=FAR)["loc"] - centre["loc"]) / FAR
+        prior = cls(centre["loc"], abs(slope), centre["scale"])
+        return prior, lambda parameters: {"normal": (parameters["loc"] - prior.mu) / slope}
+
+    def updated(self, statistics: Statistics) -> Self:
+        gain = statistics.count / self.weight
+        mu = self.mu + (statistics.mean - self.mu) * (gain / (1 + gain))
+        return type(self)(mu, self.sd / (1 + gain) ** 0.5, self.reward_sd)
+
+    def log_evidence(self, statistics: Statistics) -> Array:
+        xp = namespace(self.mu, self.sd, self.reward_sd)
+        count, gain = statistics.count, statistics.count / self.weight
+        misfit = statistics.squares + count * (statistics.mean - self.mu) ** 2 / (1 + gain)
+        variance = self.reward_sd**2
+        return -(count * xp.log(2 * math.pi * variance) + xp.log1p(gain) + misfit / variance) / 2
+
+    def draw(self, random: Variates) -> Parameters:
+        return {"loc": self.mu + self.sd * random.normal(), "scale": self.reward_sd}
+
+    def mean_reward(self, parameters: Parameters) -> Array:
+        return parameters["loc"]
+
+    def moments(self) -> tuple[Array, Array]:
+        return self.mu, self.sd
+
+    def quantile(self, level: float) -> Array:
+        return self.bound(scipy.special.ndtri(level))
+
+    def bound(self, z: Array) -> Array:
+        return self.mu + self.sd * z
+
+    @property
+    def weight(self) -> Array:
+        return (self.reward_sd / self.sd) ** 2
+
+    def moment_estimate(self, statistics: Statistics, regularize: bool) -> Self:
+        mu, spread = between_arms(statistics.count, statistics.mean, self.reward_sd**2, regularize=regularize)
+        return type(self)(mu, spread**0.5, noise_variance(statistics) ** 0.5)
+
+    def coordinates(self, unit: float) -> tuple[list[Array], list[Array]]:
+        xp = namespace(self.sd, self.reward_sd)
+        return [self.mu / unit, xp.log(self.reward_sd)], [xp.log(self.sd)]
+
+    def log_penalty(self) -> Array:
+        xp = namespace(self.sd, self.reward_sd)
+        return xp.log(self.sd) - xp.log1p(1 / self.weight) / 2

@@ -1,0 +1,91 @@
+"""Checking rewards, and turning them into what a family counts."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from probbandit.arrays import Array, record
+from probbandit.checks import MAX_REWARD
+from probbandit.families.support import BINARY, REAL, Support, is_listed, nearest_category
+from probbandit.variates import NumpyVariates, Variates
+
+
+@record
+class Rewards:
+    """The rewards that a bandit or a fit accepts."""
+
+    support: Support
+    values: Array | None
+    """The only values allowed, for a categorical model."""
+    binarize: tuple[Array, Array] | None
+
+    @classmethod
+    def checked(cls, support: Support = REAL, values: Array | None = None, binarize: Any = None) -> Self:
+        if binarize is None:
+            return cls(support, values, None)
+        if np.shape(binarize) != (2,) or not -math.inf < binarize[0] < binarize[1] < math.inf:
+            raise ValueError(f"binarize must be (low, high) with low < high, not {binarize!r}.")
+        if values is not None and not is_listed(values, np.array([0.0, 1.0])).all():
+            raise ValueError(
+                f"binarize gives rewards that are {BINARY.description}, which the model does not list."
+            )
+        return cls(REAL, values, (float(binarize[0]), float(binarize[1])))
+
+    @property
+    def n_categories(self) -> int:
+        return 0 if self.values is None else len(self.values)
+
+    @property
+    def description(self) -> str:
+        if self.values is None or self.binarize is not None:
+            return self.support.description
+        return f"one of {', '.join(f'{value:g}' for value in self.values)}"
+
+    def allows(self, reward: Array) -> Array:
+        """Elementwise, for finite rewards."""
+        if self.values is None or self.binarize is not None:
+            return self.support.contains(reward)
+        return is_listed(self.values, reward)
+
+    def refusal(self, reward: Any, where: str) -> ValueError:
+        too_large = isinstance(reward, int | float) and MAX_REWARD < abs(reward) < math.inf
+        rule = f"at most {MAX_REWARD:g} in size" if too_large else self.description
+        return ValueError(f"The reward {where} is {reward!r}, but rewards must be {rule}.")
+
+    def number(self, reward: Any, arm: object) -> float:
+        """One reward as a float, or an error that names it."""
+        number = reward if type(reward) is float else _as_float(reward)
+        if abs(number) <= MAX_REWARD and (self.support.contains if self.values is None else self.allows)(
+            number
+        ):
+            return number
+        raise self.refusal(reward, f"for arm {arm!r}")
+
+    def check_rows(self, reward: Array, describe_row: Callable[[int], str]) -> None:
+        allowed = (abs(reward) <= MAX_REWARD) & self.allows(reward)
+        if not allowed.all():
+            row = int(allowed.argmin())
+            raise self.refusal(reward.item(row), f"in {describe_row(row)}")
+
+    def rounded(self, reward: Array, random: Variates) -> Array:
+        """The rewards after `binarize`, if that is set."""
+        if self.binarize is None:
+            return reward
+        low, high = self.binarize
+        return 1.0 * (random.uniform() * (high - low) <= reward - low)
+
+    def encoded(self, reward: float, generator: np.random.Generator) -> tuple[float, int | None]:
+        """One reward after rounding, and its category."""
+        if self.binarize is not None:
+            reward = self.rounded(reward, NumpyVariates(generator))
+        return reward, None if self.values is None else nearest_category(self.values, reward)
+
+
+def _as_float(reward: Any) -> float:
+    """NaN for anything but a number, text included."""
+    try:
+        return reward.__float__()  # type: ignore[no-any-return]
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        return math.nan

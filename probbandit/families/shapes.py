@@ -1,0 +1,34 @@
+"""Formulas on Student-t and gamma shapes that the families share."""
+
+from probbandit.arrays import Array, namespace, special
+
+
+def student_t_bound(df: Array, z: Array) -> Array:
+    """The Student-t value at which the density has fallen about as far as a normal one has at `z`."""
+    xp = namespace(df, z)
+    return xp.sign(z) * xp.sqrt(df * xp.expm1(xp.minimum(z * z / df, 40.0)))
+
+
+def gamma_bound(concentration: Array, z: Array) -> Array:
+    """A unit-rate gamma's mean, moved `z` deviations on the cube-root scale, where it is near normal."""
+    xp = namespace(concentration, z)
+    return concentration * xp.maximum(1 + z / (3 * xp.sqrt(concentration)), 0.01) ** 3
+
+
+def log_rising(start: Array, steps: Array) -> Array:
+    """log(Gamma(start + steps) / Gamma(start))."""
+    gammaln = special(start, steps).gammaln
+    return gammaln(start + steps) - gammaln(start)
+
+
+def log_gamma_evidence(shape: Array, rate: Array, more_shape: Array, more_rate: Array) -> Array:
+    """log E[x ** more_shape * exp(-more_rate * x)] for x ~ Gamma(shape, rate)."""
+    xp = namespace(shape, rate, more_shape, more_rate)
+    shrinkage = shape * xp.log1p(more_rate / rate) + more_shape * xp.log(rate + more_rate)
+    return log_rising(shape, more_shape) - shrinkage
+
+
+def log_off_both_ends(concentration: Array) -> Array:
+    """Falls like the log of the spread as a concentration grows, and as fast towards zero."""
+    xp = namespace(concentration)
+    return xp.log(concentration) / 2 - xp.log1p(concentration)

@@ -1,0 +1,65 @@
+"""Sufficient statistics for every family."""
+
+from typing import Self
+
+import numpy as np
+
+from probbandit.arrays import Array, record
+from probbandit.families.support import nearest_category
+
+
+def pooled(
+    count: Array, mean: Array, squares: Array, more: Array, more_mean: Array, more_squares: Array
+) -> tuple[Array, Array, Array]:
+    """Count, mean and centred sum of squares of two groups of rewards together."""
+    total = count + more
+    gap = more_mean - mean
+    shift = gap * (more / (total + (total == 0)))
+    return total, mean + shift, squares + more_squares + count * gap * shift
+
+
+@record
+class Statistics:
+    """What each arm's rewards come to. An arm with none has a mean of 0."""
+
+    count: Array
+    mean: Array
+    squares: Array
+    """The sum of squared deviations from the mean."""
+    tallies: Array | None = None
+    """Categories by arms, where rewards are categorical."""
+
+    @classmethod
+    def empty(cls, n_arms: int, n_categories: int = 0) -> Self:
+        tallies = np.zeros((n_categories, n_arms)) if n_categories else None
+        return cls(np.zeros(n_arms), np.zeros(n_arms), np.zeros(n_arms), tallies)
+
+    @classmethod
+    def of_rows(cls, n_arms: int, arm: Array, reward: Array, values: Array | None = None) -> Self:
+        """From one row a reward. With `values`, each reward is tallied under the nearest of them."""
+        tallies = None
+        if values is not None:
+            category = nearest_category(values, reward)
+            cells = np.bincount(category * n_arms + arm, minlength=len(values) * n_arms)
+            tallies = cells.reshape(len(values), n_arms).astype(float)
+        count = np.bincount(arm, minlength=n_arms).astype(float)
+        divisor = np.maximum(count, 1)
+        rough_mean = np.bincount(arm, reward, n_arms) / divisor
+        # A second pass recovers the digits that a large offset costs the first.
+        deviation = reward - rough_mean[arm]
+        correction = np.bincount(arm, deviation, n_arms) / divisor
+        squares = np.bincount(arm, deviation * deviation, n_arms) - count * correction**2
+        return cls(count, rough_mean + correction, np.maximum(squares, 0), tallies)
+
+    def merged(self, other: Self) -> Self:
+        moments = pooled(self.count, self.mean, self.squares, other.count, other.mean, other.squares)
+        return type(self)(*moments, None if self.tallies is None else self.tallies + other.tallies)
+
+    def as_columns(self) -> Self:
+        """As `arrays.as_columns`, without its overhead."""
+        tallies = None if self.tallies is None else self.tallies[..., None]
+        return type(self)(self.count[:, None], self.mean[:, None], self.squares[:, None], tallies)
+
+    @property
+    def total(self) -> Array:
+        return self.count * self.mean

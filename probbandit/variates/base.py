@@ -1,0 +1,66 @@
+"""The interface through which families and policies get their randomness."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from probbandit.arrays import Array, namespace
+
+
+class Variates(ABC):
+    """A source of independent variates. Each call returns a fresh array of `shape`.
+
+    Parameters broadcast against `shape`, whose first axis is the arms.
+    """
+
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def resized(self, shape: tuple[int, ...]) -> "Variates":
+        """The same stream, giving arrays of another shape."""
+
+    @abstractmethod
+    def uniform(self) -> Array:
+        """Uniform on the unit interval, never 0."""
+
+    @abstractmethod
+    def normal(self) -> Array: ...
+
+    @abstractmethod
+    def cosine(self) -> Array:
+        """The cosine of a uniform angle."""
+
+    @abstractmethod
+    def log_gamma(self, concentration: Array) -> Array:
+        """The log of a unit-rate gamma variate, which stays finite for tiny concentrations."""
+
+    def gamma(self, concentration: Array) -> Array:
+        """Unit-rate gamma, held far enough above zero that its reciprocal can be scaled."""
+        logs = self.log_gamma(concentration)
+        xp = namespace(logs)
+        return xp.exp(xp.maximum(logs, -_log_ceiling(logs)))
+
+    def dirichlet(self, concentration: Array) -> Array:
+        """Probabilities along a new first axis, as in `concentration`."""
+        logs = self.resized((len(concentration), *self.shape)).log_gamma(concentration)
+        weights = namespace(logs).exp(logs - logs.max(axis=0))
+        return weights / weights.sum(axis=0)
+
+    @abstractmethod
+    def beta(self, alpha: Array, beta: Array) -> Array: ...
+
+    def student_t(self, df: Array) -> Array:
+        """Bailey's (1994) polar method, which needs two uniforms and no rejection."""
+        uniform = self.uniform()
+        xp = namespace(uniform)
+        exponent = xp.minimum(xp.log(uniform) * (-2 / df), _log_ceiling(uniform))
+        return xp.sqrt(df * xp.expm1(exponent)) * self.cosine()
+
+    def coin(self, probability: Array) -> Array:
+        """One toss for each decision, which all of its arms share."""
+        return self.resized((1, *self.shape[1:])).uniform() <= probability
+
+
+def _log_ceiling(like: Array) -> float:
+    """Where draws from very vague priors are cut off, to leave room for arithmetic on them."""
+    return 200.0 if np.result_type(like) == np.float64 else 40.0
