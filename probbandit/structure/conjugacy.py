@@ -1,0 +1,164 @@
+"""Sound recognition of conjugate models.
+
+The symbolic form shows that the reward's parameters are polynomials with the right terms. Two
+polynomials that agree at a random point are the same, so a numeric round trip settles the rest.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array, namespace
+from probbandit.families import Family
+from probbandit.families.base import ONE, Parameters, Standardise
+from probbandit.families.normal import FAR
+from probbandit.structure.contract import blamed_on_model
+from probbandit.structure.declaration import Declaration
+from probbandit.structure.dependence import Dependence, dependence
+from probbandit.structure.forms import NotConjugate, candidate, check_form, is_sum_of
+from probbandit.structure.rows import check_rows
+from probbandit.structure.sites import Run
+from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
+
+__all__ = ["Conjugate", "NotConjugate", "recognise"]
+
+_MANY_ROWS = 1_000_003
+_MOST_CELLS = 12_000_000
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """The model as a function of standard variates by kind, with arms on the last axis of everything."""
+
+    declaration: Declaration
+    family: type[Family]
+    kinds: dict[str, str]
+    params: Mapping[str, Array] | None = None
+
+    def run(self, variates: Mapping[str, Array]) -> Run:
+        point = {name: variates[kind].T for name, kind in self.kinds.items()}
+        return self.declaration.run(point, params=self.params)
+
+    def parameters(self, run: Run) -> Parameters:
+        categories = (run.n_categories,) if run.n_categories else ()
+        shape = (self.declaration.n_arms, *categories)
+        return {name: _filled(getattr(run.reward, name), shape).T for name in self.family.form.terms}
+
+    def at(self, **variates: float) -> Parameters:
+        n_arms = self.declaration.n_arms
+        return self.parameters(self.run({kind: np.full(n_arms, value) for kind, value in variates.items()}))
+
+    def shapes(self, variate: str) -> tuple[Array, ...]:
+        run = self.declaration.run(self.declaration.point, params=self.params)
+        (latent,) = (run.latents[name] for name, kind in self.kinds.items() if kind == variate)
+        assert latent.standard is not None
+        return tuple(_filled(shape, latent.shape).T for shape in latent.standard.shapes)
+
+    @property
+    def values(self) -> Array:
+        return self.declaration.values
+
+    def random_variates(self, generator: np.random.Generator, low: float, high: float) -> dict[str, Array]:
+        variates = {}
+        for name, kind in self.kinds.items():
+            value = generator.uniform(low, high, self.declaration.point[name].shape[::-1])
+            variates[kind] = value / value.sum(axis=0) if kind == "dirichlet" else value
+        if "normal" in variates:
+            variates["normal"] *= FAR
+        return variates
+
+
+def _filled(array: Array, shape: tuple[int, ...]) -> Array:
+    xp = namespace(array) if isinstance(array, jax.core.Tracer) else np
+    return xp.array(xp.broadcast_to(xp.asarray(array, float), shape))
+
+
+@dataclass(frozen=True)
+class Conjugate:
+    prior: Family
+    worth: Worth
+    _probe: _Probe
+
+    @property
+    def declaration(self) -> Declaration:
+        return self._probe.declaration
+
+    def prior_at(self, params: Mapping[str, Array]) -> Family:
+        """The prior for other values of the `numpyro.param` sites, which may be JAX tracers."""
+        probe = self._probe
+        return probe.family.read(_Probe(probe.declaration, probe.family, probe.kinds, params))[0]
+
+    def describe_sites(self) -> str:
+        latents = self.declaration.table.latents.items()
+        return ", ".join(f"{name!r} ({type(latent.distribution).__name__})" for name, latent in latents)
+
+
+def recognise(declaration: Declaration) -> Conjugate:
+    """The model's closed form, or a `NotConjugate` error that says what prevents one."""
+    family, kinds = candidate(declaration, declaration.table)
+    probe = _Probe(declaration, family, kinds)
+    with blamed_on_model("while its form was being read"), np.errstate(all="ignore"):
+        few = dependence(declaration, *declaration.rows(declaration.n_arms))
+        check_form(family, kinds, few)
+        _check_many_rows(probe, few)
+        prior, standardise = family.read(probe)
+        _check_round_trip(probe, standardise)
+        return Conjugate(prior, _worth(probe, prior, standardise, few), probe)
+
+
+def _check_many_rows(probe: _Probe, few: Dependence) -> None:
+    """Catch a model that changes with the number of rows, as through a Python branch on `len(arm)`."""
+    declaration = probe.declaration
+    cells_a_row = max(few.largest_array // declaration.n_arms, 1)
+    arm, reward = declaration.rows(min(_MANY_ROWS, _MOST_CELLS // cells_a_row))
+    run = check_rows(declaration, arm, reward)
+    candidate(declaration, run)
+    check_form(probe.family, probe.kinds, dependence(declaration, arm, reward))
+    if not (run.observed is reward or np.array_equal(run.observed, reward)):
+        raise NotConjugate("the reward is transformed before it is observed")
+
+
+def _check_round_trip(probe: _Probe, standardise: Standardise) -> None:
+    variates = probe.random_variates(np.random.default_rng(0), 0.1, 0.9)
+    recovered = standardise(probe.parameters(probe.run(variates)))
+    for kind, variate in variates.items():
+        if recovered[kind].shape != variate.shape or not np.allclose(recovered[kind], variate, 1e-10, 0):
+            raise NotConjugate(
+                f"for {probe.family.name}, each row must read its own arm's latents and no others, and "
+                f"{probe.family.form.rule}"
+            )
+
+
+def _worth(probe: _Probe, prior: Family, standardise: Standardise, found: Dependence) -> Worth:
+    n_arms = probe.declaration.n_arms
+    if found.expected_reward is None:
+        return AffineWorth(np.ones(n_arms), np.zeros(n_arms))
+    if not np.isfinite(probe.declaration.table.expected_reward).all():
+        raise ValueError('"expected_reward" is not finite')
+    if is_sum_of(found.expected_reward, {ONE, probe.family.form.mean}, probe.kinds):
+        affine = _affine_worth(probe, prior)
+        if affine is not None:
+            return affine
+
+    def expected_reward(parameters: Parameters) -> Any:
+        return probe.run(standardise(parameters)).expected_reward
+
+    return ModelWorth(expected_reward, probe.parameters(probe.declaration.table))
+
+
+def _affine_worth(probe: _Probe, prior: Family) -> AffineWorth | None:
+    """The line through two points, if a third lies on it."""
+    generator = np.random.default_rng(0)
+    points = [probe.random_variates(generator, *span) for span in [(0.1, 0.3), (0.7, 0.9), (0.1, 0.9)]]
+    if "normal" in points[0]:
+        points[0]["normal"] *= 0
+    runs = [probe.run(point) for point in points]
+    means = [prior.mean_reward(probe.parameters(run)) for run in runs]
+    worths = [np.asarray(run.expected_reward, float) for run in runs]
+    slope = (worths[1] - worths[0]) / (means[1] - means[0])
+    line = AffineWorth(slope, worths[0] - slope * means[0])
+    error = abs(line.of(means[2]) - worths[2])
+    return line if (error <= 1e-8 * abs(worths[1] - worths[0]) + 1e-13 * abs(worths[2])).all() else None

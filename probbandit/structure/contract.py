@@ -1,0 +1,108 @@
+"""The model contract, checked when a model is first seen."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.checks import MAX_ARMS, ModelError, whole_number
+from probbandit.structure.declaration import Declaration, arbitrary_value
+from probbandit.structure.dependence import dependence
+from probbandit.structure.rows import check_lengths, check_rows, check_shapes
+from probbandit.structure.sites import Latent, Model, Run, run_model
+
+
+def declare(model: Model, n_arms: int) -> Declaration:
+    """Bind a model to a number of arms, or raise a `ModelError` that says what to change."""
+    n_arms = whole_number("The number of arms", n_arms, most=MAX_ARMS)
+    _check_signature(model)
+    generator = np.random.default_rng(0)
+    point: dict[str, Array] = {}
+
+    def source(name: str, latent: Latent) -> Array:
+        return point.setdefault(name, arbitrary_value(latent, generator))
+
+    with blamed_on_model(f"with {n_arms} arms and reward=None"):
+        table = run_model(model, n_arms, source, np.arange(n_arms))
+    if table.reward is None:
+        sites = ", ".join(map(repr, [*table.latents, *table.other_observed])) or "none"
+        raise ModelError(
+            f'The model has no sample site named "reward" (it has {sites}). Name the observed site so: '
+            'numpyro.sample("reward", ..., obs=reward).'
+        )
+    check_shapes(table, n_arms)
+    declaration = Declaration(model, n_arms, point, table, _reward_values(table))
+    for n_rows in (n_arms + 101, 1):
+        with blamed_on_model(f"on {n_rows} rows of {n_arms} arms (is every per-arm value indexed by `arm`?)"):
+            check_rows(declaration, *declaration.rows(n_rows))
+    with blamed_on_model("under JAX's tracing, as it would under NumPyro's MCMC"):
+        check_lengths(declaration)
+        _check_dependence(declaration)
+    return declaration
+
+
+@contextmanager
+def blamed_on_model(circumstances: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise ModelError(f"The model failed {circumstances}. {type(error).__name__}: {cause}") from error
+
+
+def _check_signature(model: Model) -> None:
+    wanted = "A model is a NumPyro function model(n_arms, arm, reward=None)"
+    if not callable(model):
+        raise ModelError(f"{wanted}, not {type(model).__name__}.")
+    signature = inspect.signature(model)
+    try:
+        signature.bind(1, None, reward=None)
+    except TypeError:
+        name = getattr(model, "__name__", "model")
+        is_factory = getattr(model, "__module__", "") == "probbandit.models"
+        advice = f" Call it to make the model: {name}(...)." if is_factory else ""
+        raise ModelError(f"{wanted}, but {name} takes ({', '.join(signature.parameters)}).{advice}") from None
+
+
+def _reward_values(table: Run) -> Array | None:
+    if not table.n_categories:
+        if table.reward_values is not None:
+            raise ModelError(
+                'The site "reward_values" goes with a Categorical or OrderedLogistic reward. To say what '
+                'other rewards are worth, use an "expected_reward" site.'
+            )
+        return None
+    if table.reward_values is None:
+        if table.expected_reward is None:
+            raise ModelError(
+                "A categorical reward has no mean until its categories have values. List them, as in "
+                'numpyro.deterministic("reward_values", jnp.array([1, 2, 3, 4, 5])).'
+            )
+        return np.arange(float(table.n_categories))
+    values = np.array(table.reward_values)
+    if values.shape != (table.n_categories,):
+        raise ModelError(
+            f'The site "reward_values" has shape {values.shape}, but the reward has {table.n_categories} '
+            "categories and needs one value for each."
+        )
+    if not np.isfinite(values).all() or len(np.unique(values)) < max(len(values), 2):
+        raise ModelError(
+            f'"reward_values" must be two or more distinct finite numbers, not {values.tolist()}.'
+        )
+    return values.astype(float)
+
+
+def _check_dependence(declaration: Declaration) -> None:
+    found = dependence(declaration, *declaration.rows(3))
+    parts = {f"The prior of {name!r}": parameters for name, parameters in found.priors.items()}
+    parts["The reward's distribution"] = [part for parts in found.likelihood.values() for part in parts]
+    parts['The site "expected_reward"'] = [found.expected_reward] if found.expected_reward else []
+    for name, polynomials in parts.items():
+        if any("reward" in polynomial.reads for polynomial in polynomials):
+            raise ModelError(f"{name} depends on the observed rewards. Use `reward` only as obs=reward.")
+    if found.reward_values and found.reward_values.reads:
+        raise ModelError('The site "reward_values" must be constants, not latents or rewards.')

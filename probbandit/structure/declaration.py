@@ -1,0 +1,79 @@
+"""A model bound to a number of arms."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from numpyro.distributions import biject_to
+
+from probbandit.arrays import Array
+from probbandit.checks import ModelError
+from probbandit.structure.sites import Latent, Model, Run, run_model
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A model that `declare` has found to keep the contract.
+
+    Rows depend on their arm alone, so one row for each arm says everything about the model. That is
+    the only way it is called after the checks, which also lets it index NumPy arrays by `arm`.
+    """
+
+    model: Model
+    n_arms: int
+    point: dict[str, Array]
+    """An arbitrary value of each latent, in the terms of `sites.Source`."""
+    table: Run
+    """The model at that point, with one row for each arm."""
+    values: Array | None
+    """What each category is worth, if rewards are categorical."""
+
+    def run(
+        self,
+        point: Mapping[str, Array],
+        arm: Array | None = None,
+        reward: Array | None = None,
+        params: Mapping[str, Array] | None = None,
+    ) -> Run:
+        def source(name: str, latent: Latent) -> Array:
+            if name not in point or np.shape(point[name]) != latent.shape:
+                raise ModelError(
+                    f"The site {name!r} changes with the data. Latents must be the same for any rows, so "
+                    "fold noise that belongs to one row into the reward's distribution."
+                )
+            return point[name]
+
+        arm = np.arange(self.n_arms) if arm is None else arm
+        return run_model(self.model, self.n_arms, source, arm, reward, params)
+
+    def rows(self, n_rows: int) -> tuple[Array, Array]:
+        """Made-up arms and rewards, in no order and with unequal counts."""
+        generator = np.random.default_rng(0)
+        uniform = generator.random(n_rows)
+        arm = (uniform * uniform * self.n_arms).astype(int)
+        if getattr(self.table.reward.support, "is_discrete", False):
+            return arm, generator.integers(2, size=n_rows)
+        return arm, generator.random(n_rows)
+
+    def require_values(self) -> None:
+        """Refuse a ready-made model whose hyperparameters are still placeholders."""
+        if missing := [name for name, param in self.table.params.items() if param.missing]:
+            raise ModelError(
+                f"The model has no value for {', '.join(missing)}, and no default suits every scale of "
+                "reward. Pass the values when you make the model, or estimate them from logged data with "
+                "pb.fit_prior(model, log)."
+            )
+
+
+def arbitrary_value(latent: Latent, generator: np.random.Generator) -> Array:
+    """A value in the latent's support with no special relation to any other."""
+    if latent.standard is not None:
+        value = generator.uniform(0.1, 0.9, latent.shape)
+        return value / value.sum(-1, keepdims=True) if latent.standard.kind == "dirichlet" else value
+    support = latent.distribution.support
+    with jax.enable_x64(True):
+        if support.is_discrete:
+            return np.asarray(support.feasible_like(np.zeros(latent.shape))).astype(int)
+        transform = biject_to(support)
+        return np.asarray(transform(generator.uniform(-1, 1, transform.inverse_shape(latent.shape))))

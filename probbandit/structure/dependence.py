@@ -1,0 +1,54 @@
+"""How each part of a model depends on its latents and on the reward."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.structure.declaration import Declaration
+from probbandit.structure.polynomials import Polynomial, polynomials
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Polynomials in the latents' standard variates, named by site, and in "reward"."""
+
+    priors: dict[str, list[Polynomial]]
+    """Each latent's parameters."""
+    shapes: dict[str, list[Polynomial]]
+    """Of those, the ones that its standard variate keeps."""
+    likelihood: dict[str, list[Polynomial]]
+    """The reward's parameters, by name."""
+    observed: Polynomial | None
+    expected_reward: Polynomial | None
+    reward_values: Polynomial | None
+    largest_array: int
+
+
+def dependence(declaration: Declaration, arm: Array, reward: Array) -> Dependence:
+    def parts(inputs: dict[str, Array]) -> dict[str, Any]:
+        run = declaration.run(inputs, arm, inputs["reward"])
+        latents = run.latents.items()
+        return {
+            "priors": {name: jax.tree.leaves(latent.distribution) for name, latent in latents},
+            "shapes": {name: list(latent.standard.shapes) for name, latent in latents if latent.standard},
+            "likelihood": {name: jax.tree.leaves(part) for name, part in _fields(run.reward).items()},
+            "observed": run.observed,
+            "expected_reward": run.expected_reward,
+            "reward_values": None if run.reward_values is None else jax.numpy.asarray(run.reward_values),
+        }
+
+    positive = {
+        name
+        for name, latent in declaration.table.latents.items()
+        if latent.standard and latent.standard.kind != "normal"
+    }
+    inputs = {**declaration.point, "reward": np.asarray(reward)}
+    found, largest_array = polynomials(parts, inputs, positive)
+    return Dependence(**found, largest_array=largest_array)
+
+
+def _fields(distribution: Any) -> dict[str, Any]:
+    return {name: vars(distribution).get(name) for name in type(distribution).gather_pytree_data_fields()}

@@ -1,0 +1,67 @@
+"""Matching the symbolic form of a model with a conjugate family's."""
+
+from probbandit.checks import ModelError
+from probbandit.families import FAMILIES, Family
+from probbandit.families.base import Monomial, monomial
+from probbandit.structure.declaration import Declaration
+from probbandit.structure.dependence import Dependence
+from probbandit.structure.polynomials import Polynomial
+from probbandit.structure.sites import Run
+
+
+class NotConjugate(ModelError):
+    """The model keeps the contract but has no closed form."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"The model is not conjugate: {reason}. The exact engine serves these families: "
+            f"{', '.join(family.name for family in FAMILIES)}."
+        )
+        self.reason = reason
+
+
+def candidate(declaration: Declaration, run: Run) -> tuple[type[Family], dict[str, str]]:
+    """The family that the types of the sites point to, and each site's kind of standard variate."""
+    if run.other_observed:
+        raise NotConjugate(f"the site {run.other_observed[0]!r} is a factor or a second observation")
+    if run.reweighted:
+        raise NotConjugate(f"the site {run.reweighted[0]!r} is scaled or masked")
+    likelihood = type(run.reward)
+    families = [family for family in FAMILIES if likelihood is family.form.likelihood]
+    if not families:
+        raise NotConjugate(f"no conjugate family has {likelihood.__name__} rewards")
+    kinds = {}
+    for name, latent in run.latents.items():
+        if latent.standard is None:
+            raise NotConjugate(f"the latent {name!r} has a {type(latent.distribution).__name__} prior")
+        kinds[name] = latent.standard.kind
+        if (latent.shape[:-1] if kinds[name] == "dirichlet" else latent.shape) != (declaration.n_arms,):
+            raise NotConjugate(f"the latent {name!r} has shape {latent.shape}, not one value for each arm")
+    for family in families:
+        if sorted(kinds.values()) == family.form.variates:
+            return family, kinds
+    priors = ", ".join(f"{name!r} ({type(site.distribution).__name__})" for name, site in run.latents.items())
+    raise NotConjugate(
+        f"no conjugate family for {likelihood.__name__} rewards has the latents: {priors or 'none'}"
+    )
+
+
+def check_form(family: type[Family], kinds: dict[str, str], found: Dependence) -> None:
+    if found.observed is None or found.observed.terms != {monomial(reward=1)}:
+        raise NotConjugate("the reward is transformed before it is observed")
+    for name, shapes in found.shapes.items():
+        if any(shape.reads for shape in shapes):
+            raise NotConjugate(f"the shape of the prior of {name!r} depends on another latent")
+    for parameter, allowed in family.form.terms.items():
+        (polynomial,) = found.likelihood[parameter]
+        if polynomial.obstacle:
+            raise NotConjugate(
+                f"a latent passes through `{polynomial.obstacle}` on its way to the reward's {parameter}"
+            )
+        if not is_sum_of(polynomial, allowed, kinds):
+            raise NotConjugate(f"for {family.name}, {family.form.rule}")
+
+
+def is_sum_of(polynomial: Polynomial, allowed: set[Monomial], kinds: dict[str, str]) -> bool:
+    renamed = {frozenset((kinds.get(name, name), power) for name, power in term) for term in polynomial.terms}
+    return polynomial.obstacle is None and renamed <= allowed

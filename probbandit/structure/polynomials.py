@@ -1,0 +1,135 @@
+"""Which products of powers of the latents each value in a model is a sum of.
+
+This sees a clip or a floor however far out it lies, which no numeric probe can. It does not see
+which element of a latent is read; `conjugacy` checks that numerically.
+"""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.families.base import ONE, Monomial
+from probbandit.structure.jaxprs import propagate
+
+_MAX_TERMS = 32
+
+_REARRANGING = {"broadcast_in_dim", "copy", "copy_p", "reshape", "rev", "slice", "squeeze", "transpose"}
+_ADDING = {"add", "add_any", "concatenate", "neg", "pad", "reduce_sum", "stack", "sub"}
+_INDEXING = {"dynamic_slice", "gather"}
+_FIXED_POWERS = {"rsqrt": -0.5, "sqrt": 0.5, "square": 2.0}
+_ARITHMETIC: dict[str, Callable[..., float]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+}
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    terms: frozenset[Monomial] = frozenset({ONE})
+    reads: frozenset[str] = frozenset()
+    """The inputs that it depends on."""
+    obstacle: str | None = None
+    """The operation that made it something other than a polynomial."""
+    number: float | None = None
+    """Its value, if that is one known number throughout."""
+
+
+def polynomials(
+    function: Callable[[dict[str, Array]], Any], inputs: Mapping[str, Array], positive: set[str]
+) -> tuple[Any, int]:
+    """The function's outputs as polynomials in its inputs, and the size of its largest array."""
+    with jax.enable_x64(True):
+        program, shapes = jax.make_jaxpr(function, return_shape=True)(dict(inputs))
+    largest = 1
+
+    def rule(equation: Any, operands: list[Polynomial]) -> Polynomial:
+        nonlocal largest
+        largest = max(largest, *(getattr(result.aval, "size", 1) for result in equation.outvars), 1)
+        return _apply(equation, operands, positive)
+
+    variables = [
+        Polynomial(frozenset({frozenset({(name, 1.0)})}), frozenset({name})) for name in sorted(inputs)
+    ]
+    outputs = propagate(program, variables, _constant, rule)
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs), largest
+
+
+def _constant(value: Any) -> Polynomial:
+    array = np.asarray(value)
+    if array.size == 0 or array.flat[0] != array.flat[-1] or (array != array.flat[0]).any():
+        return Polynomial()
+    # Zero has no terms, so that a prior centred on it adds none.
+    return Polynomial(frozenset({ONE} if array.flat[0] else ()), number=float(array.flat[0]))
+
+
+def _apply(equation: Any, operands: list[Polynomial], positive: set[str]) -> Polynomial:
+    name = equation.primitive.name
+    if name in _REARRANGING or (name == "convert_element_type" and _keeps_value(equation)):
+        return operands[0]
+    reads = frozenset().union(*(operand.reads for operand in operands))
+    if not reads:
+        numbers = [operand.number for operand in operands]
+        if name in _ARITHMETIC and None not in numbers:
+            return _constant(_ARITHMETIC[name](*numbers))
+        return _constant(0) if name == "mul" and 0 in numbers else Polynomial()
+    obstacle = next((operand.obstacle for operand in operands if operand.obstacle), None)
+    terms = None if obstacle else _terms(equation, operands, positive)
+    if terms is None or len(terms) > _MAX_TERMS:
+        return Polynomial(frozenset(), reads, obstacle or name)
+    return Polynomial(terms, reads)
+
+
+def _keeps_value(equation: Any) -> bool:
+    source, target = equation.invars[0].aval.dtype, equation.params["new_dtype"]
+    return np.dtype(target).kind in ("f", np.dtype(source).kind)
+
+
+def _terms(equation: Any, operands: list[Polynomial], positive: set[str]) -> frozenset[Monomial] | None:
+    name = equation.primitive.name
+    first, *others = operands
+    if name in _ADDING:
+        return first.terms.union(*(other.terms for other in others))
+    if name in _INDEXING and not any(index.reads for index in others):
+        return first.terms
+    if name == "select_n" and not first.reads:
+        return frozenset().union(*(case.terms for case in others))
+    if name in ("mul", "dot_general"):
+        return _product(first.terms, others[0].terms)
+    if name == "div" and equation.outvars[0].aval.dtype.kind == "f":
+        reciprocal = _power(others[0].terms, -1.0, positive)
+        return None if reciprocal is None else _product(first.terms, reciprocal)
+    if name == "integer_pow":
+        return _power(first.terms, equation.params["y"], positive)
+    if name == "pow" and others[0].number is not None:
+        return _power(first.terms, others[0].number, positive)
+    if name in _FIXED_POWERS:
+        return _power(first.terms, _FIXED_POWERS[name], positive)
+    return None
+
+
+def _product(left: frozenset[Monomial], right: frozenset[Monomial]) -> frozenset[Monomial]:
+    def times(first: Monomial, second: Monomial) -> Monomial:
+        powers: Counter[str] = Counter(dict(first))
+        powers.update(dict(second))
+        return frozenset((name, power) for name, power in powers.items() if power)
+
+    return frozenset(times(first, second) for first in left for second in right)
+
+
+def _power(terms: frozenset[Monomial], exponent: float, positive: set[str]) -> frozenset[Monomial] | None:
+    if exponent in (0, 1):
+        return terms if exponent else frozenset({ONE})
+    if len(terms) != 1:
+        return None
+    (term,) = terms
+    if any(name not in positive for name, _ in term):
+        return None
+    return frozenset({frozenset((name, power * exponent) for name, power in term)})

@@ -1,0 +1,154 @@
+"""Running a model once, with its latents supplied, and recording what it declares."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.primitives import Messenger
+
+from probbandit.arrays import Array
+from probbandit.checks import ModelError
+from probbandit.structure.standard import Standard, standard_form, unwrap
+
+Model: TypeAlias = Callable[..., Any]
+
+# NumPyro keeps one handler stack for the whole process.
+_ONE_MODEL_AT_A_TIME = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Latent:
+    distribution: Any
+    shape: tuple[int, ...]
+    standard: Standard | None
+
+
+Source: TypeAlias = Callable[[str, Latent], Array]
+"""Gives a latent's standard variate or, if it has no standard form, its value."""
+
+
+@dataclass(frozen=True)
+class Param:
+    value: Array
+    constraint: Any
+    missing: bool
+    """A ready-made model's placeholder, which nobody has given or fitted."""
+
+
+@dataclass
+class Run:
+    latents: dict[str, Latent] = field(default_factory=dict)
+    params: dict[str, Param] = field(default_factory=dict)
+    reward: Any = None
+    """The distribution of the site named "reward", unwrapped."""
+    reward_shape: tuple[int, ...] = ()
+    observed: Array = None
+    expected_reward: Array = None
+    reward_values: Array | None = None
+    reweighted: list[str] = field(default_factory=list)
+    """Sites that are scaled or masked."""
+    other_observed: list[str] = field(default_factory=list)
+    """Factors and observations besides the reward."""
+
+    @property
+    def n_categories(self) -> int:
+        """How many values a categorical or ordinal reward can take, or 0."""
+        is_categorical = isinstance(self.reward, dist.CategoricalProbs | dist.CategoricalLogits)
+        return int(self.reward.support.upper_bound) + 1 if is_categorical else 0
+
+    def moments(self, values: Array | None) -> tuple[Array, Array]:
+        """Each row's mean reward and reward variance, or NaN where NumPyro has none."""
+        if values is not None:
+            mean = self.reward.probs @ values
+            moments = [mean, (self.reward.probs * (values - mean[..., None]) ** 2).sum(-1)]
+        else:
+            moments = [_moment(self.reward, "mean"), _moment(self.reward, "variance")]
+        mean, variance = (jnp.broadcast_to(moment, self.reward_shape) for moment in moments)
+        return mean, variance
+
+
+def _moment(distribution: Any, name: str) -> Array:
+    try:
+        return getattr(distribution, name)
+    except NotImplementedError:
+        return np.nan
+
+
+class _HostArray(np.ndarray):
+    """Lets a model run on NumPy, which compiles nothing, even if it uses JAX's `.at`."""
+
+    @property
+    def at(self) -> Any:
+        return jnp.asarray(np.asarray(self)).at
+
+
+def _for_model(array: Array) -> Array:
+    return array.view(_HostArray) if isinstance(array, np.ndarray) else array
+
+
+class _Recorder(Messenger):  # type: ignore[misc]
+    def __init__(self, source: Source, params: Mapping[str, Array]) -> None:
+        super().__init__()
+        self.run = Run()
+        self._source = source
+        self._params = params
+        self._sampled: set[str] = set()
+
+    def process_message(self, site: dict[str, Any]) -> None:
+        name = site.get("name")
+        if site["type"] == "sample":
+            self._sample(site["name"], site)
+        elif site["type"] == "param":
+            self._param(site["name"], site)
+        elif site["type"] == "deterministic" and name in ("expected_reward", "reward_values"):
+            setattr(self.run, name, site["value"])
+
+    def _param(self, name: str, site: dict[str, Any]) -> None:
+        site["value"] = self._params.get(name, site["value"])
+        unset = site["value"] is None
+        if unset:
+            if not site["args"] or site["args"][0] is None:
+                raise ModelError(f"numpyro.param({name!r}) needs a number or an array as its value.")
+            site["value"] = site["args"][0]
+        constraint = site["kwargs"].get("constraint", dist.constraints.real)
+        missing = unset and site["kwargs"].get("placeholder", False)
+        self.run.params[name] = Param(site["value"], constraint, missing)
+
+    def _sample(self, name: str, site: dict[str, Any]) -> None:
+        if name in self._sampled:
+            raise ModelError(f"Two sample sites are named {name!r}. Give each its own name.")
+        self._sampled.add(name)
+        distribution = unwrap(site["fn"])
+        shape = tuple(site["fn"].shape(site["kwargs"]["sample_shape"]))
+        if site["scale"] is not None or isinstance(distribution, dist.MaskedDistribution):
+            self.run.reweighted.append(name)
+        if name == "reward":
+            self.run.reward, self.run.reward_shape, self.run.observed = distribution, shape, site["value"]
+            if site["value"] is None:
+                site["value"] = np.broadcast_to(0, shape)
+        elif site["value"] is not None:
+            self.run.other_observed.append(name)
+        else:
+            latent = self.run.latents[name] = Latent(distribution, shape, standard_form(distribution))
+            value = _for_model(self._source(name, latent))
+            site["value"] = latent.standard.transform(value) if latent.standard else value
+
+
+def run_model(
+    model: Model,
+    n_arms: int,
+    source: Source,
+    arm: Array,
+    reward: Array | None = None,
+    params: Mapping[str, Array] | None = None,
+) -> Run:
+    """Run the model in double precision. Nothing is sampled."""
+    recorder = _Recorder(source, params or {})
+    with _ONE_MODEL_AT_A_TIME, jax.enable_x64(True), np.errstate(all="ignore"), recorder:
+        model(n_arms, arm, reward=reward)
+    return recorder.run
