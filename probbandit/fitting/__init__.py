@@ -1,0 +1,7 @@
+"""Model and log in, prior out."""
+
+from probbandit.fitting.fit import fit_prior
+from probbandit.fitting.match import match_moments
+from probbandit.fitting.prior import Prior
+
+__all__ = ["Prior", "fit_prior", "match_moments"]

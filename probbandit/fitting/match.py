@@ -1,0 +1,40 @@
+"""The Normal-Gamma prior that mimics another model."""
+
+from typing import Any
+
+import numpy as np
+
+from probbandit import models
+from probbandit.arrays import Array
+from probbandit.checks import ModelError
+from probbandit.families import NormalGamma
+from probbandit.fitting.prior import Prior
+from probbandit.structure import Model, Run, declare, map_prior
+
+_CELLS = 3_000_000
+
+
+def match_moments(model: Model, n_arms: int) -> Prior:
+    """The Normal-Gamma prior under which each arm's mean and reward variance have the model's moments.
+
+    This is how VarTS is run on rewards that are not Normal. The moments are estimated from a fixed
+    stream of prior draws, so the result is repeatable. It describes rewards, not "expected_reward".
+    """
+    declaration = declare(model, n_arms)
+    declaration.require_values()
+
+    def moments(run: Run) -> Any:
+        return run.moments(declaration.values)
+
+    n_draws = int(np.clip(_CELLS // n_arms, 100, 200_000))
+    mean, variance = map_prior(declaration, moments, n_draws, np.random.default_rng(0))
+    with np.errstate(all="ignore"):
+        matched: list[Array] = [mean.mean(0), mean.var(0), variance.mean(0), variance.var(0)]
+    if not (np.isfinite(matched).all() and (matched[2] > 0).all()):
+        raise ModelError(
+            "Matching moments needs a finite mean and a positive, finite variance for every arm's "
+            f"{type(declaration.table.reward).__name__} rewards, and this model does not give them."
+        )
+    return Prior(
+        models.normal_gamma(), NormalGamma.with_moments(*matched).hyperparameters(), method="matched moments"
+    )

@@ -1,0 +1,77 @@
+"""Arm labels, and matching a log's with them."""
+
+import itertools
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.checks import MAX_ARMS, suggestion, whole_number
+from probbandit.logs.log import Log
+
+
+class Arms:
+    """Distinct labels in the order that the user gave them."""
+
+    def __init__(self, arms: int | Iterable[Hashable]) -> None:
+        self.named = isinstance(arms, Iterable)
+        if not isinstance(arms, Iterable):
+            arms = range(whole_number("The number of arms", arms, most=MAX_ARMS))
+        if isinstance(arms, str | bytes | set | frozenset):
+            raise TypeError(
+                f"arms must be a count or an ordered list of labels, not a {type(arms).__name__}."
+            )
+        given = itertools.islice(arms, MAX_ARMS + 1)
+        self.labels: list[Any] = [
+            label.item() if isinstance(label, np.number | np.str_) else label for label in given
+        ]
+        whole_number("The number of arms", len(self.labels), most=MAX_ARMS)
+        self._indices = {label: index for index, label in enumerate(self.labels)}
+        if len(self._indices) < len(self.labels):
+            raise ValueError(
+                f"Arm labels must be distinct, but {Counter(self.labels).most_common(1)[0][0]!r} is repeated."
+            )
+        if any(label != label for label in self.labels):
+            raise ValueError("An arm's label cannot be NaN.")
+        self._array = np.fromiter(self.labels, object, len(self.labels))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __str__(self) -> str:
+        shown = ", ".join(map(repr, self.labels[:4])) + ", ..." * (len(self) > 4)
+        return f"{len(self):,} arm{'s' * (len(self) > 1)} [{shown}]"
+
+    def index(self, label: Hashable) -> int:
+        try:
+            return self._indices[label]
+        except (KeyError, TypeError):
+            raise ValueError(f"Unknown arm {label!r}. {suggestion(label, self.labels)}") from None
+
+    def take(self, indices: Array) -> list[Any]:
+        return list(self._array[indices].tolist())
+
+    def locate(self, log: Log) -> Array:
+        """For each of the log's arms, its index among these, or -1."""
+        indices = self._indices
+        if log.path is not None:
+            indices = {
+                unicodedata.normalize("NFC", str(label)).strip(): index for label, index in indices.items()
+            }
+            if len(indices) < len(self):
+                raise ValueError(
+                    "Two arms have labels that look the same in a file. Pass a data frame instead."
+                )
+        return np.array([indices.get(label, -1) for label in log.labels], int)
+
+    def indices(self, log: Log) -> Array:
+        """For each of the log's rows, the index of its arm."""
+        arm = self.locate(log)[log.arm]
+        if (arm < 0).any():
+            row = int(arm.argmin())
+            advice = suggestion(log.labels[log.arm[row]], self.labels)
+            raise ValueError(f"Unknown arm in {log.describe_row(row)}. {advice}")
+        return arm

@@ -1,0 +1,213 @@
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from scipy import optimize, stats
+
+import probbandit as pb
+from probbandit.examples import movielens
+from tests.structure.spellings import ratings
+from tests.support import observe, per_arm, table, trained
+
+both_methods = pytest.mark.parametrize("method", ["marginal", "moments"])
+POSITIVE = dist.constraints.positive
+
+
+def simulated(name, n_arms, seed=0):
+    """A log with 1 to 39 rewards an arm, from the hyperparameters in TRUTHS."""
+    rng = np.random.default_rng(seed)
+    arm = np.repeat(np.arange(n_arms), rng.integers(1, 40, n_arms))
+    sd = rng.gamma(6, 1 / 10, n_arms) ** -0.5
+    cumulative = rng.dirichlet([1, 2, 4], n_arms).cumsum(axis=1)
+    reward = {
+        "normal_gamma": rng.normal(rng.normal(5, sd / 2**0.5)[arm], sd[arm]),
+        "gaussian": rng.normal(rng.normal(5, 0.7, n_arms)[arm], 2),
+        "beta_bernoulli": rng.binomial(1, rng.beta(2, 6, n_arms)[arm]),
+        "gamma_poisson": rng.poisson(rng.gamma(3, 1 / 2, n_arms)[arm]),
+        "gamma_exponential": rng.exponential(1 / rng.gamma(8, 1 / 20, n_arms)[arm]),
+        "dirichlet_categorical": (rng.random((len(arm), 1)) > cumulative[arm]).sum(axis=1),
+    }[name]
+    return {"arm": arm, "reward": reward}
+
+
+TRUTHS = {
+    "normal_gamma": {"mu": 5, "kappa": 2, "alpha": 6, "beta": 10},
+    "gaussian": {"prior_mean": 5, "prior_sd": 0.7, "reward_sd": 2},
+    "beta_bernoulli": {"alpha": 2, "beta": 6},
+    "gamma_poisson": {"shape": 3, "rate": 2},
+    "gamma_exponential": {"shape": 8, "rate": 20},
+    "dirichlet_categorical": {"concentration": [1, 2, 4]},
+}
+
+
+def unfitted(name):
+    return getattr(pb.models, name)(*[[0, 1, 2]] * (name == "dirichlet_categorical"))
+
+
+def test_movielens_matches_the_published_answer_and_runs_a_bandit(tmp_path):
+    movielens().to_csv(tmp_path / "ratings.csv")
+    log = pb.read_log(tmp_path / "ratings.csv", arm="movie", reward="stars")
+    prior = pb.fit_prior(ratings, log, regularize=False)
+    digits = {"mu": 4, "kappa": 3, "alpha": 2, "beta": 2}
+    rounded = {name: round(value, digits[name]) for name, value in prior.params.items()}
+    assert rounded == {"mu": 3.3742, "kappa": 3.358, "alpha": 23.14, "beta": 20.21}
+    assert round(prior.log_evidence, 2) == -140174.16
+    mu, kappa = prior.params["mu"], prior.params["kappa"]
+    assert trained(prior, {"Alien": [4.5]}).summary()["mean"]["Alien"] == pytest.approx(
+        (kappa * mu + 4.5) / (kappa + 1)
+    )
+
+
+@both_methods
+@pytest.mark.parametrize("name", TRUTHS)
+def test_known_hyperparameters_are_recovered(name, method):
+    prior = pb.fit_prior(unfitted(name), simulated(name, 20_000), method=method)
+    assert prior.method == method
+    for param, truth in TRUTHS[name].items():
+        np.testing.assert_allclose(prior.params[param], truth, rtol=0.08)
+
+
+def test_the_maximum_matches_scipys():
+    log = simulated("beta_bernoulli", 40)
+    trials, successes = np.bincount(log["arm"]), np.bincount(log["arm"], log["reward"])
+    best = optimize.minimize(
+        lambda logs: -stats.betabinom(trials, *np.exp(logs)).logpmf(successes).sum(),
+        [0, 0],
+        method="Nelder-Mead",
+        tol=1e-10,
+    )
+    prior = pb.fit_prior(pb.models.beta_bernoulli(), log, regularize=False)
+    np.testing.assert_allclose(list(prior.params.values()), np.exp(best.x), 1e-5)
+
+
+@both_methods
+@pytest.mark.parametrize(("offset", "scale"), [(1e9, 1), (0, 1e-9), (-5e12, 1e10)])
+def test_units_make_no_difference(method, offset, scale):
+    log = simulated("normal_gamma", 50)
+    plain = pb.fit_prior(ratings, log, method=method).params
+    moved = pb.fit_prior(ratings, {**log, "reward": offset + scale * log["reward"]}, method=method).params
+    moved |= {"mu": (moved["mu"] - offset) / scale, "beta": moved["beta"] / scale**2}
+    assert moved == pytest.approx(plain, rel=1e-4)
+
+
+@both_methods
+@pytest.mark.parametrize("constraint", [POSITIVE, dist.constraints.real])
+def test_parameterisation_and_starting_values_make_no_difference(method, constraint):
+    def model(n_arms, arm, reward=None):
+        mean = numpyro.param("mean", 0.999, constraint=dist.constraints.unit_interval)
+        strength = numpyro.param("strength", 5000, constraint=constraint)
+        numpyro.param("unused", 7.0)
+        observe(
+            dist.Bernoulli(per_arm("p", dist.Beta(mean * strength, (1 - mean) * strength), n_arms)[arm]),
+            reward,
+        )
+
+    log = simulated("beta_bernoulli", 50)
+    alpha, beta = pb.fit_prior(pb.models.beta_bernoulli(), log, method=method).params.values()
+    expected = {"mean": alpha / (alpha + beta), "strength": alpha + beta, "unused": 7}
+    assert pb.fit_prior(model, log, method=method).params == pytest.approx(expected, rel=1e-4)
+
+
+@both_methods
+def test_given_hyperparameters_stay_fixed(method):
+    prior = pb.fit_prior(pb.models.normal_gamma(alpha=6), simulated("normal_gamma", 5000), method=method)
+    assert prior.params == pytest.approx({"mu": 5, "kappa": 2, "beta": 10}, rel=0.08)
+
+
+def test_values_by_arm_follow_the_given_order():
+    model = pb.models.gaussian(reward_sd=[1.0, 2.0, 4.0])
+    log = table({"c": [30.0], "a": [0.0], "b": [8.0]})
+    with pytest.raises(pb.ModelError, match=r"reward_sd differs by arm.*arms="):
+        pb.fit_prior(model, log)
+    # DerSimonian and Laird's estimate, by hand.
+    weight, effect = 1 / np.array([1, 4, 16]), np.array([0, 8, 30])
+    q = weight @ (effect - weight @ effect / weight.sum()) ** 2
+    prior = pb.fit_prior(model, log, arms=["a", "b", "c"], method="moments")
+    assert prior.params["prior_sd"] ** 2 == pytest.approx(
+        (q - 2) / (weight.sum() - weight @ weight / weight.sum())
+    )
+    with pytest.raises(ValueError, match=r"fitted for the arms \['a', 'b', 'c'\]"):
+        pb.Bandit(prior, ["c", "b", "a"])
+
+
+def test_arms_of_different_experiments_are_different_arms():
+    log = simulated("gamma_poisson", 30)
+    local = {"experiment": log["arm"] // 4, "arm": log["arm"] % 4, "reward": log["reward"]}
+    model = pb.models.gamma_poisson()
+    assert pb.fit_prior(model, local).params == pytest.approx(pb.fit_prior(model, log).params)
+
+
+def test_a_param_that_breaks_conjugacy_when_it_moves_is_refused():
+    def model(n_arms, arm, reward=None):
+        observe(
+            dist.Poisson(per_arm("rate", dist.Gamma(2, 1), n_arms)[arm] + numpyro.param("floor", 0.0)), reward
+        )
+
+    with pytest.raises(pb.ModelError, match="not conjugate"):
+        pb.fit_prior(model, simulated("gamma_poisson", 10))
+
+
+@both_methods
+@pytest.mark.parametrize(("spread", "rows"), [(0.0, 30), (0.5, 2)], ids=["equal", "sparse"])
+def test_intervals_cover_on_equal_or_sparse_arms(method, spread, rows):
+    covered = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        truth = rng.normal(0, spread, 40)
+        rewards = dict(enumerate(rng.normal(truth[:, None], 1, (40, rows))))
+        prior = pb.fit_prior(pb.models.normal_gamma(), table(rewards), method=method)
+        assert prior.params["alpha"] < 300
+        assert prior.params["kappa"] < 3000
+        summary = trained(prior, rewards).summary()
+        covered += list((summary["lower"] < truth) & (truth < summary["upper"]))
+    assert np.mean(covered) > 0.83
+
+
+@pytest.mark.parametrize("name", TRUTHS)
+def test_one_reward_an_arm_gives_a_usable_prior(name):
+    shortest = 0.2 * (name == "gamma_exponential")
+    rewards = {arm: [shortest + reward] for arm, reward in enumerate([0, 1, 1, 0, 1, 0, 0, 0])}
+    summary = pb.Bandit(pb.fit_prior(unfitted(name), table(rewards)), 2).summary()
+    assert (summary["upper"] - summary["lower"]).between(0.05, 10).all()
+
+
+def test_mostly_zero_rewards_never_give_a_collapsed_prior():
+    rng = np.random.default_rng(0)
+    rewards = rng.lognormal(3, 1, (200, 30)) * (rng.random((200, 30)) < 0.02)
+    log = table(dict(enumerate(rewards)))
+    with pytest.warns(UserWarning, match="constant rewards.*by moments instead"):
+        prior = pb.fit_prior(pb.models.normal_gamma(), log)
+    assert prior.method == "moments"
+    assert prior.params["beta"] / (prior.params["alpha"] - 1) == pytest.approx(rewards.var(), rel=0.1)
+    with pytest.raises(ValueError, match="constant rewards"):
+        pb.fit_prior(pb.models.normal_gamma(), log, regularize=False)
+
+
+@pytest.mark.parametrize(
+    ("model", "rewards", "options", "message"),
+    [
+        (pb.models.beta_bernoulli(1, 1), {0: [0], 1: [1]}, {}, "nothing to fit"),
+        (pb.models.beta_bernoulli(), {0: [0, 1]}, {}, "two or more"),
+        (pb.models.beta_bernoulli(), {0: [0], 1: [0]}, {}, "Every reward in the log is 0"),
+        (pb.models.beta_bernoulli(), {0: [0], 1: [3]}, {}, "row 1 .* is 3.0"),
+        (pb.models.beta_bernoulli(), {0: [0], 1: [1]}, {"method": "mle"}, "method must be"),
+        (pb.models.beta_bernoulli(), {0: [0], 5: [1]}, {"arms": 2}, "Unknown arm"),
+        (
+            pb.models.beta_bernoulli([1, 2]),
+            {0: [0], 1: [1]},
+            {"arms": 2, "method": "moments"},
+            "one prior for all",
+        ),
+    ],
+)
+def test_bad_input(model, rewards, options, message):
+    with pytest.raises(ValueError, match=message):
+        pb.fit_prior(model, table(rewards), **options)
+
+
+def test_a_prior_is_a_numpyro_model_whose_values_can_be_replaced():
+    prior = pb.Prior(ratings, {"mu": 10.0, "kappa": 2.0}).replace(mu=20)
+    sites = numpyro.handlers.trace(numpyro.handlers.seed(prior, 0)).get_trace(2, np.arange(2))
+    assert [sites[name]["value"] for name in ("mu", "kappa", "alpha")] == [20, 2, 3]
+    with pytest.raises(ValueError, match="Did you mean 'kappa'"):
+        prior.replace(kapa=1)
