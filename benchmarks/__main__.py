@@ -1,0 +1,16 @@
+"""Run every benchmark, or those named: python -m benchmarks live simulation."""
+
+import importlib
+import os
+import platform
+import sys
+from importlib.metadata import version
+
+NAMES = ["live", "simulation"]
+
+if __name__ == "__main__":
+    packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "numpyro"))
+    print(f"Python {platform.python_version()}, {packages}, {os.cpu_count()} cores")
+    for name in sys.argv[1:] or NAMES:
+        print()
+        importlib.import_module(f"benchmarks.{name}").main()

@@ -1,0 +1,42 @@
+"""A bandit in words."""
+
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.bandit.snapshot import Snapshot
+from probbandit.structure import AffineWorth, Worth
+
+
+def explain(snapshot: Snapshot, sites: str) -> str:
+    engine, rewards = snapshot.engine, snapshot.rewards
+    lines = ["Engine: none. Without a model, the policy works from each arm's count, mean and variance."]
+    if engine is not None:
+        by_arm = engine.prior.differing_by_arm()
+        values = [
+            f"{name} = {_brief(value, name in by_arm)}"
+            for name, value in engine.prior.hyperparameters().items()
+        ]
+        lines = [
+            f"Engine: exact. The model is {engine.prior.name}, with the latents {sites}.",
+            f"Prior: {', '.join(values)}.",
+            f"Worth: {_worth(engine.worth)}.",
+        ]
+    rounding = ""
+    if rewards.binarize is not None:
+        rounding = ", clipped to [{:g}, {:g}] and rounded at random to 0 or 1".format(*rewards.binarize)
+    return "\n".join([*lines, f"Rewards: {rewards.description}{rounding}.", f"Policy: {snapshot.policy}."])
+
+
+def _brief(value: Array, by_arm: bool) -> str:
+    if by_arm:
+        return f"{value.min():.5g} to {value.max():.5g} by arm"
+    shared = ", ".join(f"{number:.5g}" for number in np.ravel(value[..., 0]))
+    return shared if value.ndim == 1 else f"[{shared}]"
+
+
+def _worth(worth: Worth) -> str:
+    if not isinstance(worth, AffineWorth):
+        return '"expected_reward", evaluated on joint draws, since it is not affine in the arm\'s mean'
+    if (worth.slope == 1).all() and (worth.intercept == 0).all():
+        return "the mean reward"
+    return '"expected_reward", which is affine in the arm\'s mean'

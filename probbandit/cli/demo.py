@@ -1,0 +1,37 @@
+"""`probbandit demo`."""
+
+from pathlib import Path
+
+import probbandit as pb
+
+_ARMS = 10
+_ROUNDS = 2000
+
+
+def demo(output: Path, runs: int, seed: int) -> None:
+    from matplotlib.figure import Figure
+
+    from probbandit.examples import movielens_halves
+
+    if not output.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {output.parent} to save the plot in.")
+    history, held_out = movielens_halves(seed)
+    print("MovieLens ratings (Harper and Konstan 2015), split by film.")
+    print(f"\nA Normal-Gamma prior, fitted to {len(history):,} ratings of {len(history.labels):,} films:")
+    prior = pb.fit_prior(pb.models.normal_gamma(), history)
+    for name, value in prior.params.items():
+        print(f"  {name:<6}{value:8.3f}")
+
+    print(f"\nStars lost in {_ROUNDS:,} recommendations among {_ARMS} other films, over {runs:,} runs:")
+    bandits = {
+        "VarTS, fitted prior": pb.Bandit(prior, _ARMS),
+        "TS20, vague prior": pb.Bandit(None, _ARMS, policy=pb.policies.TS20()),
+    }
+    simulation = pb.simulate(held_out, bandits, horizon=_ROUNDS, runs=runs, seed=seed)
+    table = simulation.summary()[["regret", "se", "median", "q99", "found_best"]].rename_axis(None)
+    print(table.to_string(float_format="{:.2f}".format))
+
+    figure = Figure(figsize=(7, 4.2), layout="constrained")
+    simulation.plot(figure.subplots()).set_title(f"Stars lost among {_ARMS} held-out MovieLens films")
+    figure.savefig(output, dpi=120)
+    print(f"\nSaved the plot to {output}")

@@ -1,0 +1,54 @@
+"""The exact engine: a conjugate prior, updated in closed form."""
+
+import numpy as np
+
+from probbandit.arrays import Array, as_columns, namespace, record
+from probbandit.families import Family, Statistics
+from probbandit.structure import AffineWorth, Worth
+from probbandit.variates import Variates
+
+_DRAWS_FOR_A_BOUND = 64
+
+
+@record
+class ExactPosterior:
+    family: Family
+    worth: Worth
+
+    def draw(self, random: Variates) -> Array:
+        return self.worth.draw(self.family, random)
+
+    def bound(self, z: Array, random: Variates) -> Array:
+        if isinstance(self.worth, AffineWorth):
+            slope = self.worth.slope
+            return self.worth.of(self.family.bound(z * namespace(slope).sign(slope)))
+        n_arms, n_decisions = random.shape
+        family = as_columns(self.family)
+        draws = self.worth.draw(family, random.resized((n_arms, n_decisions, _DRAWS_FOR_A_BOUND)))
+        return draws.mean(axis=-1) + z * draws.std(axis=-1)
+
+    @property
+    def weight(self) -> Array:
+        return self.family.weight
+
+    def moments(self) -> tuple[Array, Array] | None:
+        if not isinstance(self.worth, AffineWorth):
+            return None
+        # An arm of fixed worth has its moments even if its mean reward has none.
+        mean, sd = (np.where(self.worth.slope == 0, 0.0, moment) for moment in self.family.moments())
+        return self.worth.of(mean), abs(self.worth.slope) * sd
+
+    def quantile(self, level: float) -> Array | None:
+        if not isinstance(self.worth, AffineWorth) or (same := self.family.quantile(level)) is None:
+            return None
+        opposite: Array = self.family.quantile(1 - level)
+        return self.worth.of(np.select([self.worth.slope > 0, self.worth.slope < 0], [same, opposite]))
+
+
+@record
+class ExactEngine:
+    prior: Family
+    worth: Worth
+
+    def posterior(self, statistics: Statistics) -> ExactPosterior:
+        return ExactPosterior(self.prior.updated(statistics), self.worth)

@@ -1,0 +1,1 @@
+"""The problems and figures of the two papers behind the library, built from its public API."""

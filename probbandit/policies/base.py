@@ -1,0 +1,63 @@
+"""The policy interface."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import jax
+
+from probbandit.arrays import Array, record
+from probbandit.engines import Posterior
+from probbandit.families import Statistics
+from probbandit.variates import Variates
+
+
+@record
+class State:
+    """What a policy sees. Arrays are arms by decisions, or broadcast to that."""
+
+    statistics: Statistics
+    posterior: Posterior
+    """Present only for a policy that `uses_posterior`."""
+    pending: Array
+    """Each arm's decisions whose rewards have not come back."""
+    round: Array
+    """The number of this decision, counted from 1, where every reward held counts as an earlier one."""
+
+    @property
+    def n_arms(self) -> int:
+        return len(self.statistics.count)
+
+
+class Policy(ABC):
+    """A frozen dataclass whose `scores` is a pure function that runs on NumPy and under `jax.jit`.
+
+    The arm with the highest score is pulled, and ties are broken at random.
+    """
+
+    uses_posterior: ClassVar[bool] = False
+    uses_pending: ClassVar[bool] = False
+    """Whether each decision in a batch depends on those before it."""
+
+    def __init_subclass__(cls) -> None:
+        # Settings are arguments of the compiled simulator, so changing one compiles nothing.
+        def unflatten(names: tuple[str, ...], values: Any) -> Policy:
+            policy = object.__new__(cls)
+            vars(policy).update(zip(names, values, strict=True))
+            return policy
+
+        jax.tree_util.register_pytree_node(cls, lambda it: (vars(it).values(), tuple(vars(it))), unflatten)
+
+    @abstractmethod
+    def scores(self, state: State, random: Variates) -> Array: ...
+
+    def rewards_needed(self) -> Array | None:
+        """How many rewards each arm needs before `scores` applies. Until then the arms take turns."""
+        return None
+
+    def check(self, n_arms: int) -> None:  # noqa: B027
+        """Raise or warn if the settings do not suit this many arms."""
+
+
+def turn_scores(state: State) -> Array:
+    """Scores under which the arms take turns, even while rewards are late."""
+    return -(state.statistics.count + state.pending)

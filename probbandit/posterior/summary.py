@@ -1,0 +1,76 @@
+"""The table behind `Bandit.summary`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from probbandit.arrays import Array, as_columns
+from probbandit.engines import Posterior
+from probbandit.variates import NumpyVariates
+
+_BLOCK_CELLS = 1 << 16
+_SUMMARY_CELLS = 10_000_000
+
+
+def blocks(n_draws: int, n_arms: int) -> Iterator[int]:
+    """Split many draws into sizes whose working arrays stay in the processor's cache."""
+    size = max(_BLOCK_CELLS // n_arms, 16)
+    for start in range(0, n_draws, size):
+        yield min(size, n_draws - start)
+
+
+def draws(posterior: Posterior, n_arms: int, n_draws: int, generator: np.random.Generator) -> Array:
+    """Joint draws of worth, as draws by arms."""
+    columns = as_columns(posterior)
+    result = np.empty((n_draws, n_arms))
+    start = 0
+    for size in blocks(n_draws, n_arms):
+        result[start : start + size] = columns.draw(NumpyVariates(generator, (n_arms, size))).T
+        start += size
+    return result
+
+
+def summarise(posterior: Posterior, n_arms: int, interval: float) -> dict[str, Array]:
+    """Closed forms where there are any, and otherwise estimates from a fixed stream of draws."""
+    n_draws = int(np.clip(_SUMMARY_CELLS // n_arms, 100, 200_000))
+    sample = draws(posterior, n_arms, n_draws, np.random.default_rng(0))
+    mean, sd = posterior.moments() or _sample_moments(sample)
+    levels = [(1 - interval) / 2, (1 + interval) / 2]
+    lower, upper = map(posterior.quantile, levels)
+    if lower is None:
+        lower, upper = np.quantile(sample, levels, axis=0, method="inverted_cdf")
+    best = sample.max(axis=1, keepdims=True)
+    is_best = sample == best
+    prob_best = (1 / is_best.sum(axis=1)) @ is_best / n_draws
+    with np.errstate(invalid="ignore"):
+        loss = np.subtract(best, sample, out=sample).mean(axis=0)
+    # The loss diverges with the arm's own lower tail, or with any other arm's upper tail.
+    heavy_above, heavy_below = ~(mean < np.inf), ~(mean > -np.inf)
+    if n_arms > 1:
+        loss[heavy_below | (heavy_above.sum() > heavy_above)] = np.inf
+    return {
+        "mean": mean,
+        "sd": sd,
+        "lower": lower,
+        "upper": upper,
+        "prob_best": prob_best,
+        "expected_loss": loss,
+    }
+
+
+def _sample_moments(sample: Array) -> tuple[Array, Array]:
+    """Mean and standard deviation, unless the tails are too heavy for them to exist."""
+    with np.errstate(all="ignore"):
+        centred = sample - np.median(sample, axis=0)
+        above, below = _tail_index(centred), _tail_index(-centred)
+        mean = sample.mean(axis=0) + np.where(above <= 1, np.inf, 0) - np.where(below <= 1, np.inf, 0)
+        sd = np.where(np.minimum(above, below) <= 2, np.inf, sample.std(axis=0))
+    return mean, np.where(np.isnan(mean), np.nan, sd)
+
+
+def _tail_index(centred: Array) -> Array:
+    """Hill's estimate of the order at which upper moments diverge, less two standard errors."""
+    size = max(int(len(centred) ** 0.5), 10)
+    tail = np.partition(centred, -size - 1, axis=0)[-size - 1 :]
+    index = 1 / np.log(tail[1:] / tail[0]).mean(axis=0) / (1 + 2 / size**0.5)
+    return np.where(np.isinf(tail).any(axis=0), 0, np.where(tail[0] > 0, index, np.inf))

@@ -1,0 +1,142 @@
+"""The compiled loop: one bandit playing a batch of runs. Arrays are arms by runs."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from probbandit.arrays import Array, record
+from probbandit.bandit import Snapshot
+from probbandit.families import Statistics
+from probbandit.families.support import nearest_category
+from probbandit.policies.base import turn_scores
+from probbandit.simulation.worlds import World
+from probbandit.variates import JaxVariates, random_words
+
+_NO_ARM = -1
+
+
+@record
+class Game:
+    """What stays fixed while a batch of runs is played."""
+
+    bandit: Snapshot
+    world: World
+    seed: Array
+    batch_size: Array
+
+
+@record
+class Progress:
+    """The loop's carry. XLA runs several times faster with the scores and the random words held in it."""
+
+    statistics: Statistics
+    """What the bandit has learnt from."""
+    scores: Array
+    pool: Array
+    refused: Array
+    """For each run, a reward that the bandit would not accept, or 0 if there was none."""
+    any_refused: Array
+    any_undefined: Array
+    """For each run, whether a score was NaN."""
+    pulls: Array | None
+    """This and the next two are None if each reward is learnt from at once."""
+    arrived: Statistics | None
+    """What the bandit will have learnt from at the end of this batch."""
+    in_flight: Array | None
+    """A ring of the arms whose rewards are on their way."""
+
+
+def play_round(game: Game, t: Array, progress: Progress, random: JaxVariates, words: Array) -> Progress:
+    """Play round `t`, counted from 0, and score the next. Round -1 only scores the first."""
+    n_arms, n_runs = progress.scores.shape
+    top = progress.scores.max(axis=0)
+    arm = jnp.where(t < 0, _NO_ARM, _pick_one(progress.scores == top, random))
+    pulls, in_flight, paying = progress.pulls, progress.in_flight, arm
+    if pulls is not None and in_flight is not None:
+        pulls = pulls + _one_hot(arm, n_arms)
+        # Rewards are independent of the past, so each can be drawn when it arrives.
+        in_flight = in_flight.at[t % len(in_flight)].set(arm.astype(in_flight.dtype))
+        paying = in_flight[(t + 1) % len(in_flight)]
+
+    by_run, rules = random.resized((n_runs,)), game.bandit.rewards
+    reward = game.world.reward(jnp.maximum(paying, 0), by_run)
+    is_refused = ~(jnp.isfinite(reward) & rules.allows(reward))
+    arrived = progress.arrived or progress.statistics
+    arrived = arrived.merged(_as_statistics(paying, rules.rounded(reward, by_run), n_arms, rules.values))
+
+    statistics, pending = arrived, 0.0
+    start = game.bandit.statistics.count
+    if pulls is not None:
+        is_due = (t + 1) % game.batch_size == 0
+        statistics = jax.tree.map(functools.partial(jnp.where, is_due), arrived, progress.statistics)
+        pending = pulls - (statistics.count - start)
+    state = replace(game.bandit, statistics=statistics).state(pending, start.sum() + t + 2)
+    scores = game.bandit.policy.scores(state, random)
+    if (needed := game.bandit.policy.rewards_needed()) is not None:
+        scores = jnp.where(statistics.count.min(axis=0) < needed, turn_scores(state), scores)
+    return Progress(
+        statistics,
+        jnp.broadcast_to(scores, progress.scores.shape).astype(float),
+        words,
+        jnp.where(is_refused, reward, progress.refused),
+        progress.any_refused | is_refused,
+        progress.any_undefined | jnp.isnan(top),
+        pulls,
+        None if pulls is None else arrived,
+        in_flight,
+    )
+
+
+def play(game: Game, progress: Progress, first_round: Array, end_round: Array) -> Progress:
+    """Play some rounds. Each round's randomness depends on its number alone."""
+    key = jax.random.wrap_key_data(game.seed, impl="philox4x32")
+
+    def step(t: Array, progress: Progress) -> Progress:
+        round_key = jax.random.fold_in(key, t + 1)
+        random = JaxVariates(round_key, progress.pool, progress.scores.shape)
+        return play_round(game, t, progress, random, random_words(round_key, progress.pool.shape))
+
+    played: Progress = jax.lax.fori_loop(first_round, end_round, step, progress)
+    return played
+
+
+def pool_size(game: Any, progress: Any) -> int:
+    """How many random words one round uses."""
+    spent = []
+
+    def count(game: Game, progress: Progress) -> None:
+        random = JaxVariates(jax.random.key(0), None, progress.scores.shape)
+        play_round(game, jnp.zeros((), int), progress, random, progress.pool)
+        spent.append(random.spent)
+
+    jax.eval_shape(count, game, progress)
+    return spent[0]
+
+
+def _one_hot(arm: Array, n_arms: int) -> Array:
+    return (jnp.arange(n_arms)[:, None] == arm).astype(float)
+
+
+def _as_statistics(arm: Array, reward: Array, n_arms: int, values: Array | None) -> Statistics:
+    count = _one_hot(arm, n_arms)
+    if values is None:
+        return Statistics(count, reward, 0.0)
+    return Statistics(
+        count, reward, 0.0, _one_hot(nearest_category(values, reward), len(values))[:, None] * count
+    )
+
+
+def _pick_one(is_best: Array, random: JaxVariates) -> Array:
+    """A best arm for each run, with ties broken by a hash of the arm and one random word."""
+    n_arms, n_runs = is_best.shape
+    arm = jnp.arange(n_arms, dtype=jnp.uint32)[:, None]
+    hashed = random.resized((n_runs,)).words().astype(jnp.uint32) + arm * jnp.uint32(0x9E3779B9)
+    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
+        hashed = (hashed ^ (hashed >> 15)) * jnp.uint32(multiplier)
+    # The low bits carry the arm, so that one more maximum finds it.
+    arm_bits = (n_arms - 1).bit_length()
+    ticket = (hashed >> (arm_bits + 1) << arm_bits | arm).astype(jnp.int32)
+    return jnp.where(is_best, ticket, 0).max(axis=0) & ((1 << arm_bits) - 1)

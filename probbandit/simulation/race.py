@@ -1,0 +1,142 @@
+"""Racing bandits against one truth."""
+
+import os
+import threading
+from collections.abc import Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from probbandit.arrays import Array
+from probbandit.bandit import Bandit, Snapshot
+from probbandit.checks import MAX_DRAWN_VALUES, whole_number
+from probbandit.logs import as_log
+from probbandit.simulation import truths
+from probbandit.simulation.precision import needs_double
+from probbandit.simulation.result import Record, Simulation
+from probbandit.simulation.runner import Schedule, cast, play_runs
+
+MAX_HORIZON = 1_000_000_000
+MAX_DELAY = 100_000
+_CHECKPOINTS = 50
+_BATCH_CELLS = 8192
+
+
+def simulate(
+    truth: Any,
+    bandits: Mapping[str, Bandit],
+    *,
+    horizon: int,
+    runs: int,
+    batch_size: int = 1,
+    delay: int = 0,
+    min_count: int = 50,
+    seed: int | None = None,
+    progress: bool = True,
+) -> Simulation:
+    """Measure the regret of bandits, each from its present state and all on the same true arms.
+
+    Args:
+        truth: A model, from whose prior each run draws its arms; or a log, whose rewards are resampled.
+        bandits: Bandits with the same arms, by name. They are left unchanged.
+        horizon: Decisions in each run.
+        runs: Independent runs.
+        batch_size: The bandits learn from the rewards that have arrived once every this many decisions.
+        delay: How many further decisions are made before a reward arrives.
+        min_count: The fewest rewards that an arm needs to be picked from a log at random.
+        seed: Makes the result repeatable, on any number of cores.
+        progress: Show a progress bar once the work has taken two seconds.
+    """
+    n_arms = _count_arms(bandits)
+    horizon = whole_number("horizon", horizon, most=MAX_HORIZON)
+    runs = whole_number("runs", runs, most=MAX_DRAWN_VALUES // n_arms)
+    checkpoints = np.unique(np.ceil(np.linspace(0, 1, _CHECKPOINTS + 1)[1:] ** 2 * horizon).astype(int))
+    batch_size = min(whole_number("batch_size", batch_size), horizon)
+    schedule = Schedule(
+        checkpoints, batch_size, min(whole_number("delay", delay, least=0, most=MAX_DELAY), horizon)
+    )
+    truth_seed, play_seed = np.random.SeedSequence(seed).spawn(2)
+    generator = np.random.default_rng(truth_seed)
+    if callable(truth):
+        drawn = truths.from_model(truth, n_arms, runs, generator)
+    else:
+        drawn = truths.from_log(as_log(truth), bandits, runs, whole_number("min_count", min_count), generator)
+    snapshots = {name: bandit.snapshot() for name, bandit in bandits.items()}
+    records = _play_all(snapshots, drawn, schedule, play_seed, progress)
+    return Simulation(records, checkpoints, drawn.description)
+
+
+def _count_arms(bandits: Mapping[str, Bandit]) -> int:
+    if not isinstance(bandits, Mapping) or not all(isinstance(bandit, Bandit) for bandit in bandits.values()):
+        raise TypeError('bandits must be a dict of Bandit objects by name, such as {"VarTS": bandit}.')
+    if not bandits:
+        raise ValueError("bandits is empty, so there is nothing to simulate.")
+    (first_name, first), *others = bandits.items()
+    for name, bandit in others:
+        if bandit.arms != first.arms:
+            raise ValueError(
+                f"The bandits {first_name!r} and {name!r} must have the same arms in the same order."
+            )
+    return len(first.arms)
+
+
+def _play_all(
+    snapshots: Mapping[str, Snapshot],
+    truth: truths.Truth,
+    schedule: Schedule,
+    seed: np.random.SeedSequence,
+    progress: bool,
+) -> dict[str, Record]:
+    runs, n_arms = truth.worth.shape
+    horizon = int(schedule.checkpoints[-1])
+    # The split depends on the problem alone, so the result does not depend on the number of cores.
+    widest = min(max(_BATCH_CELLS // n_arms, 1), 512, max(runs - 1, 32))
+    width = 1 << (widest.bit_length() - 1)
+    starts = range(0, runs, width)
+    seeds = seed.spawn(len(starts))
+    double = {name: needs_double(snapshot, truth, horizon) for name, snapshot in snapshots.items()}
+    worlds = {precision: cast(truth.world, precision) for precision in set(double.values())}
+    bar = tqdm(
+        total=len(snapshots) * runs * horizon,
+        unit=" decisions",
+        unit_scale=True,
+        delay=2,
+        leave=False,
+        disable=not progress,
+    )
+    bar_lock, stopped = threading.Lock(), threading.Event()
+
+    def play_batch(name: str, batch: int) -> Record:
+        kept = min(width, runs - starts[batch])
+        padded = starts[batch] + np.arange(width) % kept
+
+        def report(rounds: int) -> None:
+            if stopped.is_set():
+                raise CancelledError
+            with bar_lock:
+                bar.update(rounds * kept)
+
+        worth: Array = truth.worth[padded].T
+        gaps = np.ascontiguousarray(worth.max(axis=0) - worth)
+        world = worlds[double[name]].for_runs(padded)
+        outcome = play_runs(name, snapshots[name], world, gaps, schedule, seeds[batch], double[name], report)
+        return Record.of(outcome, gaps, kept)
+
+    with bar, ThreadPoolExecutor(_usable_cores()) as pool:
+        try:
+            # Batch by batch, so that different bandits compile side by side.
+            futures = [
+                {name: pool.submit(play_batch, name, batch) for name in snapshots}
+                for batch in range(len(starts))
+            ]
+            done = [{name: future.result() for name, future in batch.items()} for batch in futures]
+        finally:
+            stopped.set()
+            pool.shutdown(cancel_futures=True)
+    return {name: Record.joined([batch[name] for batch in done]) for name in snapshots}
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

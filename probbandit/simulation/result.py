@@ -1,0 +1,107 @@
+"""What a simulation found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.simulation.runner import Outcome
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Record:
+    """One bandit's results. The last axis is the runs."""
+
+    regret: Array
+    """At each checkpoint."""
+    found_best: Array
+    """Whether the most pulled arm was a best one."""
+    best_share: Array
+
+    @classmethod
+    def of(cls, outcome: Outcome, gaps: Array, n_runs: int) -> Self:
+        is_best = gaps == 0
+        favourite = outcome.pulls == outcome.pulls.max(axis=0)
+        found = (favourite & is_best).sum(axis=0) / favourite.sum(axis=0)
+        share = (outcome.pulls * is_best).sum(axis=0) / outcome.pulls.sum(axis=0)
+        return cls(outcome.regret[:, :n_runs], found[:n_runs], share[:n_runs])
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        return cls(
+            *(
+                np.concatenate(arrays, axis=-1)
+                for arrays in zip(*(vars(part).values() for part in parts), strict=True)
+            )
+        )
+
+
+class Simulation:
+    """The result of `simulate`. Regret is the worth lost against always pulling the best arm."""
+
+    def __init__(self, records: Mapping[str, Record], rounds: Array, truth: str) -> None:
+        self._records = records
+        self._rounds = rounds
+        self.truth = truth
+        """Where the rewards came from, in words."""
+
+    @property
+    def regret(self) -> "pd.DataFrame":
+        """The final regret of each run, with a column for each bandit. A row's bandits met the same arms."""
+        import pandas as pd
+
+        return pd.DataFrame({name: record.regret[-1] for name, record in self._records.items()}).rename_axis(
+            "run"
+        )
+
+    def summary(self) -> "pd.DataFrame":
+        """One row for each bandit.
+
+        `regret` and `se` are the mean final regret and its standard error. `excess` is the regret above
+        the best bandit's, and `excess_se` its paired error. `median`, `q90` and `q99` are quantiles over
+        runs. `found_best` is the share of runs whose most pulled arm was the best, and `best_share` the
+        share of all pulls that went to the best arm.
+        """
+        import pandas as pd
+
+        regret = self.regret
+        excess = regret.sub(regret.iloc[:, int(regret.mean().to_numpy().argmin())], axis=0)
+        columns = {
+            "regret": regret.mean(),
+            "se": regret.sem(),
+            "excess": excess.mean(),
+            "excess_se": excess.sem(),
+            "median": regret.median(),
+            "q90": regret.quantile(0.9),
+            "q99": regret.quantile(0.99),
+            "found_best": [record.found_best.mean() for record in self._records.values()],
+            "best_share": [record.best_share.mean() for record in self._records.values()],
+        }
+        return pd.DataFrame(columns).rename_axis("bandit")
+
+    def curves(self) -> "pd.DataFrame":
+        """Mean regret over time: the columns `bandit`, `round`, `regret`, `se` and `sd` over runs."""
+        import pandas as pd
+
+        def curve(name: str, record: Record) -> pd.DataFrame:
+            by_run = pd.DataFrame(record.regret.T)
+            columns = {"round": self._rounds, "regret": by_run.mean(), "se": by_run.sem(), "sd": by_run.std()}
+            return pd.DataFrame({"bandit": [name] * len(self._rounds), **columns})
+
+        return pd.concat([curve(*item) for item in self._records.items()], ignore_index=True)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Mean regret over time, in bands of two standard errors."""
+        from probbandit import plots
+
+        return plots.regret(self.curves(), ax=ax)
+
+    def __repr__(self) -> str:
+        table = self.summary().to_string(float_format="{:.4g}".format)
+        return f"{len(self.regret):,} runs of {self._rounds[-1]:,} rounds on {self.truth}\n{table}"

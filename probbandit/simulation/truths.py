@@ -1,0 +1,109 @@
+"""Drawing the true arms for every run, from a model or a log."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.bandit import Bandit
+from probbandit.checks import ModelError
+from probbandit.families import Statistics
+from probbandit.logs import Arms, Log
+from probbandit.simulation.worlds import LogWorld, ModelWorld, World
+from probbandit.structure import Model, Run, declare, map_prior, row_axis
+
+
+@dataclass(frozen=True)
+class Truth:
+    world: World
+    worth: Array
+    """Runs by arms."""
+    description: str
+
+
+def from_model(model: Model, n_arms: int, runs: int, generator: np.random.Generator) -> Truth:
+    declaration = declare(model, n_arms)
+    declaration.require_values()
+
+    def parts(run: Run) -> Any:
+        worth = run.moments(declaration.values)[0] if run.expected_reward is None else run.expected_reward
+        return worth, jax.tree.leaves(run.reward)
+
+    worth, leaves = map_prior(declaration, parts, runs, generator)
+    if not np.isfinite(worth).all():
+        name = type(declaration.table.reward).__name__
+        raise ModelError(
+            f"The truth drew an arm whose worth is not finite. If NumPyro gives {name} no mean, "
+            'add an "expected_reward" site; otherwise its prior is too vague to simulate from.'
+        )
+    row_leaves, structure = jax.tree.flatten(declaration.run(declaration.point, np.zeros(1, int)).reward)
+    by_arm = []
+    for leaf, row_leaf in zip(leaves, row_leaves, strict=True):
+        axis = row_axis(leaf[0], row_leaf)
+        arms_second = leaf if axis is None else np.moveaxis(leaf, axis + 1, 1)
+        by_arm.append(arms_second.reshape(runs, -1, *np.shape(row_leaf)))
+    name = getattr(getattr(model, "model", model), "__name__", "the model")
+    return Truth(
+        ModelWorld(by_arm, declaration.values, structure), worth.astype(float), f"arms drawn from {name}"
+    )
+
+
+def from_log(
+    log: Log, bandits: Mapping[str, Bandit], runs: int, min_count: int, generator: np.random.Generator
+) -> Truth:
+    statistics = Statistics.of_rows(len(log.labels), log.arm, log.reward)
+    labels = next(iter(bandits.values())).arms
+    if log.n_experiments == 1 and any(bandit.has_labels for bandit in bandits.values()):
+        arms = np.tile(_named_arms(log, labels), (runs, 1))
+        description = "logged rewards of the bandits' own arms"
+    else:
+        _require_exchangeable(bandits)
+        arms = _random_arms(log, statistics.count >= min_count, len(labels), runs, generator)
+        description = f"logged rewards of random arms that have {min_count} or more"
+    count = statistics.count.astype(int)
+    grouped = log.reward[np.argsort(log.arm, kind="stable")]
+    return Truth(
+        LogWorld(grouped, (count.cumsum() - count)[arms], count[arms]), statistics.mean[arms], description
+    )
+
+
+def _named_arms(log: Log, labels: list[Any]) -> Array:
+    position = Arms(labels).locate(log)
+    in_log = np.full(len(labels), -1)
+    in_log[position[position >= 0]] = np.flatnonzero(position >= 0)
+    if (in_log < 0).any():
+        raise ValueError(
+            f"The log has no rewards for the arm {labels[in_log.argmin()]!r}. To pick arms from the log at "
+            "random, give the bandits a count of arms instead of labels."
+        )
+    return in_log
+
+
+def _require_exchangeable(bandits: Mapping[str, Bandit]) -> None:
+    for name, bandit in bandits.items():
+        snapshot = bandit.snapshot()
+        by_arm = jax.tree.leaves((snapshot.engine, snapshot.policy))
+        differs = any(np.ndim(leaf) and not np.allclose(leaf, leaf[..., :1], 1e-8, 0) for leaf in by_arm)
+        if differs or snapshot.statistics.count.any():
+            raise ValueError(
+                f"The bandit {name!r} holds {'values that differ by arm' if differs else 'rewards'}, "
+                "which would not belong to arms picked at random. Name its arms by the labels of a log of "
+                "one experiment, or simulate a fresh bandit with one prior for all arms."
+            )
+
+
+def _random_arms(log: Log, eligible: Array, n_arms: int, runs: int, generator: np.random.Generator) -> Array:
+    candidates = np.flatnonzero(eligible)
+    candidates = candidates[np.argsort(log.experiment[candidates], kind="stable")]
+    groups = np.split(candidates, np.flatnonzero(np.diff(log.experiment[candidates])) + 1)
+    large_enough = [group for group in groups if len(group) >= n_arms]
+    if not large_enough:
+        raise ValueError(
+            f"Each run needs {n_arms} arms of one experiment with min_count rewards or more; the log has "
+            f"{max(map(len, groups))}. Lower min_count, or use fewer arms."
+        )
+    picks = generator.integers(len(large_enough), size=runs)
+    return np.array([generator.choice(large_enough[pick], n_arms, replace=False) for pick in picks])

@@ -1,0 +1,77 @@
+"""The true arms of a batch of runs, and drawing rewards from them inside the compiled loop."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+
+from probbandit.arrays import Array, record
+from probbandit.variates import JaxVariates
+
+
+class World(ABC):
+    __slots__ = ()
+
+    @abstractmethod
+    def reward(self, arm: Array, random: JaxVariates) -> Array:
+        """One reward for each run, from the arm that it pulled."""
+
+    @abstractmethod
+    def for_runs(self, runs: Array) -> "World": ...
+
+
+def _pulled(by_run_and_arm: Array, arm: Array) -> Array:
+    return by_run_and_arm.at[jnp.arange(len(arm)), arm].get(mode="promise_in_bounds")
+
+
+@record
+class LogWorld(World):
+    """Resamples logged rewards, which are grouped by arm."""
+
+    rewards: Array
+    first: Array
+    """Runs by arms: where each arm's rewards begin."""
+    count: Array
+
+    def reward(self, arm: Array, random: JaxVariates) -> Array:
+        count = _pulled(self.count, arm)
+        # Its bias is the count over 2**32 at worst, far below any run's sampling error.
+        words = random.words()
+        pick = words % count.astype(words.dtype)
+        return self.rewards[_pulled(self.first, arm) + pick.astype(count.dtype)]
+
+    def for_runs(self, runs: Array) -> "LogWorld":
+        return LogWorld(self.rewards, self.first[runs], self.count[runs])
+
+
+@jax.tree_util.register_dataclass
+@dataclass
+class ModelWorld(World):
+    """Samples a NumPyro distribution."""
+
+    leaves: list[Array]
+    """Runs by arms by the parameters of one row's distribution; the arms' axis may have size 1."""
+    values: Array | None
+    structure: Any = field(metadata={"static": True})
+
+    def reward(self, arm: Array, random: JaxVariates) -> Array:
+        leaves = [_pulled(leaf, arm) if leaf.shape[1] > 1 else leaf[:, 0] for leaf in self.leaves]
+        distribution = jax.tree.unflatten(self.structure, leaves)
+        kind = type(distribution)
+        if kind is dist.Normal:
+            return distribution.loc.ravel() + distribution.scale.ravel() * random.normal()
+        if kind is dist.BernoulliProbs:
+            return (random.uniform() < distribution.probs.ravel()).astype(float)
+        if kind is dist.Beta:
+            return random.beta(distribution.concentration1.ravel(), distribution.concentration0.ravel())
+        # Some of JAX's samplers take only its default kind of key.
+        words = jax.random.bits(random.key(), (len(arm), 2), jnp.uint32)
+        keys = jax.random.wrap_key_data(words, impl="threefry2x32")
+        drawn = jax.vmap(lambda row, key: row.sample(key))(distribution, keys).ravel()
+        return drawn.astype(float) if self.values is None else self.values[drawn]
+
+    def for_runs(self, runs: Array) -> "ModelWorld":
+        return ModelWorld([leaf[runs] for leaf in self.leaves], self.values, self.structure)
