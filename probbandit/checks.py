@@ -5,6 +5,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 MAX_ARMS = 1_000_000
 MAX_DRAWN_VALUES = 100_000_000
 MAX_REWARD = 1e100  # Sums of squares stay finite.
@@ -24,6 +26,24 @@ def whole_number(name: str, value: Any, least: int = 1, most: int | None = None)
     if most is not None and number > most:
         raise ValueError(f"{name} is {number:,}, and the limit is {most:,}.")
     return number
+
+
+def probability(name: str, value: Any) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def positive_numbers(name: str, given: Any, *, ndim: int | None = None, or_zero: bool = False) -> Any:
+    """A new array of floats, or an error that names the argument."""
+    value = np.array(given, float)
+    if ndim not in (None, value.ndim):
+        raise ValueError(f"{name} must be {'a list of numbers' if ndim else 'one number'}, not {given!r}.")
+    if not (np.isfinite(value) & (value >= 0 if or_zero else value > 0)).all():
+        raise ValueError(
+            f"{name} must be {'0 or more' if or_zero else 'positive'} and finite, not {given!r}."
+        )
+    return value
 
 
 def suggestion(unknown: object, known: Iterable[object]) -> str:

@@ -13,7 +13,7 @@ import numpyro.distributions as dist
 from numpy.typing import ArrayLike
 
 from probbandit.arrays import Array, namespace
-from probbandit.checks import ModelError
+from probbandit.checks import ModelError, positive_numbers
 
 __all__ = [
     "beta_bernoulli",
@@ -99,8 +99,8 @@ def dirichlet_categorical(values: ArrayLike, concentration: ArrayLike | None = N
 
     `concentration` is one number, one for each value, or a row of those for each arm.
     """
-    listed = _numbers("values", values, positive=False)
-    given = None if concentration is None else _numbers("concentration", concentration)
+    listed = _finite_numbers("values", values)
+    given = None if concentration is None else positive_numbers("concentration", concentration)
 
     def dirichlet_categorical(n_arms: int, arm: Array, reward: Array | None = None) -> None:
         numpyro.deterministic("reward_values", listed)
@@ -145,7 +145,7 @@ def _hyperparameter(
     """A function from the number of arms to the given value, or to a param site."""
     if given is None:
         return lambda n_arms: _param(name, 1.0, positive=positive, placeholder=placeholder)
-    value = _numbers(name, given, positive=positive)
+    value = positive_numbers(name, given) if positive else _finite_numbers(name, given)
 
     def checked(n_arms: int) -> Array:
         if value.shape not in [(), (n_arms,)]:
@@ -164,8 +164,8 @@ def _param(name: str, start: Array, *, positive: bool = True, placeholder: bool 
     return numpyro.param(name, start, constraint=constraint, placeholder=placeholder)
 
 
-def _numbers(name: str, given: ArrayLike, *, positive: bool = True) -> Array:
+def _finite_numbers(name: str, given: ArrayLike) -> Array:
     value = np.array(given, float)
-    if not (np.isfinite(value) & ((value > 0) | (not positive))).all():
-        raise ValueError(f"{name} must be {'positive and ' if positive else ''}finite, not {given!r}.")
+    if not np.isfinite(value).all():
+        raise ValueError(f"{name} must be finite, not {given!r}.")
     return value

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probbandit import posterior
-from probbandit.bandit.decisions import decide
+from probbandit.bandit.decisions import Decisions
 from probbandit.bandit.describe import explain
 from probbandit.bandit.snapshot import Snapshot
 from probbandit.checks import MAX_DRAWN_VALUES, whole_number
@@ -73,9 +73,9 @@ class Bandit:
             self._rewards = Rewards.checked(conjugate.prior.support, declaration.values, binarize)
         self._recodes_rewards = binarize is not None or self._rewards.values is not None
         self._ledger = Ledger(Statistics.empty(len(self._arms), self._rewards.n_categories))
-        self._pending = np.zeros(len(self._arms))
         # Looking at draws has its own stream, so that it never changes a decision.
         self._generator, self._draw_generator = np.random.default_rng(seed).spawn(2)
+        self._decisions = Decisions(self._policy, self._engine, len(self._arms), self._generator)
         self._lock = threading.Lock()
         self._lookahead: Lookahead | None = None
         if self._engine is not None and type(self._policy) is Thompson:
@@ -100,11 +100,11 @@ class Bandit:
 
     def choose(self) -> Any:
         """The label of the arm to pull next."""
-        if self._lookahead is None:
-            return self.choose_many(1)[0]
         self._lock.acquire()  # Here and in `update`, a with statement would add a twentieth to the cost.
         try:
-            return self._arms.labels[self._lookahead.best_arm()]
+            if self._lookahead is not None:
+                return self._arms.labels[self._lookahead.best_arm()]
+            return self._arms.labels[self._decisions.one(self._ledger.totals())]
         finally:
             self._lock.release()
 
@@ -112,7 +112,7 @@ class Bandit:
         """The labels for `n` decisions, each with its own draw."""
         n = whole_number("n", n, least=0, most=MAX_DRAWN_VALUES)
         with self._lock:
-            chosen = decide(self._view(), self._pending, n, self._generator)
+            chosen = self._decisions.many(self._ledger.totals(), n)
         return self._arms.take(chosen)
 
     def update(self, arm: Hashable, reward: float) -> None:
@@ -127,8 +127,8 @@ class Bandit:
             statistics = self._ledger.add(index, reward, category)
             if self._lookahead is not None:
                 self._lookahead.arm_changed(index, statistics)
-            elif self._pending[index]:
-                self._pending[index] -= 1
+            else:
+                self._decisions.answered(index)
         finally:
             self._lock.release()
 
@@ -146,7 +146,7 @@ class Bandit:
             reward = self._rewards.rounded(log.reward, NumpyVariates(self._generator, log.reward.shape))
             batch = Statistics.of_rows(len(self._arms), arm, reward, self._rewards.values)
             self._ledger.merge(batch)
-            np.maximum(self._pending - batch.count, 0, out=self._pending)
+            self._decisions.answered_many(batch.count)
             if self._lookahead is not None:
                 self._lookahead.discard()
 
@@ -177,9 +177,7 @@ class Bandit:
     def snapshot(self) -> Snapshot:
         """A copy of the present state, from which `simulate` starts each run."""
         with self._lock:
-            view = self._view()
-            view.statistics = copy.deepcopy(view.statistics)
-            return view
+            return Snapshot(self._policy, self._engine, copy.deepcopy(self._ledger.totals()), self._rewards)
 
     @property
     def has_labels(self) -> bool:
@@ -190,9 +188,6 @@ class Bandit:
         family = "no model" if self._engine is None else f"{self._engine.prior.name}, exact"
         rewards = int(self.snapshot().statistics.count.sum())
         return f"<Bandit of {self._arms}: {family}; {self._policy}; {rewards:,} reward{'s' * (rewards != 1)}>"
-
-    def _view(self) -> Snapshot:
-        return Snapshot(self._policy, self._engine, self._ledger.totals(), self._rewards)
 
     def _posterior(self, method: str) -> Posterior:
         if self._engine is None:

@@ -65,7 +65,7 @@ class Problem:
         params = declare(model, n_arms).table.params
         if not params:
             raise ModelError(
-                "The model has no numpyro.param sites, so there is nothing to fit. Declare its hyperparameters "
+                "The model has no numpyro.param sites, so there is nothing to fit. Declare hyperparameters "
                 "as params or, for a ready-made model, leave them out."
             )
         self._transforms = {name: biject_to(param.constraint) for name, param in params.items()}

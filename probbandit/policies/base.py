@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import jax
 
 from probbandit.arrays import Array, record
-from probbandit.engines import Posterior
+from probbandit.engines import ExactEngine, Posterior
 from probbandit.families import Statistics
 from probbandit.variates import Variates
 
@@ -50,12 +50,23 @@ class Policy(ABC):
     @abstractmethod
     def scores(self, state: State, random: Variates) -> Array: ...
 
-    def rewards_needed(self) -> Array | None:
+    def rewards_needed(self, n_arms: int) -> Array | None:
         """How many rewards each arm needs before `scores` applies. Until then the arms take turns."""
         return None
 
     def check(self, n_arms: int) -> None:  # noqa: B027
         """Raise or warn if the settings do not suit this many arms."""
+
+    def state(
+        self, engine: ExactEngine | None, statistics: Statistics, pending: Array, round: Array
+    ) -> State:
+        """What this policy needs to see."""
+        posterior: Any = engine.posterior(statistics) if engine and self.uses_posterior else None
+        return State(statistics, posterior, pending, round)
+
+    def _set(self, **settings: Any) -> None:
+        """Replace settings with their checked forms."""
+        vars(self).update(settings)
 
 
 def turn_scores(state: State) -> Array:

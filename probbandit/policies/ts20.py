@@ -13,7 +13,7 @@ class TS20(Policy):
     The prior, Normal-Gamma(0, 0, 1/2, 1/2), expects noise of about 1.
     """
 
-    def rewards_needed(self) -> int:
+    def rewards_needed(self, n_arms: int) -> int:
         return 1
 
     def scores(self, state: State, random: Variates) -> Array:

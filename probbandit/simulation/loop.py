@@ -1,7 +1,6 @@
 """The compiled loop: one bandit playing a batch of runs. Arrays are arms by runs."""
 
 import functools
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -73,9 +72,9 @@ def play_round(game: Game, t: Array, progress: Progress, random: JaxVariates, wo
         is_due = (t + 1) % game.batch_size == 0
         statistics = jax.tree.map(functools.partial(jnp.where, is_due), arrived, progress.statistics)
         pending = pulls - (statistics.count - start)
-    state = replace(game.bandit, statistics=statistics).state(pending, start.sum() + t + 2)
+    state = game.bandit.policy.state(game.bandit.engine, statistics, pending, start.sum() + t + 2)
     scores = game.bandit.policy.scores(state, random)
-    if (needed := game.bandit.policy.rewards_needed()) is not None:
+    if (needed := game.bandit.policy.rewards_needed(n_arms)) is not None:
         scores = jnp.where(statistics.count.min(axis=0) < needed, turn_scores(state), scores)
     return Progress(
         statistics,

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, as_columns
 from probbandit.bandit import Snapshot
 from probbandit.checks import ModelError
 from probbandit.simulation.loop import Game, Progress, play, pool_size
@@ -46,7 +46,8 @@ def play_runs(
 ) -> Outcome:
     """Play the runs whose gaps, arms by runs, are given. `report` hears of each stretch of rounds."""
     generator = np.random.default_rng(seed)
-    bandit = bandit.in_columns()
+    policy = jax.tree.map(lambda setting: np.asarray(setting, float), bandit.policy)
+    bandit = Snapshot(policy, as_columns(bandit.engine), bandit.statistics.as_columns(), bandit.rewards)
     game = Game(bandit, world, generator.integers(2**32, size=2, dtype=np.uint32), schedule.batch_size)
     game, progress = cast((game, _first_progress(bandit, gaps.shape, schedule)), double)
     leaves, structure = jax.tree.flatten((game, progress))

@@ -191,3 +191,26 @@ def test_the_plot_has_bands_and_shows_names_as_typed():
     assert axes.lines[0].get_xydata()[-1].tolist() == pytest.approx(
         [100, simulation.summary()["regret"].iloc[0]]
     )
+
+
+def test_bandits_meet_the_same_arms_so_differences_have_paired_errors():
+    policies = {"uniform": pb.policies.Uniform(), "mostly uniform": pb.policies.EpsilonGreedy(0.9)}
+    bandits = {name: pb.Bandit(None, 2, policy=policy) for name, policy in policies.items()}
+    simulation = pb.simulate(pb.models.gaussian(0, 1, 0.1), bandits, horizon=400, runs=1000, seed=0)
+    uniform = simulation.summary().loc["uniform"]
+    # The gap is |Normal(0, sqrt 2)|, and half the pulls pay it.
+    assert_same_mean(uniform["regret"], uniform["se"], 200 * 2 / np.pi**0.5, 0)
+    assert_same_mean(uniform["excess"], uniform["excess_se"], 0.1 * uniform["regret"], 0)
+    assert uniform["excess_se"] < uniform["se"] / 5
+    np.testing.assert_allclose(uniform[["median", "q90"]].astype(float), [191, 465], rtol=0.1)
+    np.testing.assert_allclose(uniform[["found_best", "best_share"]].astype(float), 0.5, atol=0.06)
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "delay", "blind"), [(1, 0, 2), (1, 7, 9), (10, 0, 10), (10, 9, 20), (1, 10**5, 40)]
+)
+def test_rewards_arrive_when_they_should(batch_size, delay, blind):
+    # The arms take turns until both have a reward, and then the better one takes every pull.
+    bandit = pb.Bandit(None, ["good", "bad"], policy=pb.policies.EpsilonGreedy(0))
+    found = run(table({"good": [1], "bad": [0]}), bandit, horizon=40, batch_size=batch_size, delay=delay)
+    assert set(found.regret["it"]) == {blind // 2, (blind + 1) // 2}

@@ -1,0 +1,23 @@
+from dataclasses import dataclass
+
+from probbandit.arrays import Array, namespace
+from probbandit.checks import probability
+from probbandit.policies.base import Policy, State
+from probbandit.variates import Variates
+
+
+@dataclass(frozen=True)
+class EpsilonGreedy(Policy):
+    """After one pull of each arm: a random arm with probability `epsilon`, and else the best mean reward."""
+
+    epsilon: float
+
+    def __post_init__(self) -> None:
+        self._set(epsilon=probability("epsilon", self.epsilon))
+
+    def rewards_needed(self, n_arms: int) -> int:
+        return 1
+
+    def scores(self, state: State, random: Variates) -> Array:
+        explores = random.coin(self.epsilon)
+        return namespace(explores).where(explores, 0.0, state.statistics.mean)

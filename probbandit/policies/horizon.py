@@ -1,0 +1,38 @@
+from dataclasses import dataclass
+
+from probbandit.arrays import Array, namespace
+from probbandit.checks import whole_number
+from probbandit.policies.base import Policy, State
+from probbandit.variates import Variates
+
+# Found by simulation; the index has no regret theorem.
+_OPTIMISM = 0.845
+_ROUNDS_TO_REPAY_A_PULL = 2.0
+
+
+@dataclass(frozen=True)
+class Horizon(Policy):
+    """An index that explores an arm only while enough rounds are left to profit from what is learnt.
+
+    It has less regret than Thompson sampling on average, and worse bad runs.
+
+    `horizon` counts every round, including rewards that the bandit already holds. Past it, the policy
+    plans for as many rounds again as have gone by. Decisions that await their rewards count as
+    exploration already done, which spreads a batch over the arms; so report every reward.
+    """
+
+    horizon: int
+    uses_posterior = True
+    uses_pending = True
+
+    def __post_init__(self) -> None:
+        self._set(horizon=whole_number("horizon", self.horizon))
+
+    def scores(self, state: State, random: Variates) -> Array:
+        known = state.posterior.weight
+        xp = namespace(known)
+        # Arithmetic, since `where` on two Python numbers costs a live decision a tenth of its time.
+        rounds_left = state.round + (state.round <= self.horizon) * (self.horizon + 1 - 2 * state.round)
+        soon_known = known + state.pending
+        room = xp.maximum(rounds_left / _ROUNDS_TO_REPAY_A_PULL / soon_known, 1)
+        return state.posterior.bound(xp.sqrt(_OPTIMISM * xp.log(room) * known / soon_known), random)

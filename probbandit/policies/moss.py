@@ -1,0 +1,88 @@
+"""MOSS and its variance-aware forms, from "Tight Regret Bounds in Multi-Armed Bandits with Heterogeneous
+Variances".
+"""
+
+import math
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from probbandit.arrays import Array, namespace
+from probbandit.checks import positive_numbers, whole_number
+from probbandit.policies.base import Policy, State
+from probbandit.variates import Variates
+
+
+def _index(state: State, horizon: Array, variance: Array) -> Array:
+    held = state.statistics
+    xp = namespace(held.count)
+    doubt = xp.log(horizon / (state.n_arms * held.count))
+    return held.mean + xp.where(doubt > 0, 4 * variance * doubt / held.count, 0) ** 0.5
+
+
+@dataclass(frozen=True)
+class MOSS(Policy):
+    """Minimax optimal for `horizon` rounds, if every arm's reward variance is at most `variance`.
+
+    Past the horizon it explores no arm that has had its even share of it.
+    """
+
+    horizon: int
+    variance: float = 1.0
+
+    def __post_init__(self) -> None:
+        variance = positive_numbers("variance", self.variance, ndim=0)
+        self._set(horizon=whole_number("horizon", self.horizon), variance=float(variance))
+
+    def rewards_needed(self, n_arms: int) -> int:
+        return 1
+
+    def scores(self, state: State, random: Variates) -> Array:
+        return _index(state, self.horizon, self.variance)
+
+
+@dataclass(frozen=True, eq=False)
+class VarianceMOSS(Policy):
+    """MOSS with each arm's own reward variance.
+
+    Without `variances` it uses an upper bound on each, which assumes Normal rewards and first needs
+    about 8 ln(horizon) pulls of every arm.
+    """
+
+    horizon: int
+    variances: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        self._set(horizon=whole_number("horizon", self.horizon))
+        if self.variances is not None:
+            self._set(variances=positive_numbers("variances", self.variances, ndim=1, or_zero=True))
+
+    def check(self, n_arms: int) -> None:
+        if self.variances is not None:
+            if (given := np.size(self.variances)) != n_arms:
+                raise ValueError(f"variances has {given} values, but there are {n_arms} arms.")
+        elif n_arms * (pulls := math.floor(8 * math.log(self.horizon)) + 2) >= self.horizon:
+            warnings.warn(
+                f"VarianceMOSS needs {pulls} pulls of each of the {n_arms} arms to bound their variances, so "
+                f"for all {self.horizon:,} rounds it will allocate uniformly. Give it `variances`, or use "
+                "Thompson sampling on pb.models.normal_gamma.",
+                stacklevel=4,
+            )
+
+    def rewards_needed(self, n_arms: int) -> Array:
+        if self.variances is not None:
+            return 1
+        xp = namespace(self.horizon)
+        # After an even share of the horizon the bonus is 0, whatever the variance.
+        return xp.minimum(xp.floor(8 * xp.log(self.horizon)) + 2, xp.ceil(self.horizon / n_arms))
+
+    def scores(self, state: State, random: Variates) -> Array:
+        held = state.statistics
+        xp = namespace(held.count)
+        if self.variances is not None:
+            return _index(state, self.horizon, xp.asarray(self.variances)[:, None])
+        degrees = xp.maximum(held.count - 1, 1)
+        confidence = xp.maximum(1 - 2 * xp.sqrt(2 * xp.log(self.horizon) / degrees), 1e-9)
+        return _index(state, self.horizon, held.squares / degrees / confidence)

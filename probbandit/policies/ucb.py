@@ -1,0 +1,60 @@
+"""Upper confidence bounds for bounded rewards."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from probbandit.arrays import Array, namespace
+from probbandit.policies.base import Policy, State
+from probbandit.variates import Variates
+
+
+@dataclass(frozen=True)
+class _BoundedUCB(Policy):
+    reward_range: tuple[float, float] = (0, 1)
+
+    def __post_init__(self) -> None:
+        bounds = self.reward_range
+        if np.shape(bounds) != (2,) or not -math.inf < bounds[0] < bounds[1] < math.inf:
+            raise ValueError(f"reward_range must be (low, high) with low < high, not {bounds!r}.")
+        self._set(reward_range=(float(bounds[0]), float(bounds[1])))
+
+    def rewards_needed(self, n_arms: int) -> int:
+        return 1
+
+    def scores(self, state: State, random: Variates) -> Array:
+        held = state.statistics
+        width = self.reward_range[1] - self.reward_range[0]
+        doubt = namespace(held.count).log(1.0 * state.round) / held.count
+        return held.mean + width * self._bonus(doubt, held.squares / (held.count * width**2))
+
+    @staticmethod
+    @abstractmethod
+    def _bonus(doubt: Array, variance: Array) -> Array:
+        """For rewards in [0, 1], from log(round) / count and the sample variance."""
+
+
+class UCB1(_BoundedUCB):
+    """Auer, Cesa-Bianchi and Fischer (2002). It assumes that rewards lie in `reward_range`."""
+
+    @staticmethod
+    def _bonus(doubt: Array, variance: Array) -> Array:
+        return (2 * doubt) ** 0.5
+
+
+class UCB1Tuned(_BoundedUCB):
+    """UCB1 with a bound on each arm's variance. It assumes that rewards lie in `reward_range`."""
+
+    @staticmethod
+    def _bonus(doubt: Array, variance: Array) -> Array:
+        return (doubt * namespace(doubt).minimum(0.25, variance + (2 * doubt) ** 0.5)) ** 0.5
+
+
+class UCBV(_BoundedUCB):
+    """Audibert, Munos and Szepesvári's (2009) Bernstein bound. It assumes rewards in `reward_range`."""
+
+    @staticmethod
+    def _bonus(doubt: Array, variance: Array) -> Array:
+        return (2 * variance * doubt) ** 0.5 + 3 * doubt
