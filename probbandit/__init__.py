@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from probbandit import models, plots, policies
+    from probbandit import bounds, models, plots, policies
     from probbandit.bandit import Bandit
     from probbandit.checks import ModelError
     from probbandit.fitting import Prior, fit_prior, match_moments
@@ -19,6 +19,7 @@ __all__ = [
     "ModelError",
     "Prior",
     "Simulation",
+    "bounds",
     "fit_prior",
     "match_moments",
     "models",

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pandas as pd
+
 from probbandit.cli import main
 
 
@@ -8,9 +10,12 @@ def test_demo_fits_races_and_plots(tmp_path, capsys):
     assert main(["demo", "--output", str(tmp_path / "demo.png"), "--runs", "500"]) == 0
     lines = capsys.readouterr().out.splitlines()
     regret = {
-        line.split(",")[0]: float(line.split()[3]) for line in lines if line.startswith(("VarTS", "TS20"))
+        line.split(",")[0]: float(line.split()[3])
+        for line in lines
+        if line.startswith(("Horizon", "VarTS", "TS20"))
     }
     assert regret["VarTS"] < 0.9 * regret["TS20"]
+    assert regret["Horizon"] < 0.8 * regret["VarTS"]
     assert any(line.split()[:1] == ["kappa"] for line in lines)
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
 
@@ -30,3 +35,18 @@ probbandit.Bandit(probbandit.models.beta_bernoulli(), 2).choose()
 print([name for name in ("pandas", "matplotlib", "arviz") if name in sys.modules])
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_reproduce_saves_a_picture_and_its_table(tmp_path, capsys):
+    assert main(["reproduce", "varts-3", "moss-1", "--runs", "32", "--output", str(tmp_path / "new")]) == 0
+    bounds = pd.read_csv(tmp_path / "new" / "varts-3.csv").set_index(["panel", "bandit", "gamma"])["regret"]
+    assert bounds["10 arms", "Theorem 2", 1] == 1163.89
+    curves = pd.read_csv(tmp_path / "new" / "moss-1.csv")
+    assert curves.groupby("bandit")["round"].max().tolist() == [10_000] * 7
+    assert (tmp_path / "new" / "moss-1.png").read_bytes().startswith(b"\x89PNG")
+    assert "VarianceMOSS, known" in capsys.readouterr().out
+
+
+def test_reproduce_suggests_a_figure(capsys):
+    assert main(["reproduce", "varts1"]) == 1
+    assert "Did you mean 'varts-1'?" in capsys.readouterr().err

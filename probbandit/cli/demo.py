@@ -24,6 +24,7 @@ def demo(output: Path, runs: int, seed: int) -> None:
 
     print(f"\nStars lost in {_ROUNDS:,} recommendations among {_ARMS} other films, over {runs:,} runs:")
     bandits = {
+        "Horizon, fitted prior": pb.Bandit(prior, _ARMS, policy=pb.policies.Horizon(_ROUNDS)),
         "VarTS, fitted prior": pb.Bandit(prior, _ARMS),
         "TS20, vague prior": pb.Bandit(None, _ARMS, policy=pb.policies.TS20()),
     }

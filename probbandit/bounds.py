@@ -1,0 +1,112 @@
+"""The papers' regret bounds and rates.
+
+`bayes_regret`, `gap_free` and `gap_dependent` are from Saha and Kveton, "Only Pay for What Is Uncertain".
+The rates are from "Tight Regret Bounds in Multi-Armed Bandits with Heterogeneous Variances".
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from probbandit.arrays import Array
+from probbandit.checks import ModelError, positive_numbers, whole_number
+from probbandit.families import Normal, NormalGamma
+from probbandit.structure import Model, declare, recognise
+
+__all__ = ["bayes_regret", "gap_dependent", "gap_free", "lower_rate", "upper_rate"]
+
+
+def bayes_regret(
+    model: Model, n_arms: int, horizon: int, *, delta: float | None = None, leading_term: bool = False
+) -> float:
+    """An upper bound on Thompson sampling's expected regret, when the arms come from the model's prior.
+
+    It is Theorem 1 for Normal rewards with known variances, and Theorem 2 for Normal-Gamma.
+
+    Args:
+        delta: The bound holds for any value between 0 and 1; the default is 1 / horizon.
+        leading_term: Leave out the term that `delta` multiplies, as the paper's figure 3 does.
+
+    >>> from probbandit.models import normal_gamma
+    >>> round(bayes_regret(normal_gamma(0, 10, 4, 1), 10, 2000, leading_term=True), 2)
+    1163.89
+    """
+    horizon = whole_number("horizon", horizon)
+    delta = 1 / horizon if delta is None else delta
+    if not 0 < delta <= 1:
+        raise ValueError(f"delta must be between 0 and 1, not {delta!r}.")
+    declaration = declare(model, n_arms)
+    declaration.require_values()
+    prior = recognise(declaration).prior
+    if declaration.table.expected_reward is not None:
+        raise ModelError(
+            'The theorems bound the regret in mean reward, so the model cannot have an "expected_reward".'
+        )
+    if isinstance(prior, Normal):
+        leading, remainder = _known_variances(prior, horizon, delta)
+    elif isinstance(prior, NormalGamma):
+        leading, remainder = _unknown_variances(prior, horizon, delta)
+    else:
+        raise ModelError(f"The theorems cover Normal and Normal-Gamma models, and this one is {prior.name}.")
+    return leading if leading_term else leading + remainder
+
+
+def _known_variances(prior: Normal, horizon: int, delta: float) -> tuple[float, float]:
+    ratio = 1 / prior.weight
+    difficulty = (prior.reward_sd**2 * (np.log1p(horizon * ratio) + ratio)).sum()
+    # The paper's statement has horizon * delta inside the root; its proof has it outside.
+    remainder = math.sqrt(2 / math.pi) * float(prior.sd.sum()) * horizon * delta
+    return math.sqrt(2 * horizon * difficulty * math.log(1 / delta)), remainder
+
+
+def _unknown_variances(prior: NormalGamma, horizon: int, delta: float) -> tuple[float, float]:
+    kappa, excess = prior.kappa, prior.alpha - 1
+    if (excess <= 0).any():
+        raise ModelError(f"Theorem 2 needs alpha above 1 for every arm, not {prior.alpha.min():g}.")
+    constant = math.sqrt(
+        (prior.beta / excess * ((2 + 0.5 / excess) / kappa + 5 * np.log1p(horizon / kappa))).sum()
+    )
+    remainder = delta * constant * math.sqrt(horizon * len(kappa) / (2 * math.pi))
+    return constant * math.sqrt(horizon * math.log(1 / delta)), remainder
+
+
+def gap_free(n_arms: int, horizon: int, variance: float = 0.25) -> float:
+    """The leading term of frequentist gap-free bounds: sqrt(8 variance arms horizon ln(horizon))."""
+    return math.sqrt(_confidence(horizon, variance) * whole_number("n_arms", n_arms) * horizon)
+
+
+def gap_dependent(means: ArrayLike, horizon: int, variance: float = 0.25) -> Array:
+    """The leading term of frequentist gap-dependent bounds: 8 variance ln(horizon) / gap, summed over arms.
+
+    `means` has the arms last, so it may be many draws from a prior. Under a continuous prior the
+    term's expectation is infinite, so summarise those draws by their median.
+    """
+    means = np.array(means, float, ndmin=1)
+    if not np.isfinite(means).all():
+        raise ValueError("means must be finite.")
+    gaps = means.max(axis=-1, keepdims=True) - means
+    return _confidence(horizon, variance) * (1 / np.where(gaps > 0, gaps, np.inf)).sum(axis=-1)
+
+
+def _confidence(horizon: int, variance: float) -> float:
+    return (
+        8 * float(positive_numbers("variance", variance, ndim=0)) * math.log(whole_number("horizon", horizon))
+    )
+
+
+def lower_rate(variances: ArrayLike, horizon: int) -> float:
+    """sqrt(horizon * sum(variances)): how the worst-case regret of any policy must grow.
+
+    The paper gives no constant, so this is a rate and not a guarantee.
+    """
+    total = positive_numbers("variances", variances, ndim=1, or_zero=True).sum()
+    return math.sqrt(whole_number("horizon", horizon) * total)
+
+
+def upper_rate(variances: ArrayLike, horizon: int, *, known: bool = True) -> float:
+    """How `VarianceMOSS`'s worst-case regret is claimed to grow. Unknown variances add sqrt(ln(horizon)).
+
+    This too is a rate and not a guarantee. It fails when one noisy best arm faces many noiseless ones.
+    """
+    return lower_rate(variances, horizon) * (1 if known else math.sqrt(math.log(horizon)))
