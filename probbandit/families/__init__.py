@@ -1,11 +1,12 @@
 """Conjugate families in closed form, one a file."""
 
-from probbandit.families.base import Family
+from probbandit.families.base import Conjugacy, Family
 from probbandit.families.beta_bernoulli import BetaBernoulli
 from probbandit.families.dirichlet_categorical import DirichletCategorical
 from probbandit.families.gamma_exponential import GammaExponential
 from probbandit.families.gamma_poisson import GammaPoisson
 from probbandit.families.ledger import Ledger
+from probbandit.families.mixture import Mixture
 from probbandit.families.normal import Normal
 from probbandit.families.normal_gamma import NormalGamma
 from probbandit.families.rewards import Rewards
@@ -23,11 +24,13 @@ FAMILIES: tuple[type[Family], ...] = (
 __all__ = [
     "FAMILIES",
     "BetaBernoulli",
+    "Conjugacy",
     "DirichletCategorical",
     "Family",
     "GammaExponential",
     "GammaPoisson",
     "Ledger",
+    "Mixture",
     "Normal",
     "NormalGamma",
     "Rewards",

@@ -48,7 +48,7 @@ class Form:
         return sorted({kind for terms in self.terms.values() for term in terms for kind, _ in term})
 
 
-class Probe(Protocol):
+class Readable(Protocol):
     """A model of a known form, from which a family reads its hyperparameters."""
 
     def shapes(self, variate: str) -> tuple[Array, ...]:
@@ -62,12 +62,11 @@ class Probe(Protocol):
         """The model's `reward_values`."""
 
 
-class Family(ABC):
-    """A prior or posterior for each arm. Its fields are the hyperparameters, with the arms last."""
+class Conjugacy(ABC):
+    """A prior or posterior for each arm, in closed form. Its arrays have the arms last."""
 
     __slots__ = ()
     name: ClassVar[str]
-    form: ClassVar[Form]
     support: ClassVar[Support]
 
     def hyperparameters(self) -> dict[str, Array]:
@@ -78,12 +77,6 @@ class Family(ABC):
         values = self.hyperparameters().items()
         return [name for name, value in values if not np.allclose(value, value[..., :1], 1e-14, 0)]
 
-    # Recognition
-
-    @classmethod
-    @abstractmethod
-    def read(cls, probe: Probe) -> tuple[Self, Standardise]: ...
-
     # Inference
 
     @abstractmethod
@@ -92,11 +85,6 @@ class Family(ABC):
     @abstractmethod
     def log_evidence(self, statistics: Statistics) -> Array:
         """Each arm's log marginal likelihood, less `log_base_measure`."""
-
-    @staticmethod
-    def log_base_measure(rewards: Array) -> float:
-        """The part of the log likelihood that depends on the rewards alone."""
-        return 0.0
 
     @abstractmethod
     def draw(self, random: Variates) -> Parameters: ...
@@ -130,7 +118,25 @@ class Family(ABC):
     def weight(self) -> Array:
         """How many rewards this knowledge of the mean is worth."""
 
+
+class Family(Conjugacy):
+    """A closed form that can be read from a model and fitted. Its fields are the hyperparameters."""
+
+    __slots__ = ()
+    form: ClassVar[Form]
+
+    # Recognition
+
+    @classmethod
+    @abstractmethod
+    def read(cls, probe: Readable) -> tuple[Self, Standardise]: ...
+
     # Fitting
+
+    @staticmethod
+    def log_base_measure(rewards: Array) -> float:
+        """The part of the log likelihood that depends on the rewards alone."""
+        return 0.0
 
     @abstractmethod
     def moment_estimate(self, statistics: Statistics, regularize: bool) -> Self:

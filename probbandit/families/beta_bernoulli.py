@@ -6,7 +6,7 @@ import numpyro.distributions as dist
 import scipy.special
 
 from probbandit.arrays import Array, namespace, record
-from probbandit.families.base import ONE, Family, Form, Parameters, Probe, Standardise, monomial
+from probbandit.families.base import ONE, Family, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.shapes import gamma_bound, log_off_both_ends, log_rising
 from probbandit.families.spread import between_arms, concentration, grand_mean
 from probbandit.families.statistics import Statistics
@@ -31,7 +31,7 @@ class BetaBernoulli(Family):
     )
 
     @classmethod
-    def read(cls, probe: Probe) -> tuple[Self, Standardise]:
+    def read(cls, probe: Readable) -> tuple[Self, Standardise]:
         first, second = probe.shapes("beta")
         flipped = probe.at(beta=0.25)["probs"] > 0.5
 

@@ -6,7 +6,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from probbandit.arrays import Array, namespace, record
-from probbandit.families.base import Family, Form, Parameters, Probe, Standardise, monomial
+from probbandit.families.base import Family, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.shapes import log_off_both_ends, log_rising
 from probbandit.families.spread import between_arms, concentration
 from probbandit.families.statistics import Statistics
@@ -31,7 +31,7 @@ class DirichletCategorical(Family):
     )
 
     @classmethod
-    def read(cls, probe: Probe) -> tuple[Self, Standardise]:
+    def read(cls, probe: Readable) -> tuple[Self, Standardise]:
         (prior,) = probe.shapes("dirichlet")
         values = np.broadcast_to(probe.values[:, None], prior.shape)
         return cls(prior, values), lambda parameters: {"dirichlet": parameters["probs"]}

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from typing import Self
 
 from probbandit.arrays import Array, namespace, record
-from probbandit.families.base import Family, Parameters, Probe, Standardise
+from probbandit.families.base import Family, Parameters, Readable, Standardise
 from probbandit.families.shapes import log_gamma_evidence, log_off_both_ends
 from probbandit.families.statistics import Statistics
 from probbandit.variates import Variates
@@ -22,7 +22,7 @@ class GammaRate(Family):
     def events_and_exposure(statistics: Statistics) -> tuple[Array, Array]: ...
 
     @classmethod
-    def read(cls, probe: Probe) -> tuple[Self, Standardise]:
+    def read(cls, probe: Readable) -> tuple[Self, Standardise]:
         (shape,) = probe.shapes("gamma")
         prior = cls(shape, 1 / probe.at(gamma=1.0)["rate"])
         return prior, lambda parameters: {"gamma": parameters["rate"] * prior.rate}

@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 import scipy.special
 
 from probbandit.arrays import Array, namespace, record
-from probbandit.families.base import ONE, Family, Form, Parameters, Probe, Standardise, monomial
+from probbandit.families.base import ONE, Family, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.spread import between_arms, noise_variance
 from probbandit.families.statistics import Statistics
 from probbandit.families.support import REAL
@@ -35,7 +35,7 @@ class Normal(Family):
     )
 
     @classmethod
-    def read(cls, probe: Probe) -> tuple[Self, Standardise]:
+    def read(cls, probe: Readable) -> tuple[Self, Standardise]:
         centre = probe.at(normal=0.0)
         slope = (probe.at(normal=FAR)["loc"] - centre["loc"]) / FAR
         prior = cls(centre["loc"], abs(slope), centre["scale"])

@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 import scipy.special
 
 from probbandit.arrays import Array, namespace, record
-from probbandit.families.base import ONE, Family, Form, Parameters, Probe, Standardise, monomial
+from probbandit.families.base import ONE, Family, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.normal import FAR
 from probbandit.families.shapes import log_gamma_evidence, log_off_both_ends, student_t_bound
 from probbandit.families.spread import BOUNDARY, between_arms, noise_variance
@@ -36,7 +36,7 @@ class NormalGamma(Family):
     )
 
     @classmethod
-    def read(cls, probe: Probe) -> tuple[Self, Standardise]:
+    def read(cls, probe: Readable) -> tuple[Self, Standardise]:
         centre = probe.at(normal=0.0, gamma=1.0)
         mu, scale = centre["loc"], centre["scale"]
         slope = (probe.at(normal=FAR, gamma=1.0)["loc"] - mu) / FAR

@@ -52,6 +52,8 @@ class Rewards:
     def refusal(self, reward: Any, where: str) -> ValueError:
         too_large = isinstance(reward, int | float) and MAX_REWARD < abs(reward) < math.inf
         rule = f"at most {MAX_REWARD:g} in size" if too_large else self.description
+        if abs(number := _as_float(reward)) <= MAX_REWARD and self.allows(number):
+            rule = "values to which the model gives a finite density"
         return ValueError(f"The reward {where} is {reward!r}, but rewards must be {rule}.")
 
     def number(self, reward: Any, arm: object) -> float:
@@ -75,6 +77,10 @@ class Rewards:
             return reward
         low, high = self.binarize
         return 1.0 * (random.uniform() * (high - low) <= reward - low)
+
+    def for_model(self, reward: Array) -> Array:
+        """Rewards after rounding, as the model takes them: a categorical one takes indices."""
+        return reward if self.values is None else 1.0 * nearest_category(self.values, reward)
 
     def encoded(self, reward: float, generator: np.random.Generator) -> tuple[float, int | None]:
         """One reward after rounding, and its category."""

@@ -1,6 +1,8 @@
 """Formulas on Student-t and gamma shapes that the families share."""
 
-from probbandit.arrays import Array, namespace, special
+import math
+
+from probbandit.arrays import Array, namespace
 
 
 def student_t_bound(df: Array, z: Array) -> Array:
@@ -16,9 +18,21 @@ def gamma_bound(concentration: Array, z: Array) -> Array:
 
 
 def log_rising(start: Array, steps: Array) -> Array:
-    """log(Gamma(start + steps) / Gamma(start))."""
-    gammaln = special(start, steps).gammaln
-    return gammaln(start + steps) - gammaln(start)
+    """log(Gamma(start + steps) / Gamma(start)), by Stirling's series after moving both up by 8.
+
+    Subtracting two log gammas instead loses every digit when `start` is huge, as it is where arms are
+    nearly equal, and a sampler that strays there is trapped by the noise.
+    """
+    xp = namespace(start, steps)
+    low, high = start + 8.0, start + steps + 8.0
+    moved = math.prod(1 + steps / (start + shift) for shift in range(8))
+    leading = (low - 0.5) * xp.log1p(steps / low) + steps * (xp.log(high) - 1)
+    return leading + _stirling_tail(1 / high) - _stirling_tail(1 / low) - xp.log(moved)
+
+
+def _stirling_tail(inverse: Array) -> Array:
+    square = inverse * inverse
+    return inverse * (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square * (1 / 1680 - square / 1188))))
 
 
 def log_gamma_evidence(shape: Array, rate: Array, more_shape: Array, more_rate: Array) -> Array:

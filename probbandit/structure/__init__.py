@@ -1,24 +1,37 @@
 """Reading a NumPyro model: checking the contract and recognising conjugacy."""
 
-from probbandit.structure.conjugacy import Conjugate, NotConjugate, recognise
+from probbandit.structure.conjugacy import Conjugate, recognise
 from probbandit.structure.contract import declare
+from probbandit.structure.coordinates import Coordinates
 from probbandit.structure.declaration import Declaration
+from probbandit.structure.dependence import dependence
+from probbandit.structure.forms import NotConjugate
+from probbandit.structure.hierarchy import Hierarchy, recognise_hierarchy
+from probbandit.structure.likelihood import Likelihood
+from probbandit.structure.mixtures import recognise_mixture
 from probbandit.structure.prior_draws import map_prior
-from probbandit.structure.rows import row_axis
+from probbandit.structure.program import Program, map_draws
 from probbandit.structure.sites import Model, Run
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 
 __all__ = [
     "AffineWorth",
     "Conjugate",
+    "Coordinates",
     "Declaration",
+    "Hierarchy",
+    "Likelihood",
     "Model",
     "ModelWorth",
     "NotConjugate",
+    "Program",
     "Run",
     "Worth",
     "declare",
+    "dependence",
+    "map_draws",
     "map_prior",
     "recognise",
-    "row_axis",
+    "recognise_hierarchy",
+    "recognise_mixture",
 ]

@@ -6,13 +6,13 @@ polynomials that agree at a random point are the same, so a numeric round trip s
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
 
 from probbandit.arrays import Array, namespace
-from probbandit.families import Family
+from probbandit.families import Conjugacy, Family
 from probbandit.families.base import ONE, Parameters, Standardise
 from probbandit.families.normal import FAR
 from probbandit.structure.contract import blamed_on_model
@@ -23,14 +23,14 @@ from probbandit.structure.rows import check_rows
 from probbandit.structure.sites import Run
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 
-__all__ = ["Conjugate", "NotConjugate", "recognise"]
+Form_co = TypeVar("Form_co", bound=Conjugacy, covariant=True)
 
 _MANY_ROWS = 1_000_003
 _MOST_CELLS = 12_000_000
 
 
 @dataclass(frozen=True)
-class _Probe:
+class Probe:
     """The model as a function of standard variates by kind, with arms on the last axis of everything."""
 
     declaration: Declaration
@@ -40,7 +40,7 @@ class _Probe:
 
     def run(self, variates: Mapping[str, Array]) -> Run:
         point = {name: variates[kind].T for name, kind in self.kinds.items()}
-        return self.declaration.run(point, params=self.params)
+        return self.declaration.run({**self.declaration.point, **point}, params=self.params)
 
     def parameters(self, run: Run) -> Parameters:
         categories = (run.n_categories,) if run.n_categories else ()
@@ -77,39 +77,35 @@ def _filled(array: Array, shape: tuple[int, ...]) -> Array:
 
 
 @dataclass(frozen=True)
-class Conjugate:
-    prior: Family
+class Conjugate(Generic[Form_co]):
+    prior: Form_co
     worth: Worth
-    _probe: _Probe
+    probe: Probe
 
     @property
     def declaration(self) -> Declaration:
-        return self._probe.declaration
+        return self.probe.declaration
 
     def prior_at(self, params: Mapping[str, Array]) -> Family:
         """The prior for other values of the `numpyro.param` sites, which may be JAX tracers."""
-        probe = self._probe
-        return probe.family.read(_Probe(probe.declaration, probe.family, probe.kinds, params))[0]
-
-    def describe_sites(self) -> str:
-        latents = self.declaration.table.latents.items()
-        return ", ".join(f"{name!r} ({type(latent.distribution).__name__})" for name, latent in latents)
+        probe = self.probe
+        return probe.family.read(Probe(probe.declaration, probe.family, probe.kinds, params))[0]
 
 
-def recognise(declaration: Declaration) -> Conjugate:
+def recognise(declaration: Declaration) -> Conjugate[Family]:
     """The model's closed form, or a `NotConjugate` error that says what prevents one."""
     family, kinds = candidate(declaration, declaration.table)
-    probe = _Probe(declaration, family, kinds)
+    probe = Probe(declaration, family, kinds)
     with blamed_on_model("while its form was being read"), np.errstate(all="ignore"):
         few = dependence(declaration, *declaration.rows(declaration.n_arms))
         check_form(family, kinds, few)
         _check_many_rows(probe, few)
         prior, standardise = family.read(probe)
-        _check_round_trip(probe, standardise)
+        check_round_trip(probe, standardise)
         return Conjugate(prior, _worth(probe, prior, standardise, few), probe)
 
 
-def _check_many_rows(probe: _Probe, few: Dependence) -> None:
+def _check_many_rows(probe: Probe, few: Dependence) -> None:
     """Catch a model that changes with the number of rows, as through a Python branch on `len(arm)`."""
     declaration = probe.declaration
     cells_a_row = max(few.largest_array // declaration.n_arms, 1)
@@ -121,7 +117,7 @@ def _check_many_rows(probe: _Probe, few: Dependence) -> None:
         raise NotConjugate("the reward is transformed before it is observed")
 
 
-def _check_round_trip(probe: _Probe, standardise: Standardise) -> None:
+def check_round_trip(probe: Probe, standardise: Standardise) -> None:
     variates = probe.random_variates(np.random.default_rng(0), 0.1, 0.9)
     recovered = standardise(probe.parameters(probe.run(variates)))
     for kind, variate in variates.items():
@@ -132,14 +128,14 @@ def _check_round_trip(probe: _Probe, standardise: Standardise) -> None:
             )
 
 
-def _worth(probe: _Probe, prior: Family, standardise: Standardise, found: Dependence) -> Worth:
+def _worth(probe: Probe, prior: Family, standardise: Standardise, found: Dependence) -> Worth:
     n_arms = probe.declaration.n_arms
     if found.expected_reward is None:
         return AffineWorth(np.ones(n_arms), np.zeros(n_arms))
     if not np.isfinite(probe.declaration.table.expected_reward).all():
         raise ValueError('"expected_reward" is not finite')
     if is_sum_of(found.expected_reward, {ONE, probe.family.form.mean}, probe.kinds):
-        affine = _affine_worth(probe, prior)
+        affine = affine_worth(probe, prior)
         if affine is not None:
             return affine
 
@@ -149,7 +145,7 @@ def _worth(probe: _Probe, prior: Family, standardise: Standardise, found: Depend
     return ModelWorth(expected_reward, probe.parameters(probe.declaration.table))
 
 
-def _affine_worth(probe: _Probe, prior: Family) -> AffineWorth | None:
+def affine_worth(probe: Probe, prior: Family) -> AffineWorth | None:
     """The line through two points, if a third lies on it."""
     generator = np.random.default_rng(0)
     points = [probe.random_variates(generator, *span) for span in [(0.1, 0.3), (0.7, 0.9), (0.1, 0.9)]]

@@ -63,7 +63,7 @@ def _check_signature(model: Model) -> None:
         signature.bind(1, None, reward=None)
     except TypeError:
         name = getattr(model, "__name__", "model")
-        is_factory = getattr(model, "__module__", "") == "probbandit.models"
+        is_factory = getattr(model, "__module__", "").startswith("probbandit.models.")
         advice = f" Call it to make the model: {name}(...)." if is_factory else ""
         raise ModelError(f"{wanted}, but {name} takes ({', '.join(signature.parameters)}).{advice}") from None
 
@@ -101,8 +101,11 @@ def _check_dependence(declaration: Declaration) -> None:
     parts = {f"The prior of {name!r}": parameters for name, parameters in found.priors.items()}
     parts["The reward's distribution"] = [part for parts in found.likelihood.values() for part in parts]
     parts['The site "expected_reward"'] = [found.expected_reward] if found.expected_reward else []
+    parts |= {f"The site {name!r}": parameters for name, parameters in found.factors.items()}
     for name, polynomials in parts.items():
         if any("reward" in polynomial.reads for polynomial in polynomials):
             raise ModelError(f"{name} depends on the observed rewards. Use `reward` only as obs=reward.")
+    if found.observed and found.observed.reads != {"reward"}:
+        raise ModelError('What the site "reward" observes must come from `reward` and from no latent.')
     if found.reward_values and found.reward_values.reads:
         raise ModelError('The site "reward_values" must be constants, not latents or rewards.')

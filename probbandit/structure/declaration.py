@@ -28,6 +28,8 @@ class Declaration:
     """The model at that point, with one row for each arm."""
     values: Array | None
     """What each category is worth, if rewards are categorical."""
+    given: frozenset[str] = frozenset()
+    """Latents to treat as known, for which `point` holds the value itself."""
 
     def run(
         self,
@@ -45,7 +47,7 @@ class Declaration:
             return point[name]
 
         arm = np.arange(self.n_arms) if arm is None else arm
-        return run_model(self.model, self.n_arms, source, arm, reward, params)
+        return run_model(self.model, self.n_arms, source, arm, reward, params, self.given)
 
     def rows(self, n_rows: int) -> tuple[Array, Array]:
         """Made-up arms and rewards, in no order and with unequal counts."""
@@ -55,6 +57,26 @@ class Declaration:
         if getattr(self.table.reward.support, "is_discrete", False):
             return arm, generator.integers(2, size=n_rows)
         return arm, generator.random(n_rows)
+
+    def observes_reward_itself(self) -> bool:
+        """As opposed to a transform of it, such as its log."""
+        arm, reward = self.rows(50)
+        reward = reward * 10 ** np.arange(-12.0, 13).repeat(2) if reward.dtype.kind == "f" else reward
+        return bool(np.allclose(self.run(self.point, arm, reward).observed, reward, 1e-6, 0))
+
+    def shared_latents(self) -> list[str]:
+        """Those that do not hold one value, or one Dirichlet vector, for each arm."""
+
+        def batch_shape(latent: Latent) -> tuple[int, ...]:
+            return (
+                latent.shape[:-1] if latent.standard and latent.standard.kind == "dirichlet" else latent.shape
+            )
+
+        return [name for name, latent in self.table.latents.items() if batch_shape(latent) != (self.n_arms,)]
+
+    def describe_latents(self) -> str:
+        latents = self.table.latents.items()
+        return ", ".join(f"{name!r} ({type(latent.distribution).__name__})" for name, latent in latents)
 
     def require_values(self) -> None:
         """Refuse a ready-made model whose hyperparameters are still placeholders."""

@@ -9,6 +9,7 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.polynomials import Polynomial, polynomials
+from probbandit.structure.standard import is_mixture
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Dependence:
     """Each latent's parameters."""
     shapes: dict[str, list[Polynomial]]
     """Of those, the ones that its standard variate keeps."""
+    mixing: dict[str, list[Polynomial]]
+    """The weights of each prior that is a mixture."""
+    factors: dict[str, list[Polynomial]]
+    """The parameters and value of each other observed site."""
     likelihood: dict[str, list[Polynomial]]
     """The reward's parameters, by name."""
     observed: Polynomial | None
@@ -34,6 +39,15 @@ def dependence(declaration: Declaration, arm: Array, reward: Array) -> Dependenc
         return {
             "priors": {name: jax.tree.leaves(latent.distribution) for name, latent in latents},
             "shapes": {name: list(latent.standard.shapes) for name, latent in latents if latent.standard},
+            "mixing": {
+                name: jax.tree.leaves(latent.distribution.mixing_distribution)
+                for name, latent in latents
+                if is_mixture(latent.distribution)
+            },
+            "factors": {
+                name: jax.tree.leaves((site.distribution, run.values[name]))
+                for name, site in run.other_observed.items()
+            },
             "likelihood": {name: jax.tree.leaves(part) for name, part in _fields(run.reward).items()},
             "observed": run.observed,
             "expected_reward": run.expected_reward,
@@ -46,7 +60,7 @@ def dependence(declaration: Declaration, arm: Array, reward: Array) -> Dependenc
         if latent.standard and latent.standard.kind != "normal"
     }
     inputs = {**declaration.point, "reward": np.asarray(reward)}
-    found, largest_array = polynomials(parts, inputs, positive)
+    found, largest_array = polynomials(parts, inputs, positive, declaration.given)
     return Dependence(**found, largest_array=largest_array)
 
 

@@ -13,17 +13,14 @@ class NotConjugate(ModelError):
     """The model keeps the contract but has no closed form."""
 
     def __init__(self, reason: str) -> None:
-        super().__init__(
-            f"The model is not conjugate: {reason}. The exact engine serves these families: "
-            f"{', '.join(family.name for family in FAMILIES)}."
-        )
+        super().__init__(f"The model is not conjugate: {reason}.")
         self.reason = reason
 
 
 def candidate(declaration: Declaration, run: Run) -> tuple[type[Family], dict[str, str]]:
     """The family that the types of the sites point to, and each site's kind of standard variate."""
     if run.other_observed:
-        raise NotConjugate(f"the site {run.other_observed[0]!r} is a factor or a second observation")
+        raise NotConjugate(f"the site {next(iter(run.other_observed))!r} is a factor or a second observation")
     if run.reweighted:
         raise NotConjugate(f"the site {run.reweighted[0]!r} is scaled or masked")
     likelihood = type(run.reward)
@@ -32,15 +29,17 @@ def candidate(declaration: Declaration, run: Run) -> tuple[type[Family], dict[st
         raise NotConjugate(f"no conjugate family has {likelihood.__name__} rewards")
     kinds = {}
     for name, latent in run.latents.items():
+        if name in declaration.given:
+            continue
         if latent.standard is None:
             raise NotConjugate(f"the latent {name!r} has a {type(latent.distribution).__name__} prior")
         kinds[name] = latent.standard.kind
-        if (latent.shape[:-1] if kinds[name] == "dirichlet" else latent.shape) != (declaration.n_arms,):
+        if name in declaration.shared_latents():
             raise NotConjugate(f"the latent {name!r} has shape {latent.shape}, not one value for each arm")
     for family in families:
         if sorted(kinds.values()) == family.form.variates:
             return family, kinds
-    priors = ", ".join(f"{name!r} ({type(site.distribution).__name__})" for name, site in run.latents.items())
+    priors = declaration.describe_latents()
     raise NotConjugate(
         f"no conjugate family for {likelihood.__name__} rewards has the latents: {priors or 'none'}"
     )
@@ -52,13 +51,17 @@ def check_form(family: type[Family], kinds: dict[str, str], found: Dependence) -
     for name, shapes in found.shapes.items():
         if any(shape.reads for shape in shapes):
             raise NotConjugate(f"the shape of the prior of {name!r} depends on another latent")
+    for name, parameters in found.priors.items():
+        if name not in kinds and any(parameter.reads for parameter in parameters):
+            raise NotConjugate(f"the prior of the shared latent {name!r} depends on the arms' latents")
     for parameter, allowed in family.form.terms.items():
         (polynomial,) = found.likelihood[parameter]
         if polynomial.obstacle:
             raise NotConjugate(
                 f"a latent passes through `{polynomial.obstacle}` on its way to the reward's {parameter}"
             )
-        if not is_sum_of(polynomial, allowed, kinds):
+        # A probability has no scale for a shared latent to change.
+        if not is_sum_of(polynomial, allowed, kinds) or (parameter == "probs" and polynomial.varies):
             raise NotConjugate(f"for {family.name}, {family.form.rule}")
 
 

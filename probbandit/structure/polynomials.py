@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array
-from probbandit.families.base import ONE, Monomial
+from probbandit.families.base import ONE, Monomial, monomial
 from probbandit.structure.jaxprs import propagate
 
 _MAX_TERMS = 32
@@ -40,10 +40,15 @@ class Polynomial:
     """The operation that made it something other than a polynomial."""
     number: float | None = None
     """Its value, if that is one known number throughout."""
+    varies: bool = False
+    """Whether it depends on a given input, which otherwise counts as an unknown constant."""
 
 
 def polynomials(
-    function: Callable[[dict[str, Array]], Any], inputs: Mapping[str, Array], positive: set[str]
+    function: Callable[[dict[str, Array]], Any],
+    inputs: Mapping[str, Array],
+    positive: set[str],
+    given: frozenset[str],
 ) -> tuple[Any, int]:
     """The function's outputs as polynomials in its inputs, and the size of its largest array."""
     with jax.enable_x64(True):
@@ -56,7 +61,10 @@ def polynomials(
         return _apply(equation, operands, positive)
 
     variables = [
-        Polynomial(frozenset({frozenset({(name, 1.0)})}), frozenset({name})) for name in sorted(inputs)
+        Polynomial(varies=True)
+        if name in given
+        else Polynomial(frozenset({monomial(**{name: 1})}), frozenset({name}))
+        for name in sorted(inputs)
     ]
     outputs = propagate(program, variables, _constant, rule)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs), largest
@@ -75,16 +83,17 @@ def _apply(equation: Any, operands: list[Polynomial], positive: set[str]) -> Pol
     if name in _REARRANGING or (name == "convert_element_type" and _keeps_value(equation)):
         return operands[0]
     reads = frozenset().union(*(operand.reads for operand in operands))
+    varies = any(operand.varies for operand in operands)
     if not reads:
         numbers = [operand.number for operand in operands]
         if name in _ARITHMETIC and None not in numbers:
             return _constant(_ARITHMETIC[name](*numbers))
-        return _constant(0) if name == "mul" and 0 in numbers else Polynomial()
+        return _constant(0) if name == "mul" and 0 in numbers else Polynomial(varies=varies)
     obstacle = next((operand.obstacle for operand in operands if operand.obstacle), None)
     terms = None if obstacle else _terms(equation, operands, positive)
     if terms is None or len(terms) > _MAX_TERMS:
-        return Polynomial(frozenset(), reads, obstacle or name)
-    return Polynomial(terms, reads)
+        return Polynomial(frozenset(), reads, obstacle or name, varies=varies)
+    return Polynomial(terms, reads, varies=varies)
 
 
 def _keeps_value(equation: Any) -> bool:
@@ -97,9 +106,9 @@ def _terms(equation: Any, operands: list[Polynomial], positive: set[str]) -> fro
     first, *others = operands
     if name in _ADDING:
         return first.terms.union(*(other.terms for other in others))
-    if name in _INDEXING and not any(index.reads for index in others):
+    if name in _INDEXING and not any(index.reads or index.varies for index in others):
         return first.terms
-    if name == "select_n" and not first.reads:
+    if name == "select_n" and not (first.reads or first.varies):
         return frozenset().union(*(case.terms for case in others))
     if name in ("mul", "dot_general"):
         return _product(first.terms, others[0].terms)

@@ -39,8 +39,23 @@ def check_rows(declaration: Declaration, arm: Array, reward: Array) -> Run:
                 f"The prior of {name!r} depends on the data. Keep `arm` and `reward` out of priors; to "
                 "learn a prior from a log, declare numpyro.param sites and use pb.fit_prior."
             )
-    for name in ("reward", "expected_reward"):
-        if not _agree(getattr(table, name), getattr(run, name), arm):
+    for name in {*table.other_observed, *run.other_observed}:
+        before, after = (each.other_observed.get(name) for each in (table, run))
+        if not (
+            before
+            and after
+            and before.shape == after.shape
+            and _agree(before.distribution, after.distribution)
+        ):
+            raise ModelError(
+                f'The site {name!r} depends on the data, which only the site "reward" may observe.'
+            )
+    for name, field in [
+        ("reward", "reward"),
+        ("reward", "reward_scale"),
+        ("expected_reward", "expected_reward"),
+    ]:
+        if not _agree(getattr(table, field), getattr(run, field), arm):
             raise ModelError(
                 f'A row of the site "{name}" depends on more than its own arm: on other rows, on their '
                 "number or order, or on the rewards. Rows must be independent given the latents."

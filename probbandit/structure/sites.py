@@ -24,12 +24,19 @@ _ONE_MODEL_AT_A_TIME = threading.RLock()
 @dataclass(frozen=True)
 class Latent:
     distribution: Any
+    """Unwrapped."""
     shape: tuple[int, ...]
     standard: Standard | None
+    scale: Array | None
+
+    def log_density(self, value: Array) -> Array:
+        """Summed over the site's whole shape."""
+        log_prob = self.distribution.log_prob(value) * (1.0 if self.scale is None else self.scale)
+        return jnp.broadcast_to(log_prob, self.shape[: len(self.shape) - self.distribution.event_dim]).sum()
 
 
 Source: TypeAlias = Callable[[str, Latent], Array]
-"""Gives a latent's standard variate or, if it has no standard form, its value."""
+"""Gives a latent's standard variate or, if it has no standard form or is named as given, its value."""
 
 
 @dataclass(frozen=True)
@@ -38,21 +45,26 @@ class Param:
     constraint: Any
     missing: bool
     """A ready-made model's placeholder, which nobody has given or fitted."""
+    estimate: Callable[[Array, Array], float] | None
+    """A ready-made model's rule for setting it from a log's arms and rewards."""
 
 
 @dataclass
 class Run:
     latents: dict[str, Latent] = field(default_factory=dict)
+    values: dict[str, Array] = field(default_factory=dict)
+    """Of every sample site but the reward."""
     params: dict[str, Param] = field(default_factory=dict)
     reward: Any = None
     """The distribution of the site named "reward", unwrapped."""
     reward_shape: tuple[int, ...] = ()
+    reward_scale: Array | None = None
     observed: Array = None
     expected_reward: Array = None
     reward_values: Array | None = None
     reweighted: list[str] = field(default_factory=list)
     """Sites that are scaled or masked."""
-    other_observed: list[str] = field(default_factory=list)
+    other_observed: dict[str, Latent] = field(default_factory=dict)
     """Factors and observations besides the reward."""
 
     @property
@@ -60,6 +72,9 @@ class Run:
         """How many values a categorical or ordinal reward can take, or 0."""
         is_categorical = isinstance(self.reward, dist.CategoricalProbs | dist.CategoricalLogits)
         return int(self.reward.support.upper_bound) + 1 if is_categorical else 0
+
+    def worth(self, values: Array | None) -> Array:
+        return self.moments(values)[0] if self.expected_reward is None else self.expected_reward
 
     def moments(self, values: Array | None) -> tuple[Array, Array]:
         """Each row's mean reward and reward variance, or NaN where NumPyro has none."""
@@ -75,7 +90,7 @@ class Run:
 def _moment(distribution: Any, name: str) -> Array:
     try:
         return getattr(distribution, name)
-    except NotImplementedError:
+    except (NotImplementedError, AttributeError):
         return np.nan
 
 
@@ -92,8 +107,9 @@ def _for_model(array: Array) -> Array:
 
 
 class _Recorder(Messenger):  # type: ignore[misc]
-    def __init__(self, source: Source, params: Mapping[str, Array]) -> None:
+    def __init__(self, source: Source, params: Mapping[str, Array], given: frozenset[str]) -> None:
         super().__init__()
+        self._given = given
         self.run = Run()
         self._source = source
         self._params = params
@@ -117,7 +133,7 @@ class _Recorder(Messenger):  # type: ignore[misc]
             site["value"] = site["args"][0]
         constraint = site["kwargs"].get("constraint", dist.constraints.real)
         missing = unset and site["kwargs"].get("placeholder", False)
-        self.run.params[name] = Param(site["value"], constraint, missing)
+        self.run.params[name] = Param(site["value"], constraint, missing, site["kwargs"].get("estimate"))
 
     def _sample(self, name: str, site: dict[str, Any]) -> None:
         if name in self._sampled:
@@ -129,14 +145,19 @@ class _Recorder(Messenger):  # type: ignore[misc]
             self.run.reweighted.append(name)
         if name == "reward":
             self.run.reward, self.run.reward_shape, self.run.observed = distribution, shape, site["value"]
+            self.run.reward_scale = site["scale"]
             if site["value"] is None:
                 site["value"] = np.broadcast_to(0, shape)
-        elif site["value"] is not None:
-            self.run.other_observed.append(name)
+            return
+        if site["value"] is not None:
+            shape = np.broadcast_shapes(shape, np.shape(site["value"]))
+            self.run.other_observed[name] = Latent(distribution, shape, None, site["scale"])
         else:
-            latent = self.run.latents[name] = Latent(distribution, shape, standard_form(distribution))
+            standard = None if name in self._given else standard_form(distribution)
+            latent = self.run.latents[name] = Latent(distribution, shape, standard, site["scale"])
             value = _for_model(self._source(name, latent))
-            site["value"] = latent.standard.transform(value) if latent.standard else value
+            site["value"] = standard.transform(value) if standard else value
+        self.run.values[name] = site["value"]
 
 
 def run_model(
@@ -146,9 +167,10 @@ def run_model(
     arm: Array,
     reward: Array | None = None,
     params: Mapping[str, Array] | None = None,
+    given: frozenset[str] = frozenset(),
 ) -> Run:
     """Run the model in double precision. Nothing is sampled."""
-    recorder = _Recorder(source, params or {})
+    recorder = _Recorder(source, params or {}, given)
     with _ONE_MODEL_AT_A_TIME, jax.enable_x64(True), np.errstate(all="ignore"), recorder:
         model(n_arms, arm, reward=reward)
     return recorder.run

@@ -36,6 +36,10 @@ def standard_form(distribution: Any) -> Standard | None:
     return rewrite(distribution) if rewrite else None
 
 
+def is_mixture(distribution: Any) -> bool:
+    return type(distribution) in (dist.MixtureSameFamily, dist.MixtureGeneral)
+
+
 def unwrap(distribution: Any) -> Any:
     """Remove the wrappers that plates, `expand` and `to_event` add."""
     while type(distribution) in (dist.Independent, dist.ExpandedDistribution):

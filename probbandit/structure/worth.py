@@ -2,16 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 
 from probbandit.arrays import Array, namespace, record
 from probbandit.checks import ModelError
-from probbandit.families import Family
+from probbandit.families import Conjugacy
 from probbandit.families.base import Parameters
+from probbandit.structure.program import Program, map_draws, map_last_axis
 from probbandit.variates import Variates
 
 
@@ -19,7 +18,8 @@ class Worth(ABC):
     __slots__ = ()
 
     @abstractmethod
-    def draw(self, family: Family, random: Variates) -> Array: ...
+    def draw(self, family: Conjugacy, random: Variates, **shared: Array) -> Array:
+        """`shared` is the position of a hierarchy's shared latents for each draw."""
 
 
 @record
@@ -29,7 +29,7 @@ class AffineWorth(Worth):
     slope: Array
     intercept: Array
 
-    def draw(self, family: Family, random: Variates) -> Array:
+    def draw(self, family: Conjugacy, random: Variates, **shared: Array) -> Array:
         return self.of(family.draw_mean(random))
 
     def of(self, mean: Array) -> Array:
@@ -41,26 +41,25 @@ class ModelWorth(Worth):
     """Any other "expected_reward", evaluated on joint draws of all arms."""
 
     def __init__(self, function: Callable[[Parameters], Array], example: Parameters) -> None:
-        # Traced now, so that a notebook that later rebinds the model's globals does not change it.
-        with jax.enable_x64(True):
-            program = jaxpr_as_fun(jax.make_jaxpr(function)(example))
-        self._shapes = [np.shape(example[name]) for name in sorted(example)]
-        self._evaluate: Any = jax.jit(jax.vmap(lambda *leaves: program(*leaves)[0], in_axes=-1, out_axes=-1))
+        self._program = Program(function, dict(example))
+        self._shapes = {name: np.shape(value) for name, value in example.items()}
 
-    def draw(self, family: Family, random: Variates) -> Array:
-        parameters = family.draw(random)
+    def __hash__(self) -> int:
+        return hash(self._program)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ModelWorth) and self._program == other._program
+
+    def draw(self, family: Conjugacy, random: Variates, **shared: Array) -> Array:
+        parameters = {**family.draw(random), **shared}
         xp = namespace(*parameters.values())
-        leaves = [
-            xp.broadcast_to(parameters[name], (*shape, *random.shape[1:])).reshape(*shape, -1)
-            for name, shape in zip(sorted(parameters), self._shapes, strict=True)
-        ]
+        inputs = {
+            name: xp.broadcast_to(parameters[name], (*shape, *random.shape[1:])).reshape(*shape, -1)
+            for name, shape in self._shapes.items()
+        }
         if xp is not np:
-            return self._evaluate(*leaves).reshape(random.shape)
-        # Padding to a power of two bounds the number of compilations.
-        n_draws = leaves[0].shape[-1]
-        padding = np.arange(max(64, 1 << (n_draws - 1).bit_length())) % n_draws
-        with jax.enable_x64(True):
-            worth = np.asarray(self._evaluate(*(leaf[..., padding] for leaf in leaves)), float)[:, :n_draws]
+            return map_last_axis(self._program, inputs).reshape(random.shape)
+        worth = map_draws(self._program, inputs)
         if np.isnan(worth).any():
             raise ModelError('The model\'s "expected_reward" is NaN for some draws of its latents.')
         return worth.reshape(random.shape)

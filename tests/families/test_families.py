@@ -6,6 +6,7 @@ from scipy import stats
 
 from probbandit import families
 from probbandit.families import Ledger, Statistics
+from probbandit.families.shapes import log_rising
 from probbandit.structure import declare, recognise
 from probbandit.variates import NumpyVariates
 from tests.support import FAMILIES
@@ -44,6 +45,14 @@ def test_evidence_of_large_counts_matches_scipy(a, b):
     orderings = stats.binom(1e7, 0.5).logpmf(3e6) + 1e7 * np.log(2)
     expected = stats.betabinom(10**7, a, b).logpmf(3e6) - orderings
     assert families.BetaBernoulli(a, b).log_evidence(clicks).item() == pytest.approx(expected, 1e-10)
+
+
+@pytest.mark.parametrize("start", [1e-100, 1e-3, 0.5, 7.0, 1e8, 1e17, 1e200])
+def test_log_rising_keeps_its_digits(start):
+    for steps in (0, 1, 5, 1000):
+        assert log_rising(start, steps) == pytest.approx(
+            np.log(start + np.arange(steps)).sum(), rel=1e-12, abs=1e-12
+        )
 
 
 def test_exponential_and_categorical_evidence_on_paper():

@@ -1,0 +1,85 @@
+"""Models whose arms are conjugate once a few shared latents are given."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.families import Family
+from probbandit.families.base import Parameters
+from probbandit.structure.conjugacy import Probe, affine_worth, check_round_trip, recognise
+from probbandit.structure.coordinates import Coordinates
+from probbandit.structure.declaration import Declaration
+from probbandit.structure.forms import NotConjugate
+from probbandit.structure.program import Program
+from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    coordinates: Coordinates
+    example: Family
+    """The arms' prior at an arbitrary value of the shared latents."""
+    program: Program
+    """From a position to its log prior density and the arms' prior. Shared hyperparameters have one entry."""
+    worth: Worth
+    """A `ModelWorth` also takes the position."""
+
+
+def recognise_hierarchy(declaration: Declaration) -> Hierarchy:
+    table = declaration.table
+    shared = declaration.shared_latents()
+    if not shared:
+        raise NotConjugate("it has no latent that the arms share")
+    point = {**declaration.point, **{name: np.asarray(table.values[name]) for name in shared}}
+    conjugate = recognise(replace(declaration, point=point, given=frozenset(shared)))
+    coordinates = Coordinates(declaration, shared)
+    by_arm = set(conjugate.prior.differing_by_arm())
+    line = conjugate.worth if isinstance(conjugate.worth, AffineWorth) else None
+
+    def probe_at(position: Array) -> tuple[Probe, Array]:
+        run, log_prior = coordinates.run(position)
+        moved = replace(conjugate.declaration, point={**point, **{name: run.values[name] for name in shared}})
+        return replace(conjugate.probe, declaration=moved), log_prior
+
+    # What holds at one value of the shared latents may fail at another, as past a `maximum`.
+    positions = coordinates.prior_draws(64, np.random.default_rng(0))[0]
+    extremes = np.unique([positions.argmin(axis=0), positions.argmax(axis=0)])[:8]
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        for position in positions[extremes]:
+            try:
+                probe = probe_at(position)[0]
+                prior, standardise = probe.family.read(probe)
+            except ValueError:  # A vague prior's extreme draw may overflow a parameter.
+                continue
+            check_round_trip(probe, standardise)
+            by_arm.update(prior.differing_by_arm())
+            if (
+                line
+                and table.expected_reward is not None
+                and not _same_line(line, affine_worth(probe, prior))
+            ):
+                line = None
+
+    def describe(position: Array) -> tuple[Array, Family]:
+        probe, log_prior = probe_at(position)
+        values = probe.family.read(probe)[0].hyperparameters().items()
+        return log_prior, probe.family(
+            **{name: value if name in by_arm else value[..., :1] for name, value in values}
+        )
+
+    def expected_reward(parameters: Parameters) -> Array:
+        probe = probe_at(parameters["position"])[0]
+        return probe.run(probe.family.read(probe)[1](parameters)).expected_reward
+
+    origin = np.zeros(len(coordinates.sites))
+    worth = line or ModelWorth(expected_reward, {**conjugate.probe.parameters(table), "position": origin})
+    return Hierarchy(coordinates, conjugate.prior, Program(describe, origin), worth)
+
+
+def _same_line(one: AffineWorth, other: AffineWorth | None) -> bool:
+    if other is None:
+        return False
+    tolerance = 1e-8 * (abs(one.slope) + abs(one.intercept))
+    return bool((abs(one.slope - other.slope) + abs(one.intercept - other.intercept) <= tolerance).all())
