@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from probbandit import bounds, models, plots, policies
     from probbandit.bandit import Bandit
     from probbandit.checks import ModelError
+    from probbandit.engines import SamplerWarning
     from probbandit.fitting import Prior, fit_prior, match_moments
     from probbandit.logs import Log, read_log
     from probbandit.simulation import Simulation, simulate
@@ -18,6 +19,7 @@ __all__ = [
     "Log",
     "ModelError",
     "Prior",
+    "SamplerWarning",
     "Simulation",
     "bounds",
     "fit_prior",
@@ -35,6 +37,7 @@ _HOMES = {
     "Log": "logs",
     "ModelError": "checks",
     "Prior": "fitting",
+    "SamplerWarning": "engines",
     "Simulation": "simulation",
     "fit_prior": "fitting",
     "match_moments": "fitting",

@@ -2,23 +2,32 @@
 
 import copy
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from probbandit import posterior
+from probbandit.arrays import Array
 from probbandit.bandit.decisions import Decisions
 from probbandit.bandit.describe import explain
 from probbandit.bandit.snapshot import Snapshot
 from probbandit.checks import MAX_DRAWN_VALUES, whole_number
-from probbandit.engines import ExactEngine, Lookahead, Posterior
+from probbandit.engines import (
+    ENGINES,
+    ExactEngine,
+    Lookahead,
+    Posterior,
+    SampledEngine,
+    Selection,
+    select_engine,
+)
 from probbandit.families import Ledger, Rewards, Statistics
 from probbandit.fitting import Prior
 from probbandit.logs import Arms, as_log
 from probbandit.policies import Policy, Thompson
-from probbandit.structure import Model, declare, recognise
+from probbandit.structure import Model, declare
 from probbandit.variates import NumpyVariates
 
 if TYPE_CHECKING:
@@ -33,7 +42,7 @@ class Bandit:
             policy needs no posterior.
         arms: Labels, or a count K for the labels 0 to K - 1.
         policy: One of `probbandit.policies`; Thompson sampling by default.
-        engine: "auto" or "exact".
+        engine: "auto" takes the fastest that serves the model: "exact", "collapsed" or "mcmc".
         binarize: `(low, high)`, to clip each reward to that range and round it at random to 0 or 1.
         seed: Makes the decisions repeatable.
 
@@ -56,29 +65,18 @@ class Bandit:
     ) -> None:
         self._arms = Arms(arms)
         self._policy = _checked_policy(policy, model, len(self._arms))
-        if engine not in ("auto", "exact"):
-            raise ValueError(f'engine must be "auto" or "exact", not {engine!r}.')
         self._model = model
-        self._engine: ExactEngine | None = None
-        self._sites = ""
-        self._rewards = Rewards.checked(binarize=binarize)
-        if isinstance(model, Prior) and model.arms not in (None, self._arms.labels):
-            raise ValueError(f"The prior has values by arm, fitted for the arms {model.arms} in that order.")
-        if model is not None:
-            declaration = declare(model, len(self._arms))
-            declaration.require_values()
-            conjugate = recognise(declaration)
-            self._engine = ExactEngine(conjugate.prior, conjugate.worth)
-            self._sites = conjugate.describe_sites()
-            self._rewards = Rewards.checked(conjugate.prior.support, declaration.values, binarize)
+        # Looking at draws has its own stream, so that it never changes a decision.
+        self._generator, self._draw_generator, engine_generator = np.random.default_rng(seed).spawn(3)
+        self._selection, self._rewards = _read_model(model, self._arms, engine, binarize, engine_generator)
+        self._engine = self._selection.engine if self._selection else None
+        self._sampled = self._engine if isinstance(self._engine, SampledEngine) else None
         self._recodes_rewards = binarize is not None or self._rewards.values is not None
         self._ledger = Ledger(Statistics.empty(len(self._arms), self._rewards.n_categories))
-        # Looking at draws has its own stream, so that it never changes a decision.
-        self._generator, self._draw_generator = np.random.default_rng(seed).spawn(2)
         self._decisions = Decisions(self._policy, self._engine, len(self._arms), self._generator)
         self._lock = threading.Lock()
         self._lookahead: Lookahead | None = None
-        if self._engine is not None and type(self._policy) is Thompson:
+        if isinstance(self._engine, ExactEngine) and type(self._policy) is Thompson:
             self._lookahead = Lookahead(self._engine, self._ledger, self._generator)
 
     @property
@@ -96,7 +94,7 @@ class Bandit:
     @property
     def engine(self) -> str | None:
         """The name of the engine that holds the posterior, or None without a model."""
-        return None if self._engine is None else "exact"
+        return None if self._engine is None else self._engine.name
 
     def choose(self) -> Any:
         """The label of the arm to pull next."""
@@ -124,6 +122,8 @@ class Bandit:
             category = None
             if self._recodes_rewards:
                 reward, category = self._rewards.encoded(reward, self._generator)
+            if self._sampled is not None:
+                self._pass_on(np.array([index]), np.array([reward]), lambda _: f"for arm {arm!r}")
             statistics = self._ledger.add(index, reward, category)
             if self._lookahead is not None:
                 self._lookahead.arm_changed(index, statistics)
@@ -145,6 +145,7 @@ class Bandit:
         with self._lock:
             reward = self._rewards.rounded(log.reward, NumpyVariates(self._generator, log.reward.shape))
             batch = Statistics.of_rows(len(self._arms), arm, reward, self._rewards.values)
+            self._pass_on(arm, reward, lambda row: f"in {log.describe_row(row)}")
             self._ledger.merge(batch)
             self._decisions.answered_many(batch.count)
             if self._lookahead is not None:
@@ -154,7 +155,7 @@ class Bandit:
         """Posterior draws of each arm's worth, as an array of `n` by arms."""
         n = whole_number("n", n, least=0, most=MAX_DRAWN_VALUES // len(self._arms))
         with self._lock:
-            current, (generator,) = self._posterior("draws"), self._draw_generator.spawn(1)
+            current, (generator,) = self._posterior("draws", n), self._draw_generator.spawn(1)
         return np.asarray(posterior.draws(current, len(self._arms), n, generator))
 
     def summary(self, *, interval: float = 0.9) -> "pd.DataFrame":
@@ -171,13 +172,20 @@ class Bandit:
         return pd.DataFrame({"n": count, **columns}, pd.Index(self.arms, name="arm", tupleize_cols=False))
 
     def explain(self) -> str:
-        """The family that was recognised, its prior, and how arms are valued and chosen."""
-        return explain(self.snapshot(), self._sites)
+        """The engine and the reason for it, the prior or the sampler's health, and the policy."""
+        health = None
+        if self._sampled is not None:
+            with self._lock:
+                self._posterior("explain")
+                health = self._sampled.health
+        no_model = "Without a model, the policy works from each arm's count, mean and variance."
+        return explain(self.snapshot(), self._selection.reason if self._selection else no_model, health)
 
     def snapshot(self) -> Snapshot:
         """A copy of the present state, from which `simulate` starts each run."""
         with self._lock:
-            return Snapshot(self._policy, self._engine, copy.deepcopy(self._ledger.totals()), self._rewards)
+            engine = self._engine if self._sampled is None else self._sampled.copy()
+            return Snapshot(self._policy, engine, copy.deepcopy(self._ledger.totals()), self._rewards)
 
     @property
     def has_labels(self) -> bool:
@@ -185,14 +193,43 @@ class Bandit:
         return self._arms.named
 
     def __repr__(self) -> str:
-        family = "no model" if self._engine is None else f"{self._engine.prior.name}, exact"
-        rewards = int(self.snapshot().statistics.count.sum())
+        family = "no model" if self._selection is None else f"{self._selection.form}, {self.engine}"
+        with self._lock:
+            rewards = int(self._ledger.totals().count.sum())
         return f"<Bandit of {self._arms}: {family}; {self._policy}; {rewards:,} reward{'s' * (rewards != 1)}>"
 
-    def _posterior(self, method: str) -> Posterior:
+    def _pass_on(self, arm: Array, reward: Array, where: Callable[[int], str]) -> None:
+        """Give rewards to a sampled engine, whose likelihood may still refuse them."""
+        if self._sampled is not None and len(arm):
+            observed, allowed = self._sampled.target.observed(arm, self._rewards.for_model(reward))
+            if not allowed.all():
+                row = int(allowed.argmin())
+                raise self._rewards.refusal(reward.item(row), where(row))
+            self._sampled.add(arm, observed)
+
+    def _posterior(self, method: str, n_draws: int = 0) -> Posterior:
         if self._engine is None:
             raise ValueError(f"{method}() needs a posterior, and this bandit was made without a model.")
+        if isinstance(self._engine, SampledEngine):
+            return self._engine.inspect(self._ledger.totals(), n_draws)
         return self._engine.posterior(self._ledger.totals())
+
+
+def _read_model(
+    model: Model | None, arms: Arms, engine: str, binarize: Any, generator: np.random.Generator
+) -> tuple[Selection | None, Rewards]:
+    if engine not in ENGINES:
+        raise ValueError(f"engine must be one of {', '.join(map(repr, ENGINES))}, not {engine!r}.")
+    if model is None:
+        if engine != "auto":
+            raise ValueError(f"The {engine} engine needs a model.")
+        return None, Rewards.checked(binarize=binarize)
+    if isinstance(model, Prior) and model.arms not in (None, arms.labels):
+        raise ValueError(f"The prior has values by arm, fitted for the arms {model.arms} in that order.")
+    declaration = declare(model, len(arms))
+    declaration.require_values()
+    selection = select_engine(declaration, engine, generator)
+    return selection, Rewards.checked(selection.support, declaration.values, binarize)
 
 
 def _checked_policy(policy: Policy | None, model: Model | None, n_arms: int) -> Policy:

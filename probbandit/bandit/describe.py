@@ -4,23 +4,27 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.bandit.snapshot import Snapshot
+from probbandit.engines import ExactEngine
+from probbandit.engines.sampling import Health
 from probbandit.structure import AffineWorth, Worth
 
 
-def explain(snapshot: Snapshot, sites: str) -> str:
+def explain(snapshot: Snapshot, reason: str, health: Health | None) -> str:
     engine, rewards = snapshot.engine, snapshot.rewards
-    lines = ["Engine: none. Without a model, the policy works from each arm's count, mean and variance."]
-    if engine is not None:
+    lines = [f"Engine: {engine.name if engine else 'none'}. {reason}"]
+    if isinstance(engine, ExactEngine):
         by_arm = engine.prior.differing_by_arm()
         values = [
             f"{name} = {_brief(value, name in by_arm)}"
             for name, value in engine.prior.hyperparameters().items()
         ]
-        lines = [
-            f"Engine: exact. The model is {engine.prior.name}, with the latents {sites}.",
-            f"Prior: {', '.join(values)}.",
-            f"Worth: {_worth(engine.worth)}.",
-        ]
+        lines += [f"Prior: {', '.join(values)}.", f"Worth: {_worth(engine.worth)}."]
+    elif health is not None:
+        lines.append(
+            f"Health: good ({health})." if health.is_good else f"Health: poor ({health}). {health.advice()}"
+        )
+    elif engine is not None:
+        lines.append("Health: there are no rewards yet, so draws come straight from the prior.")
     rounding = ""
     if rewards.binarize is not None:
         rounding = ", clipped to [{:g}, {:g}] and rounded at random to 0 or 1".format(*rewards.binarize)

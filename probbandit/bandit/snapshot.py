@@ -1,7 +1,7 @@
 """A bandit at one moment, as data."""
 
 from probbandit.arrays import record
-from probbandit.engines import ExactEngine
+from probbandit.engines import Engine
 from probbandit.families import Rewards, Statistics
 from probbandit.policies import Policy
 
@@ -11,6 +11,6 @@ class Snapshot:
     """Everything that decides a bandit's behaviour, in a form that the simulator can compile."""
 
     policy: Policy
-    engine: ExactEngine | None
+    engine: Engine | None
     statistics: Statistics
     rewards: Rewards

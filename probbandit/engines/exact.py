@@ -1,19 +1,26 @@
 """The exact engine: a conjugate prior, updated in closed form."""
 
+from typing import Self
+
 import numpy as np
 
 from probbandit.arrays import Array, as_columns, namespace, record
-from probbandit.families import Family, Statistics
+from probbandit.engines.base import sampled_bound
+from probbandit.families import Conjugacy, Statistics
 from probbandit.structure import AffineWorth, Worth
 from probbandit.variates import Variates
-
-_DRAWS_FOR_A_BOUND = 64
 
 
 @record
 class ExactPosterior:
-    family: Family
+    family: Conjugacy
     worth: Worth
+
+    def in_columns(self) -> Self:
+        return as_columns(self)
+
+    def own_draws(self) -> None:
+        return None
 
     def draw(self, random: Variates) -> Array:
         return self.worth.draw(self.family, random)
@@ -22,10 +29,7 @@ class ExactPosterior:
         if isinstance(self.worth, AffineWorth):
             slope = self.worth.slope
             return self.worth.of(self.family.bound(z * namespace(slope).sign(slope)))
-        n_arms, n_decisions = random.shape
-        family = as_columns(self.family)
-        draws = self.worth.draw(family, random.resized((n_arms, n_decisions, _DRAWS_FOR_A_BOUND)))
-        return draws.mean(axis=-1) + z * draws.std(axis=-1)
+        return sampled_bound(self.in_columns().draw, z, random)
 
     @property
     def weight(self) -> Array:
@@ -47,8 +51,10 @@ class ExactPosterior:
 
 @record
 class ExactEngine:
-    prior: Family
+    prior: Conjugacy
     worth: Worth
+
+    name = "exact"
 
     def posterior(self, statistics: Statistics) -> ExactPosterior:
         return ExactPosterior(self.prior.updated(statistics), self.worth)

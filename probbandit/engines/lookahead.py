@@ -4,7 +4,7 @@ import numpy as np
 
 from probbandit.arrays import as_columns, for_arm
 from probbandit.engines.exact import ExactEngine
-from probbandit.families import Family, Ledger, Statistics
+from probbandit.families import Conjugacy, Ledger, Statistics
 from probbandit.structure import AffineWorth
 from probbandit.variates import SingleVariates
 
@@ -24,8 +24,8 @@ class _Arm:
         own = for_arm(engine, index)
         assert isinstance(own.worth, AffineWorth)
         self.index, self.slope, self.intercept = index, own.worth.slope, own.worth.intercept
-        self.prior: Family = own.prior
-        self.posterior: Family = own.prior
+        self.prior: Conjugacy = own.prior
+        self.posterior: Conjugacy = own.prior
         self.due = 0
         """The row at which its column is redrawn."""
 
@@ -44,6 +44,8 @@ class Lookahead:
         self._separable = isinstance(engine.worth, AffineWorth)
         self._arms: dict[int, _Arm] = {}
         self._changed: list[_Arm] = []
+        # An axis of categories does not broadcast along a column, so such arms stay on single draws.
+        self._patience = _PATIENCE if ledger.totals().tallies is None else _MOST_ROWS
         n_arms = len(ledger.totals().count)
         self._row = self._n_rows = min(_MOST_ROWS, -(-_MOST_CELLS // n_arms))
         # NumPy orders complex numbers by real part and then imaginary, so a random one breaks ties.
@@ -79,15 +81,13 @@ class Lookahead:
             arm = self._arms[index] = arm or _Arm(self._engine, index)
             self._changed.append(arm)
         arm.posterior = arm.prior.updated(statistics)
-        arm.due = self._row + _PATIENCE
+        arm.due = self._row + self._patience
 
     def discard(self) -> None:
         self._row = self._n_rows
 
     def _redraw_column(self, arm: _Arm, row: int) -> None:
-        has_categories = hasattr(arm.posterior, "values")
-        posterior = as_columns(arm.posterior) if has_categories else arm.posterior
-        column = posterior.draw_mean(self._single.resized((self._n_rows - row,)))
+        column = arm.posterior.draw_mean(self._single.resized((self._n_rows - row,)))
         is_mean = arm.slope == 1 and arm.intercept == 0
         self._draws[row:, arm.index] = column if is_mean else arm.intercept + arm.slope * column
         self._changed.remove(arm)

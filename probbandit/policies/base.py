@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import jax
 
 from probbandit.arrays import Array, record
-from probbandit.engines import ExactEngine, Posterior
+from probbandit.engines import Engine, Posterior
 from probbandit.families import Statistics
 from probbandit.variates import Variates
 
@@ -57,9 +57,7 @@ class Policy(ABC):
     def check(self, n_arms: int) -> None:  # noqa: B027
         """Raise or warn if the settings do not suit this many arms."""
 
-    def state(
-        self, engine: ExactEngine | None, statistics: Statistics, pending: Array, round: Array
-    ) -> State:
+    def state(self, engine: Engine | None, statistics: Statistics, pending: Array, round: Array) -> State:
         """What this policy needs to see."""
         posterior: Any = engine.posterior(statistics) if engine and self.uses_posterior else None
         return State(statistics, posterior, pending, round)

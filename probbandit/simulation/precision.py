@@ -4,6 +4,8 @@ import jax
 import numpy as np
 
 from probbandit.bandit import Snapshot
+from probbandit.engines import SampledEngine
+from probbandit.families import Mixture
 from probbandit.simulation.truths import Truth
 from probbandit.structure import AffineWorth
 
@@ -17,9 +19,12 @@ def needs_double(bandit: Snapshot, truth: Truth, horizon: int) -> bool:
         return True
     locations = [truth.worth, bandit.statistics.mean, *jax.tree.leaves(bandit.rewards.binarize)]
     locations += [leaf for leaf in jax.tree.leaves(truth.world) if leaf.dtype.kind == "f"]
+    if isinstance(bandit.engine, SampledEngine):
+        return True
     if bandit.engine is not None:
         worth = bandit.engine.worth
-        if not isinstance(worth, AffineWorth):
+        # A mixture's weights are small differences between large log evidences.
+        if not isinstance(worth, AffineWorth) or isinstance(bandit.engine.prior, Mixture):
             return True
         centre = bandit.engine.prior.bound(0.0)
         locations += [centre, worth.intercept / np.where(worth.slope == 0, 1, worth.slope)]

@@ -2,8 +2,10 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,10 @@ from tqdm import tqdm
 from probbandit.arrays import Array
 from probbandit.bandit import Bandit, Snapshot
 from probbandit.checks import MAX_DRAWN_VALUES, whole_number
+from probbandit.engines import SampledEngine, SamplerWarning
 from probbandit.logs import as_log
 from probbandit.simulation import truths
+from probbandit.simulation.host_loop import play_sampled_runs
 from probbandit.simulation.precision import needs_double
 from probbandit.simulation.result import Record, Simulation
 from probbandit.simulation.runner import Schedule, cast, play_runs
@@ -22,6 +26,8 @@ MAX_HORIZON = 1_000_000_000
 MAX_DELAY = 100_000
 _CHECKPOINTS = 50
 _BATCH_CELLS = 8192
+_SAMPLED_WIDTH = 64
+_MOST_POOR_REFITS = 0.05
 
 
 def simulate(
@@ -93,9 +99,14 @@ def _play_all(
     horizon = int(schedule.checkpoints[-1])
     # The split depends on the problem alone, so the result does not depend on the number of cores.
     widest = min(max(_BATCH_CELLS // n_arms, 1), 512, max(runs - 1, 32))
-    width = 1 << (widest.bit_length() - 1)
-    starts = range(0, runs, width)
-    seeds = seed.spawn(len(starts))
+    compiled_width = 1 << (widest.bit_length() - 1)
+    snapshots = {name: _without_idle_sampler(snapshot) for name, snapshot in snapshots.items()}
+    sampled = {name for name, snapshot in snapshots.items() if isinstance(snapshot.engine, SampledEngine)}
+    widths = {
+        name: min(-(-runs // 2), widest, _SAMPLED_WIDTH) if name in sampled else compiled_width
+        for name in snapshots
+    }
+    seeds = seed.spawn(-(-runs // min(widths.values())))
     double = {name: needs_double(snapshot, truth, horizon) for name, snapshot in snapshots.items()}
     worlds = {precision: cast(truth.world, precision) for precision in set(double.values())}
     bar = tqdm(
@@ -108,9 +119,12 @@ def _play_all(
     )
     bar_lock, stopped = threading.Lock(), threading.Event()
 
+    refits: dict[str, list[tuple[int, int]]] = {name: [] for name in snapshots}
+
     def play_batch(name: str, batch: int) -> Record:
-        kept = min(width, runs - starts[batch])
-        padded = starts[batch] + np.arange(width) % kept
+        start = batch * widths[name]
+        kept = min(widths[name], runs - start)
+        padded = start + np.arange(widths[name]) % kept
 
         def report(rounds: int) -> None:
             if stopped.is_set():
@@ -121,21 +135,45 @@ def _play_all(
         worth: Array = truth.worth[padded].T
         gaps = np.ascontiguousarray(worth.max(axis=0) - worth)
         world = worlds[double[name]].for_runs(padded)
-        outcome = play_runs(name, snapshots[name], world, gaps, schedule, seeds[batch], double[name], report)
+        if name in sampled:
+            outcome = play_sampled_runs(name, snapshots[name], world, gaps, schedule, seeds[batch], report)
+        else:
+            outcome = play_runs(
+                name, snapshots[name], world, gaps, schedule, seeds[batch], double[name], report
+            )
+        refits[name].append((outcome.n_refits, outcome.n_poor_refits))
         return Record.of(outcome, gaps, kept)
 
+    # Batch by batch, so that different bandits compile side by side.
+    tasks = [
+        (name, batch) for batch in range(len(seeds)) for name in snapshots if batch * widths[name] < runs
+    ]
+    done: dict[str, list[Record]] = {name: [] for name in snapshots}
     with bar, ThreadPoolExecutor(_usable_cores()) as pool:
         try:
-            # Batch by batch, so that different bandits compile side by side.
-            futures = [
-                {name: pool.submit(play_batch, name, batch) for name in snapshots}
-                for batch in range(len(starts))
-            ]
-            done = [{name: future.result() for name, future in batch.items()} for batch in futures]
+            for name, future in [(name, pool.submit(play_batch, name, batch)) for name, batch in tasks]:
+                done[name].append(future.result())
         finally:
             stopped.set()
             pool.shutdown(cancel_futures=True)
-    return {name: Record.joined([batch[name] for batch in done]) for name in snapshots}
+    for name, counts in refits.items():
+        _warn_of_poor_refits(name, *np.sum(counts, axis=0))
+    return {name: Record.joined(parts) for name, parts in done.items()}
+
+
+def _without_idle_sampler(snapshot: Snapshot) -> Snapshot:
+    is_idle = isinstance(snapshot.engine, SampledEngine) and not snapshot.policy.uses_posterior
+    return replace(snapshot, engine=None) if is_idle else snapshot
+
+
+def _warn_of_poor_refits(name: str, n_refits: int, n_poor: int) -> None:
+    if n_poor > _MOST_POOR_REFITS * n_refits:
+        warnings.warn(
+            f"MCMC stayed unhealthy in {n_poor:,} of {n_refits:,} refits of the bandit {name!r}, so "
+            "its regret may be off. For advice, give a live copy some rewards and call explain().",
+            SamplerWarning,
+            stacklevel=4,
+        )
 
 
 def _usable_cores() -> int:

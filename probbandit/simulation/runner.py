@@ -32,6 +32,8 @@ class Outcome:
     """Checkpoints by runs."""
     pulls: Array
     """Arms by runs."""
+    n_refits: int = 0
+    n_poor_refits: int = 0
 
 
 def play_runs(

@@ -10,10 +10,11 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.bandit import Bandit
 from probbandit.checks import ModelError
+from probbandit.engines import SampledEngine
 from probbandit.families import Statistics
 from probbandit.logs import Arms, Log
 from probbandit.simulation.worlds import LogWorld, ModelWorld, World
-from probbandit.structure import Model, Run, declare, map_prior, row_axis
+from probbandit.structure import Likelihood, Model, Run, declare, map_prior
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,12 @@ def from_model(model: Model, n_arms: int, runs: int, generator: np.random.Genera
     declaration = declare(model, n_arms)
     declaration.require_values()
 
+    likelihood = Likelihood.of(declaration)
+    if not declaration.observes_reward_itself():
+        raise ModelError("A truth must observe `reward` as it is, since its draws are used as the rewards.")
+
     def parts(run: Run) -> Any:
-        worth = run.moments(declaration.values)[0] if run.expected_reward is None else run.expected_reward
-        return worth, jax.tree.leaves(run.reward)
+        return run.worth(declaration.values), likelihood.by_arm(run)
 
     worth, leaves = map_prior(declaration, parts, runs, generator)
     if not np.isfinite(worth).all():
@@ -39,15 +43,10 @@ def from_model(model: Model, n_arms: int, runs: int, generator: np.random.Genera
             f"The truth drew an arm whose worth is not finite. If NumPyro gives {name} no mean, "
             'add an "expected_reward" site; otherwise its prior is too vague to simulate from.'
         )
-    row_leaves, structure = jax.tree.flatten(declaration.run(declaration.point, np.zeros(1, int)).reward)
-    by_arm = []
-    for leaf, row_leaf in zip(leaves, row_leaves, strict=True):
-        axis = row_axis(leaf[0], row_leaf)
-        arms_second = leaf if axis is None else np.moveaxis(leaf, axis + 1, 1)
-        by_arm.append(arms_second.reshape(runs, -1, *np.shape(row_leaf)))
+    by_arm = [np.moveaxis(leaf, -1, 1) for leaf in leaves]
     name = getattr(getattr(model, "model", model), "__name__", "the model")
     return Truth(
-        ModelWorld(by_arm, declaration.values, structure), worth.astype(float), f"arms drawn from {name}"
+        ModelWorld(by_arm, declaration.values, likelihood), worth.astype(float), f"arms drawn from {name}"
     )
 
 
@@ -87,6 +86,8 @@ def _require_exchangeable(bandits: Mapping[str, Bandit]) -> None:
         snapshot = bandit.snapshot()
         by_arm = jax.tree.leaves((snapshot.engine, snapshot.policy))
         differs = any(np.ndim(leaf) and not np.allclose(leaf, leaf[..., :1], 1e-8, 0) for leaf in by_arm)
+        if isinstance(snapshot.engine, SampledEngine):
+            differs |= snapshot.engine.target.tells_arms_apart()
         if differs or snapshot.statistics.count.any():
             raise ValueError(
                 f"The bandit {name!r} holds {'values that differ by arm' if differs else 'rewards'}, "

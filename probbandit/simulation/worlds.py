@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
 from probbandit.arrays import Array, record
+from probbandit.structure import Likelihood
 from probbandit.variates import JaxVariates
 
 
@@ -55,11 +55,11 @@ class ModelWorld(World):
     leaves: list[Array]
     """Runs by arms by the parameters of one row's distribution; the arms' axis may have size 1."""
     values: Array | None
-    structure: Any = field(metadata={"static": True})
+    likelihood: Likelihood = field(metadata={"static": True})
 
     def reward(self, arm: Array, random: JaxVariates) -> Array:
         leaves = [_pulled(leaf, arm) if leaf.shape[1] > 1 else leaf[:, 0] for leaf in self.leaves]
-        distribution = jax.tree.unflatten(self.structure, leaves)
+        distribution = self.likelihood.distribution(leaves)
         kind = type(distribution)
         if kind is dist.Normal:
             return distribution.loc.ravel() + distribution.scale.ravel() * random.normal()
@@ -74,4 +74,4 @@ class ModelWorld(World):
         return drawn.astype(float) if self.values is None else self.values[drawn]
 
     def for_runs(self, runs: Array) -> "ModelWorld":
-        return ModelWorld([leaf[runs] for leaf in self.leaves], self.values, self.structure)
+        return ModelWorld([leaf[runs] for leaf in self.leaves], self.values, self.likelihood)

@@ -1,0 +1,67 @@
+"""The collapsed engine's target: the shared latents alone, with the arms integrated out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.engines.sampling.observations import Summarised
+from probbandit.engines.sampling.target import Target, at_cells
+from probbandit.families import Statistics
+from probbandit.structure import Declaration, Hierarchy, Program
+from probbandit.variates import Variates
+
+
+@dataclass(frozen=True)
+class _Density:
+    program: Program
+
+    def __call__(self, position: Array, statistics: Statistics) -> Array:
+        log_prior, family = self.program(position)
+        return log_prior + family.log_evidence(statistics).sum()
+
+
+class CollapsedTarget(Target):
+    """Its table is the arms' prior under each draw, so arms are always drawn given every reward."""
+
+    name = "collapsed"
+
+    def __init__(
+        self, declaration: Declaration, hierarchy: Hierarchy, generator: np.random.Generator
+    ) -> None:
+        super().__init__(declaration.n_arms, hierarchy.coordinates, hierarchy.program, generator)
+        self.density, self.support = _Density(hierarchy.program), hierarchy.example.support
+        self._worth, self._n_categories = hierarchy.worth, declaration.table.n_categories
+
+    def no_observations(self) -> Summarised:
+        return Summarised(Statistics.empty(self.n_arms, self._n_categories))
+
+    def log_likelihood(
+        self, table: Any, before: Summarised, cell: Array, reward: Array
+    ) -> tuple[Array, Array]:
+        touched, row = np.unique(cell, return_inverse=True)
+        known = at_cells(table, touched).updated(_at(before.statistics, touched[:, None]))
+        return touched, known.log_evidence(before.of_rows(len(touched), row, reward).as_columns())
+
+    def draw(
+        self,
+        table: Any,
+        observations: Summarised,
+        cell: Array,
+        index: Array,
+        position: Array,
+        random: Variates,
+    ) -> Array:
+        family = at_cells(table, cell, index).updated(_at(observations.statistics, cell))
+        worth = jax.tree.map(lambda leaf: leaf.reshape(-1, *[1] * index.ndim), self._worth)
+        return worth.draw(family, random, position=position)
+
+    def weight(self, table: Any, cell: Array, shares: Array, statistics: Statistics) -> Array:
+        return 1 / np.vecdot(1 / (at_cells(table.weight, cell) + statistics.count[..., None]), shares)
+
+
+def _at(statistics: Statistics, cell: Array) -> Statistics:
+    taken: Statistics = jax.tree.map(lambda leaf: leaf[..., cell], statistics)
+    return taken

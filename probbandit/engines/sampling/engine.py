@@ -1,0 +1,196 @@
+"""When to refit, and what to decide with in between."""
+
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.engines.sampling.health import Health, SamplerWarning
+from probbandit.engines.sampling.nuts import Chains
+from probbandit.engines.sampling.pool import Pool, PoolPosterior
+from probbandit.engines.sampling.sampler import Fit, Sampler, unstarted
+from probbandit.engines.sampling.target import Observations, Target
+from probbandit.families import Statistics
+
+_LEAST_EFFECTIVE_SHARE = 0.25
+_USES_OF_A_DRAW = 2
+_MOST_REWEIGHTED = 256
+"""Rewards a run. More than this at once go straight to a refit."""
+_SUMMARY_BLOCKS = 4
+_MOST_BLOCKS = 32
+
+
+@dataclass(frozen=True)
+class _Effort:
+    n_chains: int
+    n_slots: int
+    n_retries: int
+    runs_at_once: int
+
+    @property
+    def n_draws(self) -> int:
+        return self.n_chains * self.n_slots
+
+
+_LIVE = _Effort(n_chains=8, n_slots=128, n_retries=2, runs_at_once=1)
+_SIMULATED = _Effort(n_chains=4, n_slots=64, n_retries=1, runs_at_once=4)
+
+
+@dataclass(frozen=True)
+class _State:
+    """Replaced whole, so that a refit which fails or is interrupted leaves the last one as it was."""
+
+    observations: Observations
+    chains: Chains
+    pool: Pool | None
+    count: Array
+    """Each run's rewards."""
+    fitted_count: Array
+    """Each run's rewards when its pool was drawn."""
+    recent: list[tuple[Any, Any]] = field(default_factory=list)
+    """Cells and rewards that none of the above has taken in."""
+
+
+class SampledEngine:
+    """Decisions come from a pool that is reweighted by each reward and redrawn when that wears thin."""
+
+    def __init__(self, target: Target, generator: np.random.Generator, start: _State | None = None) -> None:
+        self.target, self.name = target, target.name
+        self._generator, self._effort = generator, _LIVE if start is None else _SIMULATED
+        self._summary_seed = int(generator.integers(2**63))
+        chains = unstarted(target, 1, _LIVE.n_chains)
+        self._state = start or _State(target.no_observations(), chains, None, np.zeros(1), np.zeros(1))
+        self._uses = np.zeros(len(self._state.count))
+        self._inspected: tuple[float, Pool, Fit | None] | None = None
+        self._warned = False
+        self.refit_health: Health | None = None
+        """Of the last refit for decisions."""
+        self.n_refits = self.n_poor_refits = 0
+
+    def add(self, cell: Any, reward: Any) -> None:
+        """Take rewards as `Target.observed` gives them. The work waits for the next decision."""
+        self._state.recent.append((cell, reward))
+        if len(self._state.recent) > 4 * _MOST_REWEIGHTED:
+            self._state = self._absorbed()
+
+    def used(self, n_decisions: int) -> None:
+        self._uses += n_decisions
+
+    def posterior(self, statistics: Statistics) -> PoolPosterior:
+        """For the next decisions."""
+        state = self._state = self._absorbed()
+        due = self._uses >= _USES_OF_A_DRAW * self._effort.n_draws
+        # Heavy tails can keep the weights even while the posterior moves away, so doubling refits too.
+        due |= state.count > 2 * state.fitted_count + 2 * self.target.n_arms
+        due |= True if state.pool is None else ~(state.pool.effective_share >= _LEAST_EFFECTIVE_SHARE)
+        if due.any():
+            self._refit(np.flatnonzero(due))
+        assert self._state.pool is not None
+        return PoolPosterior(self.target, self._state.pool, state.observations, statistics)
+
+    def inspect(self, statistics: Statistics, n_draws: int = 0) -> PoolPosterior:
+        """A larger fit to every reward, from its own random stream, which leaves decisions alone."""
+        state = self._absorbed()
+        count, n_blocks = state.count.item(), min(-(-n_draws // _LIVE.n_draws), _MOST_BLOCKS)
+        if self._inspected is None or self._inspected[0] != count:
+            self._inspected = count, *self._fit_for_inspection(state, _SUMMARY_BLOCKS)
+        pool = self._inspected[1]
+        if n_blocks * _LIVE.n_draws > pool.log_weights.size:
+            pool = self._fit_for_inspection(state, n_blocks)[0]
+        return PoolPosterior(self.target, pool, state.observations, statistics)
+
+    @property
+    def health(self) -> Health | None:
+        """Of the fit behind the last `inspect`, or None if that drew from the prior."""
+        fit = self._inspected and self._inspected[2]
+        return fit.health[0] if fit else None
+
+    def copy(self) -> Self:
+        """A copy of the rewards, from which to start runs."""
+        other = type(self)(self.target, np.random.default_rng(0))
+        other._state = replace(self._absorbed(), recent=[])
+        return other
+
+    def for_runs(self, n_runs: int, generator: np.random.Generator) -> Self:
+        """An engine whose every run starts from this one's rewards."""
+        state, chains = self._absorbed(), unstarted(self.target, n_runs, _SIMULATED.n_chains)
+        count = np.repeat(state.count, n_runs)
+        return type(self)(
+            self.target, generator, _State(state.observations.repeated(n_runs), chains, None, count, count)
+        )
+
+    def _absorbed(self) -> _State:
+        state = self._state
+        if not state.recent:
+            return state
+        cells, rewards = zip(*state.recent, strict=True)
+        cell, reward, n_runs, pool = np.hstack(cells), np.hstack(rewards), len(state.count), state.pool
+        if pool is None or len(cell) > _MOST_REWEIGHTED * n_runs:
+            pool = None
+        elif len(cell):
+            touched, gains = self.target.log_likelihood(pool.table, state.observations, cell, reward)
+            log_weights = pool.log_weights.copy()
+            np.add.at(log_weights, touched % n_runs, np.where(np.isnan(gains), -np.inf, gains))
+            pool = Pool(pool.positions, pool.table, log_weights)
+        count = state.count + np.bincount(cell % n_runs, minlength=n_runs)
+        return _State(state.observations.added(cell, reward), state.chains, pool, count, state.fitted_count)
+
+    def _refit(self, runs: Array) -> None:
+        state, effort = self._state, self._effort
+        chains: Chains = jax.tree.map(np.copy, state.chains)
+        positions = np.empty((len(runs), effort.n_draws, len(self.target.sites)))
+        if self._is_at_prior(state):
+            positions[:] = [
+                self._generator.choice(self.target.prior_positions, effort.n_draws, replace=False)
+                for _ in runs
+            ]
+        else:
+            for start in range(0, len(runs), effort.runs_at_once):
+                group = runs[start : start + effort.runs_at_once]
+                padded = np.resize(group, effort.runs_at_once)
+                own = jax.tree.map(lambda leaf, at=padded: leaf[at], chains)
+                fit = self._fit(state.observations.for_runs(padded), own, 1, self._generator)
+                positions[start : start + len(group)] = fit.draws[: len(group)]
+                for whole, part in zip(jax.tree.leaves(chains), jax.tree.leaves(fit.chains), strict=True):
+                    whole[group] = part[: len(group)]
+                self.refit_health = fit.health[0]
+                self.n_refits += len(group)
+                self.n_poor_refits += sum(not health.is_good for health in fit.health[: len(group)])
+        pool = Pool.of(self.target, positions)
+        if state.pool is not None and len(runs) < len(state.count):
+            pool = state.pool.with_runs(runs, pool)
+        fitted_count = state.fitted_count.copy()
+        fitted_count[runs] = state.count[runs]
+        self._state = _State(state.observations, chains, pool, state.count, fitted_count)
+        self._uses[runs] = 0
+
+    def _is_at_prior(self, state: _State) -> bool:
+        return self.target.can_draw_prior and not state.count.any()
+
+    def _fit_for_inspection(self, state: _State, n_blocks: int) -> tuple[Pool, Fit | None]:
+        if self._is_at_prior(state):
+            most = max(_SUMMARY_BLOCKS * _LIVE.n_draws, 2_000_000 // self.target.n_arms)
+            return Pool.of(self.target, self.target.prior_positions[None, :most]), None
+        count, earlier, chains = state.count.item(), self._inspected, state.chains
+        if earlier is not None and earlier[2] is not None and earlier[0] > state.fitted_count.item():
+            chains = earlier[2].chains
+        generator = np.random.default_rng([self._summary_seed, int(count), n_blocks])
+        fit = self._fit(state.observations.for_runs(np.zeros(1, int)), chains, n_blocks, generator)
+        return Pool.of(self.target, fit.draws), fit
+
+    def _fit(self, data: Any, chains: Chains, n_blocks: int, generator: np.random.Generator) -> Fit:
+        with jax.enable_x64(True):
+            data = jax.device_put(data)
+        fit = Sampler(self.target, data, self._effort.n_slots, generator).fit(
+            chains, n_blocks, self._effort.n_retries
+        )
+        health = fit.health[0]
+        if self._effort is _LIVE:
+            warn, self._warned = not (health.is_good or self._warned), not health.is_good
+            if warn:
+                message = f"MCMC is still unhealthy after trying harder ({health}). {health.advice()}"
+                warnings.warn(message, SamplerWarning, stacklevel=2)
+        return fit

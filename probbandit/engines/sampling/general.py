@@ -1,0 +1,165 @@
+"""The MCMC engine's target: every latent, for any likelihood."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import constraints
+
+from probbandit.arrays import Array
+from probbandit.checks import ModelError
+from probbandit.engines.sampling import stand_ins
+from probbandit.engines.sampling.observations import Rows, Summarised
+from probbandit.engines.sampling.target import Observations, Target, at_cells
+from probbandit.families import Statistics
+from probbandit.families.support import REAL
+from probbandit.structure import Coordinates, Declaration, Likelihood, Program
+from probbandit.variates import Variates
+
+_REFERENCE_DRAWS = 64
+
+
+@dataclass(frozen=True)
+class _Density:
+    program: Program
+    likelihood: Likelihood
+
+    def __call__(self, position: Array, data: Any) -> Array:
+        log_prior, table = self.program(position)
+        is_summarised = data[0] is None
+        return log_prior + (self._of_blocks if is_summarised else self._of_chunks)(table["leaves"], data)
+
+    def _of_blocks(self, by_arm: list[Array], blocks: Any) -> Array:
+        arm, reward, count = blocks
+        axes = [None if leaf.shape[-1] == 1 else -1 for leaf in by_arm]
+        leaves = [
+            leaf[..., 0] if axis is None else leaf if arm is None else leaf[..., arm]
+            for leaf, axis in zip(by_arm, axes, strict=True)
+        ]
+        log_prob = jax.vmap(self.likelihood.log_prob, in_axes=(axes, 0))(leaves, reward)
+        return jnp.where(count > 0, count * log_prob, 0).sum()
+
+    def _of_chunks(self, by_arm: list[Array], data: Any) -> Array:
+        """Sum over the chunks that hold rows, so that room to grow costs nothing.
+
+        JAX cannot differentiate a loop of variable length, so the loop adds up the gradient as well.
+        """
+        *chunks, n_filled = data
+        moving = {at: leaf for at, leaf in enumerate(by_arm) if leaf.dtype.kind == "f"}
+
+        def of_chunk(moving: dict[int, Array], chunk: Array) -> Array:
+            leaves = [moving.get(at, leaf) for at, leaf in enumerate(by_arm)]
+            return self._of_blocks(leaves, [part[chunk] for part in chunks])
+
+        fixed = jax.lax.stop_gradient(moving)
+
+        def add(chunk: Array, total: Any) -> Any:
+            return jax.tree.map(jnp.add, total, jax.value_and_grad(of_chunk)(fixed, chunk))
+
+        value, gradient = jax.lax.fori_loop(0, n_filled, add, (0.0, jax.tree.map(jnp.zeros_like, fixed)))
+        # Each term is zero, and has the gradient found above.
+        moves = {at: jnp.where(jnp.isfinite(leaf), moving[at] - leaf, 0) for at, leaf in fixed.items()}
+        return value + sum((gradient[at] * move).sum() for at, move in moves.items())
+
+
+@jax.jit(static_argnums=0)
+def _log_probs(likelihood: Likelihood, leaves: list[Array], reward: Array) -> Array:
+    """Rows by draws, from leaves that end in those two axes."""
+    over_draws = jax.vmap(likelihood.log_prob, in_axes=(-1, None))
+    return jax.vmap(over_draws, in_axes=(-2, 0))(leaves, reward[:, None])[..., 0]
+
+
+class GeneralTarget(Target):
+    name = "mcmc"
+
+    def __init__(self, declaration: Declaration, generator: np.random.Generator) -> None:
+        self._declaration, self._likelihood = declaration, Likelihood.of(declaration)
+        coordinates, values = Coordinates(declaration, declaration.table.latents), declaration.values
+
+        def describe(position: Array) -> tuple[Array, dict[str, Any]]:
+            run, log_prior = coordinates.run(position)
+            mean, variance = run.moments(values)
+            worth = jnp.asarray(run.worth(values), float)
+            return log_prior, {
+                "worth": worth,
+                "mean": mean,
+                "variance": variance,
+                "leaves": self._likelihood.by_arm(run),
+            }
+
+        program = Program(describe, np.zeros(len(coordinates.sites)))
+        super().__init__(declaration.n_arms, coordinates, program, generator)
+        self.density = _Density(program, self._likelihood)
+        distribution = declaration.table.reward
+        self._type = int if distribution.support.is_discrete else float
+        self._transformed = not declaration.observes_reward_itself()
+        self._stand_ins: stand_ins.StandIns | None
+        self._stand_ins, self.support = stand_ins.BY_LIKELIHOOD.get(type(distribution), (None, REAL))
+        self._known_support = self._stand_ins is not None and not self._transformed
+        if values is not None:
+            self._stand_ins, self._known_support = stand_ins.categories, True
+        elif self._transformed:
+            self.support = REAL
+        self._known_support |= distribution.support is constraints.real and not self._transformed
+        self._reference = self.table(self.prior_positions[None, :_REFERENCE_DRAWS])
+        if np.isnan(self._reference["worth"]).any():
+            raise ModelError(
+                f"The arms have no worth: the mean of {type(distribution).__name__} rewards, or the site "
+                '"expected_reward", is NaN at some draws from the prior. '
+                'Add an "expected_reward" that is always a number.'
+            )
+
+    def observed(self, arm: Array, reward: Array) -> tuple[Array, Array]:
+        if self._known_support:
+            return reward, np.True_
+        allowed = (reward % 1 == 0) | (self._type is float)
+        if self._transformed:
+            point, given = self._declaration.point, np.where(allowed, reward, 0).astype(self._type)
+            reward = np.asarray(self._declaration.run(point, arm, given).observed, float)
+            allowed &= np.isfinite(reward)
+        # One reward with no finite density would spoil every later fit, so some prior draw must give it one.
+        doubtful = np.flatnonzero(allowed)
+        for draws in np.split(np.arange(_REFERENCE_DRAWS), [1, 2, 4, 8, 16, 32]):
+            if len(doubtful):
+                table = {"leaves": [leaf[..., draws] for leaf in self._reference["leaves"]]}
+                log_prob = self.log_likelihood(table, None, arm[doubtful], reward[doubtful])[1]
+                doubtful = doubtful[~np.isfinite(log_prob).any(axis=1)]
+        allowed[doubtful] = False
+        return reward, allowed
+
+    def no_observations(self) -> Observations:
+        if self._stand_ins is not None:
+            return Summarised(
+                Statistics.empty(self.n_arms, self._declaration.table.n_categories), 1, self._stand_ins
+            )
+        distribution = self._likelihood.distribution([leaf[..., 0, 0] for leaf in self._reference["leaves"]])
+        with jax.enable_x64(True):
+            filler = np.asarray(distribution.support.feasible_like(np.zeros(1)), self._type)[0]
+        return Rows(filler, np.zeros(0, int), np.zeros(0), np.zeros(0))
+
+    def log_likelihood(self, table: Any, before: Any, cell: Array, reward: Array) -> tuple[Array, Array]:
+        # Padding to a power of four bounds the number of compilations.
+        padded = np.arange(4 ** (((len(cell) - 1).bit_length() + 1) // 2)) % len(cell)
+        with jax.enable_x64(True):
+            log_prob = _log_probs(
+                self._likelihood, at_cells(table["leaves"], cell[padded]), reward[padded].astype(self._type)
+            )
+        return cell, np.asarray(log_prob)[: len(cell)]
+
+    def draw(
+        self, table: Any, observations: Any, cell: Array, index: Array, position: Array, random: Variates
+    ) -> Array:
+        return table["worth"][cell, index]
+
+    def weight(self, table: Any, cell: Array, shares: Array, statistics: Statistics) -> Array:
+        mean, variance = table["mean"][cell], table["variance"][cell]
+        with np.errstate(all="ignore"):
+            spread = np.vecdot((mean - np.vecdot(mean, shares)[..., None]) ** 2, shares)
+            weight = np.vecdot(variance, shares) / spread
+        # Where the rewards have no variance to compare with, the prior counts as one of them.
+        return np.where((weight > 0) & (weight < np.inf), weight, statistics.count + 1)
+
+    def own_draws(self, table: Any) -> Array:
+        return table["worth"].T.copy()

@@ -1,0 +1,91 @@
+"""NUTS as one compiled function of the data, for many chains of many runs at once."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from numpyro.infer.hmc_util import build_tree, dual_averaging, velocity_verlet
+
+from probbandit.arrays import Array, record
+
+Density: TypeAlias = Callable[[Array, Any], Array]
+"""The log density of a position given one run's data. Equal ones share their compiled code."""
+
+
+@record
+class Chains:
+    """Where sampling left off. The first axes are runs and chains."""
+
+    position: Array
+    step: Array
+    root: Array
+    """For each run, a square root of the posterior's covariance: a matrix, or just its diagonal."""
+
+
+@record
+class Plan:
+    """Arguments rather than constants, so that every stage of a fit uses the same executable."""
+
+    n_adapt: Array
+    n_keep: Array
+    thin: Array
+    acceptance: Array
+    max_depth: Array
+
+
+@record
+class Stretch:
+    draws: Array
+    """Runs by chains by slots by coordinates, of which the first `n_keep` slots are filled."""
+    position: Array
+    step: Array
+    divergences: Array
+    start_density: Array
+    """NaN where the gradient is not finite either."""
+
+
+@jax.jit(static_argnums=(0, 1), compiler_options={"xla_cpu_prefer_vector_width": 512})
+def advance(density: Density, n_slots: int, chains: Chains, data: Any, plan: Plan, seeds: Array) -> Stretch:
+    """Adapt each chain's step size, and then sample with it."""
+
+    def one_chain(root: Array, data: Any, start: Array, step: Array, seed: Array) -> Stretch:
+        # The chain moves in whitened offsets from its start, so the mass matrix is the identity.
+        def place(offset: Array) -> Array:
+            return start + (root @ offset if root.ndim == 2 else root * offset)
+
+        def kinetic(_: Any, momentum: Array) -> Array:
+            return momentum @ momentum / 2
+
+        begin, leapfrog = velocity_verlet(lambda offset: -density(place(offset), data), kinetic)
+        begin_tuning, tune = dual_averaging(gamma=0.1)
+        key, identity = jax.random.wrap_key_data(seed, impl="philox4x32"), jnp.ones_like(start)
+
+        def transition(index: Array, carry: Any) -> Any:
+            state, tuning, log_steps, draws, divergences = carry
+            momentum_key, tree_key = jax.random.split(jax.random.fold_in(key, index))
+            adapting = index < plan.n_adapt
+            state = state._replace(r=jax.random.normal(momentum_key, start.shape))
+            size = jnp.exp(jnp.where(adapting, log_steps[0], log_steps[1]))
+            tree = build_tree(
+                leapfrog, kinetic, state, identity, size, tree_key, 1000.0, (plan.max_depth, 10)
+            )
+            state = state._replace(
+                z=tree.z_proposal, potential_energy=tree.z_proposal_pe, z_grad=tree.z_proposal_grad
+            )
+            tuning = tune(plan.acceptance - tree.sum_accept_probs / tree.num_proposals, tuning)
+            log_steps = jnp.where(adapting, jnp.stack(tuning[:2]), log_steps)
+            draws = draws.at[jnp.maximum(index - plan.n_adapt, 0) // plan.thin].set(state.z)
+            return state, tuning, log_steps, draws, divergences + (tree.diverging & ~adapting)
+
+        first, log_step = begin(jnp.zeros_like(start), jnp.zeros_like(start)), jnp.log(step)
+        carry = (first, begin_tuning(log_step), jnp.full(2, log_step), jnp.zeros((n_slots, len(start))), 0)
+        n_transitions = plan.n_adapt + plan.n_keep * plan.thin
+        last, _, log_steps, draws, divergences = jax.lax.fori_loop(0, n_transitions, transition, carry)
+        start_density = jnp.where(jnp.isfinite(first.z_grad).all(), -first.potential_energy, jnp.nan)
+        return Stretch(
+            jax.vmap(place)(draws), place(last.z), jnp.exp(log_steps[1]), divergences, start_density
+        )
+
+    one_run = jax.vmap(one_chain, in_axes=(None, None, 0, 0, 0))
+    return jax.vmap(one_run)(chains.root, data, chains.position, chains.step, seeds)

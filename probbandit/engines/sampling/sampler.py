@@ -1,0 +1,159 @@
+"""From wherever the chains were to healthy draws: tuning, checking and retrying."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.checks import ModelError
+from probbandit.engines.sampling.health import Health
+from probbandit.engines.sampling.nuts import Chains, Plan, Stretch, advance
+from probbandit.engines.sampling.target import Target
+
+_WINDOW = 16
+_MOST_WINDOWS = 12
+_MOST_DENSE = 64
+_STARTS_TRIED = 8
+_RETRIES = [(0.95, 3), (0.99, 6)]
+"""The acceptance rate and thinning with which a poor fit is tried again."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    draws: Array
+    """Runs by draws by coordinates."""
+    chains: Chains
+    health: list[Health]
+
+
+def unstarted(target: Target, n_runs: int, n_chains: int) -> Chains:
+    """Chains that have no position yet, and the prior's scale."""
+    finite = np.where(np.isfinite(target.prior_positions), target.prior_positions, 0)
+    low, high = np.quantile(finite, [0.16, 0.84], axis=0)
+    scale = np.where(high > low, (high - low) / 2, 1)
+    root = np.diag(scale) if len(scale) <= _MOST_DENSE else scale
+    position = np.full((n_runs, n_chains, len(scale)), np.nan)
+    return Chains(position, np.full((n_runs, n_chains), 0.5), np.repeat(root[None], n_runs, axis=0))
+
+
+@dataclass(frozen=True)
+class Sampler:
+    target: Target
+    data: Any
+    """With the runs on the first axis."""
+    n_slots: int
+    """Draws from each chain in one block."""
+    generator: np.random.Generator
+
+    def fit(self, chains: Chains, n_blocks: int, n_retries: int) -> Fit:
+        chains, settled = self._tuned(self._started(chains), 0.8)
+        fit = self._sampled(chains, n_blocks, Plan(0 if settled else _WINDOW, self.n_slots, 1, 0.8, 10))
+        for acceptance, thin in _RETRIES[:n_retries]:
+            good = np.array([health.is_good for health in fit.health])
+            if good.all():
+                break
+            chains = replace(fit.chains, root=_whitened(fit.chains.root, fit.draws[:, None])[0])
+            plan = Plan(_WINDOW * thin, self.n_slots, thin, acceptance, 10)
+            retry = self._sampled(self._tuned(chains, acceptance)[0], n_blocks, plan)
+            health = [
+                old if keep else new for keep, old, new in zip(good, fit.health, retry.health, strict=True)
+            ]
+            fit = Fit(np.where(good[:, None, None], fit.draws, retry.draws), retry.chains, health)
+        return fit
+
+    def _advance(self, chains: Chains, plan: Plan) -> Stretch:
+        seeds = self.generator.integers(2**32, size=(*chains.step.shape, 2), dtype=np.uint32)
+
+        def run(which: slice) -> Stretch:
+            some = Chains(chains.position[:, which], chains.step[:, which], chains.root)
+            with jax.enable_x64(True):
+                stretch = advance(self.target.density, self.n_slots, some, self.data, plan, seeds[:, which])
+            result: Stretch = jax.tree.map(np.asarray, stretch)
+            return result
+
+        n_runs, n_chains = chains.step.shape
+        if n_runs > 1:  # A simulation keeps the cores busy already.
+            return run(slice(None))
+        halves = [slice(n_chains // 2), slice(n_chains // 2, None)]
+        if plan.n_keep == 0:  # This comes first in a fit, so it may compile, which one thread should do.
+            parts = list(map(run, halves))
+        else:
+            with ThreadPoolExecutor(2) as pool:
+                parts = list(pool.map(run, halves))
+        joined: Stretch = jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *parts)
+        return joined
+
+    def _started(self, chains: Chains) -> Chains:
+        """Give each chain that has no valid position the likeliest of a few prior draws."""
+
+        def density(position: Array) -> Array:
+            found = self._advance(replace(chains, position=position), Plan(0, 0, 1, 0.8, 1)).start_density
+            return np.where(np.isfinite(found), found, -np.inf)
+
+        position, best = chains.position, density(chains.position)
+        lost = np.isinf(best)
+        for attempt in range(50 * _STARTS_TRIED):
+            if not lost.any() or (attempt >= _STARTS_TRIED and np.isfinite(best).all()):
+                break
+            trial = self.generator.choice(self.target.prior_positions, lost.shape)
+            found = density(trial)
+            better = lost & (found > best)
+            position, best = np.where(better[..., None], trial, position), np.where(better, found, best)
+        if np.isinf(best).any():
+            raise ModelError(
+                "NUTS cannot start: the model's log density or its gradient is not finite at draws from the "
+                "prior. Look for a log, root or division that leaves its domain, also inside jnp.where, and "
+                "for rewards that the prior all but rules out. The bandit has kept its rewards."
+            )
+        return replace(chains, position=position)
+
+    def _tuned(self, chains: Chains, acceptance: float) -> tuple[Chains, bool]:
+        """Run short windows until the whitening fits the posterior and the step size stops growing."""
+        previous_step = 0.0
+        for _ in range(_MOST_WINDOWS):
+            stretch = self._advance(chains, Plan(_WINDOW, _WINDOW, 1, acceptance, 7))
+            root, fits = _whitened(chains.root, stretch.draws[:, :, :_WINDOW])
+            step = np.median(stretch.step, axis=1, keepdims=True)
+            settled = fits & ((step > 0.35) | (step < 1.3 * previous_step)).ravel()
+            chains = Chains(stretch.position, stretch.step, chains.root)
+            if settled.all():
+                # One window is too short for a chain to find its step alone.
+                return replace(chains, step=np.broadcast_to(step, chains.step.shape)), True
+            chains.root = np.where(settled.reshape(-1, *[1] * (root.ndim - 1)), chains.root, root)
+            # The old step suited the old whitening, and a good one allows about this.
+            chains.step = np.where(settled[:, None], chains.step, np.maximum(chains.step, 0.2))
+            previous_step = step
+        return chains, False
+
+    def _sampled(self, chains: Chains, n_blocks: int, plan: Plan) -> Fit:
+        blocks, divergences = [], 0
+        for block in range(n_blocks):
+            stretch = self._advance(chains, replace(plan, n_adapt=0) if block else plan)
+            chains = Chains(stretch.position, stretch.step, chains.root)
+            blocks.append(stretch.draws)
+            divergences += stretch.divergences.mean(axis=1)
+        draws = np.concatenate(blocks, axis=2)
+        shares = np.asarray(divergences) / (n_blocks * self.n_slots * plan.thin)
+        health = [Health.of(*run, self.target.sites) for run in zip(draws, shares, strict=True)]
+        return Fit(draws.reshape(len(draws), -1, draws.shape[-1]), chains, health)
+
+
+def _whitened(root: Array, draws: Array) -> tuple[Array, Array]:
+    """A better root for each run, from its chains' draws, and whether the present one is near enough."""
+    n_runs, n_chains, n_draws, size = draws.shape
+    # Deviations within chains, so that chains that are still far apart do not inflate the scale.
+    deviations = (draws - draws.mean(axis=2, keepdims=True)).reshape(n_runs, -1, size)
+    dense = root.ndim == 3
+    white = np.linalg.solve(root, deviations.mT).mT if dense else deviations / root[:, None]
+    scale = np.clip(white.std(axis=1), 1e-3, 1e3)
+    fits = ((scale > 0.5) & (scale < 2)).all(axis=1)
+    if not dense:
+        return root * scale, fits
+    white = white / scale[:, None]
+    # Few draws overstate correlations, so those are shrunk.
+    trust = n_chains * n_draws / (n_chains * n_draws + 2 * size)
+    correlation = trust * (white.mT @ white) / white.shape[1] + (1 - trust) * np.eye(size)
+    return root @ (scale[:, :, None] * np.linalg.cholesky(correlation)), fits

@@ -1,0 +1,44 @@
+"""A few weighted rewards an arm whose likelihood is that of all its rewards, up to a constant."""
+
+from collections.abc import Callable
+
+import numpy as np
+import numpyro.distributions as dist
+
+from probbandit.arrays import Array
+from probbandit.families import Statistics
+from probbandit.families.support import BINARY, COUNTS, NON_NEGATIVE, REAL, Support
+
+StandIns = Callable[[Statistics], tuple[None, Array, Array]]
+"""Gives the density's data: no arm index, since there is one block an arm; rewards; and their counts."""
+
+
+def _two_points(held: Statistics) -> tuple[None, Array, Array]:
+    sd = np.sqrt(held.squares / np.maximum(held.count, 1))
+    return None, np.stack([held.mean - sd, held.mean + sd], -1), np.stack([held.count / 2] * 2, -1)
+
+
+def _mean(held: Statistics) -> tuple[None, Array, Array]:
+    return None, held.mean[..., None], held.count[..., None]
+
+
+def _neighbours(held: Statistics) -> tuple[None, Array, Array]:
+    """The whole numbers on either side of the mean, which are 0 and 1 for a mean of 1."""
+    below = np.maximum(np.ceil(held.mean) - 1, 0)
+    above = held.count * (held.mean - below)
+    return None, np.stack([below, below + 1], -1).astype(int), np.stack([held.count - above, above], -1)
+
+
+def categories(held: Statistics) -> tuple[None, Array, Array]:
+    assert held.tallies is not None
+    counts = held.tallies.mT
+    return None, np.broadcast_to(np.arange(counts.shape[-1]), counts.shape), counts
+
+
+BY_LIKELIHOOD: dict[type, tuple[StandIns, Support]] = {
+    dist.Normal: (_two_points, REAL),
+    dist.Exponential: (_mean, NON_NEGATIVE),
+    dist.Poisson: (_neighbours, COUNTS),
+    dist.BernoulliProbs: (_neighbours, BINARY),
+    dist.BernoulliLogits: (_neighbours, BINARY),
+}

@@ -1,0 +1,105 @@
+"""What the sampled engines differ in.
+
+An engine serves many runs at once, of which a live bandit has one. A cell is one arm of one run,
+numbered `arm * n_runs + run`. A table describes each draw in a pool, as arrays that end in cells by
+draws; an array that the arms share has one cell a run.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, Protocol, Self
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.checks import ModelError
+from probbandit.engines.sampling.nuts import Density
+from probbandit.families import Statistics
+from probbandit.families.support import Support
+from probbandit.structure import Coordinates, Program, map_draws
+from probbandit.variates import Variates
+
+MAX_COORDINATES = 20_000
+
+
+class Observations(Protocol):
+    """Rewards by cell, as little of them as the likelihood needs. Adding gives a new object."""
+
+    def added(self, cell: Array, reward: Array) -> Self: ...
+
+    def repeated(self, n_runs: int) -> Self:
+        """One run's rewards, for each of many."""
+
+    def for_runs(self, runs: Array) -> Any:
+        """The data that the density takes, with these runs on the first axis."""
+
+
+class Target(ABC):
+    name: str
+    support: Support
+    density: Density
+
+    def __init__(
+        self, n_arms: int, coordinates: Coordinates, program: Program, generator: np.random.Generator
+    ) -> None:
+        """`program` takes a position to its log prior density and its part of a table."""
+        self.n_arms, self.sites, self._program = n_arms, coordinates.sites, program
+        if len(self.sites) > MAX_COORDINATES:
+            raise ModelError(
+                f"NUTS would have {len(self.sites):,} values to sample, and the limit is {MAX_COORDINATES:,}."
+            )
+        n_draws = 16_384 if len(self.sites) <= 64 else 4096
+        self.prior_positions, self.can_draw_prior = coordinates.prior_draws(n_draws, generator)
+        log_prior = map_draws(program, self.prior_positions[:64].T)[0]
+        if not np.isfinite(log_prior).any():
+            raise ModelError(
+                "The model's log density is not finite at any draw from its prior, so NUTS cannot start."
+            )
+
+    def table(self, positions: Array) -> Any:
+        """From positions as runs by draws by coordinates."""
+        _, n_draws, size = positions.shape
+        table = map_draws(self._program, positions.reshape(-1, size).T)[1]
+        return jax.tree.map(lambda leaf: np.array(leaf).reshape(*leaf.shape[:-2], -1, n_draws), table)
+
+    def tells_arms_apart(self) -> bool:
+        """Whether the prior clearly treats some arms differently from others."""
+        table = self.table(self.prior_positions[None, :2048])
+        for leaf in jax.tree.leaves(table):
+            # Exchangeable arms are each above the first as often as below it.
+            with np.errstate(invalid="ignore"):
+                lead = np.nan_to_num(
+                    np.sign(leaf - leaf[..., :1, :]) * ~np.isclose(leaf, leaf[..., :1, :], 1e-12, 0)
+                )
+            if (abs(lead.sum(axis=-1)) > 6 * leaf.shape[-1] ** 0.5).any():
+                return True
+        return False
+
+    def observed(self, arm: Array, reward: Array) -> tuple[Array, Array]:
+        """Rewards, or categories, as the likelihood sees them, and whether it allows each."""
+        return reward, np.True_
+
+    @abstractmethod
+    def no_observations(self) -> Observations: ...
+
+    @abstractmethod
+    def log_likelihood(self, table: Any, before: Any, cell: Array, reward: Array) -> tuple[Array, Array]:
+        """What new rewards add to each draw's log weight: cells, and a row of additions for each."""
+
+    @abstractmethod
+    def draw(
+        self, table: Any, observations: Any, cell: Array, index: Array, position: Array, random: Variates
+    ) -> Array:
+        """Worth for these cells under the pool's draws at `index`, whose positions have coordinates first."""
+
+    @abstractmethod
+    def weight(self, table: Any, cell: Array, shares: Array, statistics: Statistics) -> Array:
+        """How many rewards the knowledge of each arm is worth. `cell` is arms by runs."""
+
+    def own_draws(self, table: Any) -> Array | None:
+        """One run's worth as draws by arms, if the pool's draws are all that there is to it."""
+        return None
+
+
+def at_cells(table: Any, cell: Array, index: Any = slice(None)) -> Any:
+    return jax.tree.map(lambda leaf: leaf[..., cell % leaf.shape[-2], index], table)

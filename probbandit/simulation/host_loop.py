@@ -1,0 +1,76 @@
+"""The loop for bandits on the sampled engines, in NumPy over a batch of runs. Arrays are arms by runs."""
+
+import collections
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.bandit import Snapshot
+from probbandit.bandit.decisions import best_arms
+from probbandit.engines import SampledEngine
+from probbandit.families import Statistics
+from probbandit.policies.base import turn_scores
+from probbandit.simulation.runner import Outcome, Schedule
+from probbandit.simulation.worlds import World
+from probbandit.variates import JaxVariates, NumpyVariates, random_words
+
+
+@jax.jit
+def _draw_rewards(world: World, arm: Array, seed: Array) -> Array:
+    key, pool_key = jax.random.split(jax.random.wrap_key_data(seed, impl="philox4x32"))
+    return world.reward(arm, JaxVariates(key, random_words(pool_key, (2 * len(arm),)), arm.shape))
+
+
+def play_sampled_runs(
+    name: str,
+    bandit: Snapshot,
+    world: World,
+    gaps: Array,
+    schedule: Schedule,
+    seed: np.random.SeedSequence,
+    report: Callable[[int], None],
+) -> Outcome:
+    """As `play_runs`. At the end of a batch, the runs whose pools have worn thin are refitted together."""
+    assert isinstance(bandit.engine, SampledEngine)
+    (n_arms, n_runs), generator = gaps.shape, np.random.default_rng(seed)
+    engine, policy, rules = bandit.engine.for_runs(n_runs, generator), bandit.policy, bandit.rewards
+    held = bandit.statistics
+    statistics = Statistics(
+        *(np.repeat(leaf[:, None], n_runs, 1) for leaf in (held.count, held.mean, held.squares))
+    )
+    runs, random = np.arange(n_runs), NumpyVariates(generator, gaps.shape)
+    pulls, pending, regret = np.zeros(gaps.shape), np.zeros(gaps.shape), []
+    in_flight: collections.deque[Array] = collections.deque()
+
+    def learn(arm: Array) -> Statistics:
+        with jax.enable_x64(True):
+            reward = np.asarray(_draw_rewards(world, arm, generator.integers(2**32, size=2, dtype=np.uint32)))
+        rounded = rules.rounded(reward, random.resized(arm.shape))
+        observed, allowed = engine.target.observed(arm, rules.for_model(rounded))
+        if not (allowed := allowed & np.isfinite(reward) & rules.allows(reward)).all():
+            raise rules.refusal(reward.item(allowed.argmin()), f"that the truth gave the bandit {name!r}")
+        engine.add(arm * n_runs + runs, observed)
+        pending[arm, runs] -= 1
+        return statistics.merged(Statistics(1.0 * (np.arange(n_arms)[:, None] == arm), rounded, 0.0))
+
+    checkpoints = set(schedule.checkpoints.tolist())
+    for t in range(max(checkpoints)):
+        if t % schedule.batch_size == 0:
+            while len(in_flight) > schedule.delay:
+                statistics = learn(in_flight.popleft())
+            state = policy.state(engine, statistics, pending, 0.0)
+        state.round = held.count.sum() + t + 1
+        is_short = statistics.count.min(axis=0) < (policy.rewards_needed(n_arms) or 0)
+        arm = best_arms(
+            np.where(is_short, turn_scores(state), policy.scores(state, random)), gaps.shape, generator
+        )
+        engine.used(1)
+        pulls[arm, runs] += 1
+        pending[arm, runs] += 1
+        in_flight.append(arm)
+        report(1)
+        if t + 1 in checkpoints:
+            regret.append(np.einsum("ar,ar->r", pulls, gaps))
+    return Outcome(np.array(regret), pulls, engine.n_refits, engine.n_poor_refits)
