@@ -12,7 +12,8 @@ from probbandit.fitting.marginal import fit_marginal
 from probbandit.fitting.moments import fit_moments
 from probbandit.fitting.prior import Prior
 from probbandit.fitting.problem import Problem
-from probbandit.logs import as_log
+from probbandit.fitting.scales import fit_scales
+from probbandit.logs import Arms, as_log
 from probbandit.structure import Model
 
 
@@ -27,7 +28,7 @@ def fit_prior(
     """Estimate a model's `numpyro.param` sites from logged rewards.
 
     Args:
-        model: A conjugate NumPyro model.
+        model: A conjugate NumPyro model, or any ready-made one.
         log: A `Log`, or a source with the columns "arm" and "reward".
         method: "marginal" maximises the marginal likelihood; "moments" matches the data's moments.
         regularize: Keep the fit away from zero spread between arms, where a bandit stops learning.
@@ -35,8 +36,16 @@ def fit_prior(
     """
     if method not in ("marginal", "moments"):
         raise ValueError(f'method must be "marginal" or "moments", not {method!r}.')
+    log = as_log(log)
+    n_arms = (
+        int(np.bincount(log.experiment, minlength=1).max())
+        if arms is None
+        else len(arms := Arms(arms).labels)
+    )
+    if (scaled := fit_scales(model, log, max(n_arms, 1))) is not None:
+        return scaled
     with jax.enable_x64(True):
-        problem = Problem(model, as_log(log), arms)
+        problem = Problem(model, log, arms)
         # Known noise may differ by arm, since it is not part of the prior.
         shared_prior = set(problem.by_arm) <= {"reward_sd"}
         if method == "moments" and not shared_prior:

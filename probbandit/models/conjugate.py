@@ -1,8 +1,4 @@
-"""Ready-made models. They are ordinary NumPyro functions, recognised like any other.
-
-A hyperparameter that is given, as one number or one for each arm, is fixed. One that is left out is a
-`numpyro.param` of that name, for `fit_prior` to estimate.
-"""
+"""One model for each conjugate family."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,17 +8,9 @@ import numpyro
 import numpyro.distributions as dist
 from numpy.typing import ArrayLike
 
-from probbandit.arrays import Array, namespace
+from probbandit.arrays import Array
 from probbandit.checks import ModelError, positive_numbers
-
-__all__ = [
-    "beta_bernoulli",
-    "dirichlet_categorical",
-    "gamma_exponential",
-    "gamma_poisson",
-    "gaussian",
-    "normal_gamma",
-]
+from probbandit.models.hyperparameters import by_row, finite_numbers, hyperparameter, param
 
 
 def normal_gamma(
@@ -36,10 +24,10 @@ def normal_gamma(
     The precision is Gamma(alpha, beta), where `beta` is a rate, and the mean is Normal around `mu`
     with the weight of `kappa` rewards.
     """
-    mu_for = _hyperparameter("mu", mu, positive=False)
-    kappa_for = _hyperparameter("kappa", kappa)
-    alpha_for = _hyperparameter("alpha", alpha)
-    beta_for = _hyperparameter("beta", beta)
+    mu_for = hyperparameter("mu", mu, positive=False)
+    kappa_for = hyperparameter("kappa", kappa)
+    alpha_for = hyperparameter("alpha", alpha)
+    beta_for = hyperparameter("beta", beta)
 
     def normal_gamma(n_arms: int, arm: Array, reward: Array | None = None) -> None:
         mu, kappa, alpha, beta = mu_for(n_arms), kappa_for(n_arms), alpha_for(n_arms), beta_for(n_arms)
@@ -55,16 +43,16 @@ def gaussian(
     prior_mean: ArrayLike | None = None, prior_sd: ArrayLike | None = None, reward_sd: ArrayLike | None = None
 ) -> Callable[..., None]:
     """Normal rewards with known standard deviations."""
-    prior_mean_for = _hyperparameter("prior_mean", prior_mean, positive=False)
-    prior_sd_for = _hyperparameter("prior_sd", prior_sd)
-    reward_sd_for = _hyperparameter("reward_sd", reward_sd)
+    prior_mean_for = hyperparameter("prior_mean", prior_mean, positive=False)
+    prior_sd_for = hyperparameter("prior_sd", prior_sd)
+    reward_sd_for = hyperparameter("reward_sd", reward_sd)
 
     def gaussian(n_arms: int, arm: Array, reward: Array | None = None) -> None:
         prior = dist.Normal(prior_mean_for(n_arms), prior_sd_for(n_arms))
         reward_sd = reward_sd_for(n_arms) * np.ones(n_arms)
         with numpyro.plate("arms", n_arms):
             mean = numpyro.sample("mean", prior)
-        numpyro.sample("reward", dist.Normal(mean[arm], _by_row(reward_sd, arm)), obs=reward)
+        numpyro.sample("reward", dist.Normal(mean[arm], by_row(reward_sd, arm)), obs=reward)
 
     return gaussian
 
@@ -72,8 +60,8 @@ def gaussian(
 def beta_bernoulli(alpha: ArrayLike | None = None, beta: ArrayLike | None = None) -> Callable[..., None]:
     """Rewards of 0 or 1. With no arguments the prior is Beta(1, 1) until it is fitted."""
     placeholder = alpha is not None or beta is not None
-    alpha_for = _hyperparameter("alpha", alpha, placeholder=placeholder)
-    beta_for = _hyperparameter("beta", beta, placeholder=placeholder)
+    alpha_for = hyperparameter("alpha", alpha, placeholder=placeholder)
+    beta_for = hyperparameter("beta", beta, placeholder=placeholder)
 
     def beta_bernoulli(n_arms: int, arm: Array, reward: Array | None = None) -> None:
         prior = dist.Beta(alpha_for(n_arms), beta_for(n_arms))
@@ -99,13 +87,13 @@ def dirichlet_categorical(values: ArrayLike, concentration: ArrayLike | None = N
 
     `concentration` is one number, one for each value, or a row of those for each arm.
     """
-    listed = _finite_numbers("values", values)
+    listed = finite_numbers("values", values)
     given = None if concentration is None else positive_numbers("concentration", concentration)
 
     def dirichlet_categorical(n_arms: int, arm: Array, reward: Array | None = None) -> None:
         numpyro.deterministic("reward_values", listed)
         if given is None:
-            prior = _param("concentration", np.ones(listed.size))
+            prior = param("concentration", np.ones(listed.size))
         elif given.shape in [(), (listed.size,), (n_arms, listed.size)]:
             prior = given * np.ones(listed.size)
         else:
@@ -122,7 +110,7 @@ def dirichlet_categorical(values: ArrayLike, concentration: ArrayLike | None = N
 def _gamma_rate(
     name: str, likelihood: Any, shape: ArrayLike | None, rate: ArrayLike | None
 ) -> Callable[..., None]:
-    shape_for, rate_for = _hyperparameter("shape", shape), _hyperparameter("rate", rate)
+    shape_for, rate_for = hyperparameter("shape", shape), hyperparameter("rate", rate)
 
     def model(n_arms: int, arm: Array, reward: Array | None = None) -> None:
         prior = dist.Gamma(shape_for(n_arms), rate_for(n_arms))
@@ -132,40 +120,3 @@ def _gamma_rate(
 
     model.__name__ = name
     return model
-
-
-def _by_row(by_arm: Array, arm: Array) -> Array:
-    """Index by `arm`, which is a tracer if NumPyro compiles over the data."""
-    return namespace(by_arm, arm).asarray(by_arm)[arm]
-
-
-def _hyperparameter(
-    name: str, given: ArrayLike | None, *, positive: bool = True, placeholder: bool = True
-) -> Callable[[int], Array]:
-    """A function from the number of arms to the given value, or to a param site."""
-    if given is None:
-        return lambda n_arms: _param(name, 1.0, positive=positive, placeholder=placeholder)
-    value = positive_numbers(name, given) if positive else _finite_numbers(name, given)
-
-    def checked(n_arms: int) -> Array:
-        if value.shape not in [(), (n_arms,)]:
-            raise ModelError(
-                f"{name} has {value.size} values, but there are {n_arms} arms. Give one number, or one "
-                "for each arm in the order of the arms."
-            )
-        # A copy, because JAX can crash on one array that it has traced in two precisions.
-        return value.copy() if value.ndim else float(value)
-
-    return checked
-
-
-def _param(name: str, start: Array, *, positive: bool = True, placeholder: bool = True) -> Array:
-    constraint = dist.constraints.positive if positive else dist.constraints.real
-    return numpyro.param(name, start, constraint=constraint, placeholder=placeholder)
-
-
-def _finite_numbers(name: str, given: ArrayLike) -> Array:
-    value = np.array(given, float)
-    if not np.isfinite(value).all():
-        raise ValueError(f"{name} must be finite, not {given!r}.")
-    return value

@@ -1,0 +1,28 @@
+"""Ready-made models. They are ordinary NumPyro functions, recognised like any other.
+
+A hyperparameter that is given, as one number or one for each arm, is fixed. One that is left out is a
+`numpyro.param` of that name, for `fit_prior` to estimate.
+"""
+
+from probbandit.models.conjugate import (
+    beta_bernoulli,
+    dirichlet_categorical,
+    gamma_exponential,
+    gamma_poisson,
+    gaussian,
+    normal_gamma,
+)
+from probbandit.models.hierarchical import hierarchical_bernoulli, hierarchical_normal
+from probbandit.models.hurdle import revenue
+
+__all__ = [
+    "beta_bernoulli",
+    "dirichlet_categorical",
+    "gamma_exponential",
+    "gamma_poisson",
+    "gaussian",
+    "hierarchical_bernoulli",
+    "hierarchical_normal",
+    "normal_gamma",
+    "revenue",
+]

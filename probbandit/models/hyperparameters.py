@@ -1,0 +1,79 @@
+"""Hyperparameters that are fixed if given, and otherwise params."""
+
+from collections.abc import Callable
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpy.typing import ArrayLike
+
+from probbandit.arrays import Array, namespace
+from probbandit.checks import ModelError, positive_numbers
+
+Estimate = Callable[[Array, Array], float]
+"""From a log's arm indices and rewards to a value, for a model with no closed form to fit."""
+
+
+def by_row(by_arm: Array, arm: Array) -> Array:
+    """Index by `arm`, which is a tracer if NumPyro compiles over the data."""
+    return namespace(by_arm, arm).asarray(by_arm)[arm]
+
+
+def hyperparameter(
+    name: str,
+    given: ArrayLike | None,
+    *,
+    positive: bool = True,
+    placeholder: bool = True,
+    estimate: Estimate | None = None,
+) -> Callable[[int], Array]:
+    """A function from the number of arms to the given value, or to a param site."""
+    if given is None:
+        return lambda n_arms: param(name, 1.0, positive=positive, placeholder=placeholder, estimate=estimate)
+    value = positive_numbers(name, given) if positive else finite_numbers(name, given)
+
+    def checked(n_arms: int) -> Array:
+        if value.shape not in [(), (n_arms,)]:
+            raise ModelError(
+                f"{name} has {value.size} values, but there are {n_arms} arms. Give one number, or one "
+                "for each arm in the order of the arms."
+            )
+        # A copy, because JAX can crash on one array that it has traced in two precisions.
+        return value.copy() if value.ndim else float(value)
+
+    return checked
+
+
+def param(
+    name: str,
+    start: Array,
+    *,
+    positive: bool = True,
+    placeholder: bool = True,
+    estimate: Estimate | None = None,
+) -> Array:
+    constraint = dist.constraints.positive if positive else dist.constraints.real
+    return numpyro.param(name, start, constraint=constraint, placeholder=placeholder, estimate=estimate)
+
+
+def finite_numbers(name: str, given: ArrayLike) -> Array:
+    value = np.array(given, float)
+    if not np.isfinite(value).all():
+        raise ValueError(f"{name} must be finite, not {given!r}.")
+    return value
+
+
+def log_odds(name: str, given: float | None, default: float) -> Callable[[], Array]:
+    """A function that gives the log odds of a rate: the given one, or a param's."""
+    if given is not None and not 0 < given < 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {given!r}.")
+
+    def share_above_zero(arm: Array, reward: Array) -> float:
+        return float((np.count_nonzero(reward > 0) + 0.5) / (len(reward) + 1))
+
+    def read() -> Array:
+        constraint = dist.constraints.open_interval(0, 1)
+        rate = given or numpyro.param(name, default, constraint=constraint, estimate=share_above_zero)
+        return namespace(rate).log(rate / (1 - rate))
+
+    return read

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import probbandit as pb
+from probbandit.models.hurdle import ZeroOrLogNormal
+from tests.support import table, trained
+
+
+def sales(rate, median, n):
+    amounts = stats.lognorm(1.2, scale=median).ppf((np.arange(round(rate * n)) + 0.5) / round(rate * n))
+    return np.append(amounts, np.zeros(n - len(amounts)))
+
+
+SALES = {"often": sales(0.06, 20, 8000), "dear": sales(0.04, 45, 8000)}
+SCORES = dict(enumerate(np.random.default_rng(0).normal([[5], [5.4], [4.7]], 1, (3, 12))))
+
+
+def test_revenue_ranks_arms_by_mean_revenue():
+    summary = trained(pb.models.revenue(30), SALES).summary()
+    assert (abs(summary["mean"] - np.array([0.06 * 20, 0.04 * 45]) * np.exp(0.72)) < summary["sd"]).all()
+    assert summary["prob_best"]["dear"] > 0.98
+
+
+def test_revenue_has_a_stable_summary_before_any_sale():
+    rewards = {"a": np.zeros(300), "b": np.zeros(30)}
+    one, other = (trained(pb.models.revenue(30), rewards, seed=seed).summary()["mean"] for seed in (0, 1))
+    assert np.isfinite(one).all()
+    np.testing.assert_allclose(one, other, rtol=0.25)
+
+
+def test_revenue_refuses_a_refund():
+    bandit = pb.Bandit(pb.models.revenue(30), 2)
+    with pytest.raises(ValueError, match=r"row 1 .* is -5.0"):
+        bandit.update_many({"arm": [0, 1], "reward": [3, -5]})
+    assert bandit.summary()["n"].sum() == 0
+
+
+def test_the_revenue_distribution_matches_scipy():
+    distribution, amount = ZeroOrLogNormal(np.log(0.25), 1.0, 0.5), stats.lognorm(0.5, scale=np.e)
+    np.testing.assert_allclose(
+        np.exp(distribution.log_prob(np.array([0.0, 2.0]))), [0.8, 0.2 * amount.pdf(2)], 1e-5
+    )
+    expected = [0.2 * amount.mean(), 0.2 * amount.moment(2) - (0.2 * amount.mean()) ** 2]
+    np.testing.assert_allclose([distribution.mean, distribution.variance], expected, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "rewards"), [(pb.models.hierarchical_normal(), SCORES), (pb.models.revenue(), SALES)]
+)
+def test_fitted_scales_make_units_irrelevant(model, rewards):
+    with pytest.raises(pb.ModelError, match="no value for"):
+        pb.Bandit(model, 2)
+    choices = []
+    for unit in (1, 1000):
+        scaled = {arm: unit * values[:: 10 if len(values) > 100 else 1] for arm, values in rewards.items()}
+        choices.append(np.array(trained(pb.fit_prior(model, table(scaled)), scaled).choose_many(200)))
+    np.testing.assert_array_equal(*choices)
+
+
+def test_a_scale_that_the_log_cannot_give_is_named():
+    with pytest.raises(ValueError, match="does not determine reward_sd"):
+        pb.fit_prior(pb.models.hierarchical_normal(), table({0: [1], 1: [2]}))
+
+
+def test_a_new_arm_starts_from_what_the_others_have_shown():
+    clicks = {arm: np.arange(2000) < 36 + 2 * arm for arm in range(5)}
+    bandit = trained(pb.models.hierarchical_bernoulli(), {**clicks, 5: []})
+    assert bandit.engine == "collapsed"
+    assert 0.01 < bandit.summary()["lower"][5] < bandit.summary()["upper"][5] < 0.04

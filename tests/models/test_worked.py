@@ -1,0 +1,67 @@
+"""Each model in the top-level models folder does what it is there for."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import probbandit as pb
+from models.outliers import outliers
+from models.overdispersed_counts import overdispersed_counts
+from models.price_demand import price_demand
+from models.risk_averse import risk_averse
+from models.robust_prior import robust_prior
+from models.star_ratings import star_ratings
+from tests.support import trained
+
+
+def test_an_outlier_does_not_pick_the_winner():
+    noise = stats.norm.ppf(np.linspace(0.02, 0.98, 40))
+    rewards = {"better": 11 + noise, "worse": np.append(9 + noise, 600)}
+    assert trained(pb.models.normal_gamma(10, 0.1, 2, 4), rewards).summary()["mean"].idxmax() == "worse"
+    robust = trained(outliers, rewards)
+    assert robust.engine == "mcmc"
+    np.testing.assert_allclose(robust.summary()["mean"], [11, 9], atol=0.05)
+
+
+def test_a_few_rewards_overrule_a_wrong_history():
+    rewards = {"incumbent": [0.3] * 100, "underdog": [1.0] * 20}
+    assert (
+        trained(pb.models.gaussian([0.3, -0.5], 0.1, 1), rewards).summary()["prob_best"]["underdog"] < 0.001
+    )
+    robust = trained(robust_prior([0.3, -0.5], 0.1, 1), rewards)
+    assert robust.engine == "exact"
+    assert robust.summary()["prob_best"]["underdog"] > 0.95
+
+
+def test_star_ratings_recover_mean_stars():
+    cutpoints, rewards, expected = np.array([-3, -1.5, 0, 1.2]), {}, []
+    for quality in (-1.0, 0.2, 1.0):
+        shares = np.diff(special.expit(cutpoints - quality), prepend=0, append=1)
+        rewards[quality] = np.repeat([1, 2, 3, 4, 5], np.round(2000 * shares).astype(int))
+        expected.append(shares @ [1, 2, 3, 4, 5])
+    np.testing.assert_allclose(trained(star_ratings, rewards).summary()["mean"], expected, atol=0.01)
+
+
+def test_overdispersed_counts_are_less_certain_than_poisson_ones():
+    counts = stats.nbinom(0.5, 0.5 / 4.5).ppf((np.arange(1000) + 0.5) / 1000)
+    bandit = trained(overdispersed_counts, {"a": counts, "b": []})
+    assert bandit.summary()["sd"]["a"] == pytest.approx(stats.sem(counts), rel=0.1)
+    for impossible in (2.5, -1):
+        with pytest.raises(ValueError, match=f"is {impossible}.*finite density"):
+            bandit.update("a", impossible)
+
+
+def test_a_price_that_was_never_tried_can_win():
+    prices = np.array([5.0, 10.0, 20.0])
+    rates = special.expit(-3 * np.log(prices / 10) + 0.5)
+    sales = {price: np.arange(3000) < 3000 * rate for price, rate in zip(prices, rates, strict=True)}
+    summary = trained(price_demand(prices), {**sales, 10.0: []}).summary()
+    np.testing.assert_allclose(summary["mean"], prices * rates, rtol=0.01)
+    assert summary["prob_best"][10.0] > 0.99
+
+
+@pytest.mark.parametrize(("aversion", "winner"), [(0.0, "wild"), (0.5, "steady")])
+def test_risk_aversion_prefers_the_steady_arm(aversion, winner):
+    bandit = trained(risk_averse(aversion), {"wild": [-1.0, 5.0] * 100, "steady": [0.5, 1.5] * 100})
+    assert bandit.engine == "exact"
+    assert set(bandit.choose_many(100)) == {winner}
