@@ -1,4 +1,4 @@
-"""One choice and one update, against River's Thompson sampling."""
+"""One choice and one update, against River."""
 
 import itertools
 from functools import partial
@@ -8,6 +8,12 @@ from river import bandit, proba
 
 import probbandit as pb
 from benchmarks.timing import header, row, side_by_side
+
+OTHER_POLICIES = [
+    (pb.policies.UCB1(), bandit.UCB(delta=1)),
+    (pb.policies.BayesUCB(), bandit.BayesUCB()),
+    (pb.policies.EpsilonGreedy(0.1), bandit.EpsilonGreedy(0.1)),
+]
 
 
 def loop(choose, update, kind, spread, n_arms, rounds, seed):
@@ -48,3 +54,20 @@ def main():
         times = side_by_side(partial(ours, *case), partial(river, *case), repeats=1 if n_arms == 1000 else 7)
         cells = [f"{1e6 * time / rounds:.1f}" for time in times]
         row(kind, "differ" if spread else "equal", f"{n_arms:,}", *cells, f"{times[1] / times[0]:.1f}x")
+    print()
+    header("Policy", "Arms", "probbandit (µs)", "River (µs)", "Ratio")
+    for (policy, peer), n_arms in itertools.product(OTHER_POLICIES, [10, 100]):
+
+        def mine(seed, policy=policy, n_arms=n_arms):
+            agent = pb.Bandit(pb.models.beta_bernoulli(), n_arms, policy=policy, seed=seed)
+            return loop(agent.choose, agent.update, "Bernoulli", 1, n_arms, 5000, seed)
+
+        def theirs(seed, peer=peer, n_arms=n_arms):
+            agent = peer.clone({"seed": seed})
+            return loop(
+                partial(agent.pull, list(range(n_arms))), agent.update, "Bernoulli", 1, n_arms, 5000, seed
+            )
+
+        times = side_by_side(mine, theirs, repeats=3)
+        cells = [f"{1e6 * time / 5000:.1f}" for time in times]
+        row(f"`{type(policy).__name__}`", n_arms, *cells, f"{times[1] / times[0]:.1f}x")

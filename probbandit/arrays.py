@@ -47,3 +47,9 @@ def for_arm(tree: T, arm: int) -> T:
     """One arm's part of every array, as Python floats where that is a single number."""
     part: T = jax.tree.map(lambda leaf: leaf.item(arm) if leaf.ndim == 1 else leaf[..., arm], tree)
     return part
+
+
+def differs_by_arm(tree: Any) -> bool:
+    """Whether any array holds more than rounding error between one arm and another."""
+    leaves = jax.tree.leaves(tree)
+    return any(np.ndim(leaf) and not np.allclose(leaf, leaf[..., :1], 1e-8, 0) for leaf in leaves)

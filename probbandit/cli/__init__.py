@@ -28,29 +28,16 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"probbandit {probbandit.__version__}")
     commands = parser.add_subparsers(required=True, metavar="command")
 
-    def add(
-        function: Callable[..., None], about: str, output: str, output_help: str
-    ) -> argparse.ArgumentParser:
+    def add(function: Callable[..., None], about: str, output: str, runs: int) -> argparse.ArgumentParser:
         command = commands.add_parser(function.__name__, help=about, description=about)
-        command.add_argument("--output", type=Path, default=Path(output), help=f"{output_help} (%(default)s)")
-        command.add_argument("--runs", type=int, default=1000, help="simulated runs (%(default)s)")
+        command.add_argument("--output", type=Path, default=Path(output), help="where to save (%(default)s)")
+        command.add_argument("--runs", type=int, default=runs, help="simulated runs (%(default)s)")
         command.add_argument("--seed", type=int, default=0, help="makes the result repeatable (%(default)s)")
         command.set_defaults(command=function)
         return command
 
-    add(
-        demo,
-        "fit a prior to real film ratings, and race bandits on other films",
-        "probbandit-demo.png",
-        "the plot",
-    )
-    command = add(
-        reproduce, "rerun the papers' experiments", "reproduction", "the folder for pictures and CSV"
-    )
-    command.add_argument(
-        "figures",
-        nargs="*",
-        metavar="figure",
-        help="varts-1, varts-2, varts-3, moss-1 or moss-2 (all of them)",
-    )
+    add(demo, "fit a prior to real film ratings, and race bandits on others", "probbandit-demo.png", 5000)
+    command = add(reproduce, "rerun the papers' experiments, as pictures and CSV", "reproduction", 1000)
+    figures = "varts-1, varts-2, varts-3, moss-1 or moss-2 (all of them)"
+    command.add_argument("figures", nargs="*", metavar="figure", help=figures)
     return parser

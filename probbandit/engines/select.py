@@ -8,7 +8,7 @@ from probbandit.checks import ModelError
 from probbandit.engines.exact import ExactEngine
 from probbandit.engines.sampling import CollapsedTarget, GeneralTarget, SampledEngine
 from probbandit.families.support import Support
-from probbandit.structure import Declaration, NotConjugate, recognise_hierarchy, recognise_mixture
+from probbandit.structure import Declaration, NotConjugate, recognise_mixed_hierarchy, recognise_mixture
 
 ENGINES = ("auto", "exact", "collapsed", "mcmc")
 
@@ -40,7 +40,7 @@ def select_engine(declaration: Declaration, wanted: str, generator: np.random.Ge
             return Selection(ExactEngine(prior, conjugate.worth), prior.support, prior.name, reason)
     if wanted == "collapsed" or (wanted == "auto" and declaration.shared_latents()):
         try:
-            hierarchy = recognise_hierarchy(declaration)
+            hierarchy = recognise_mixed_hierarchy(declaration)
         except NotConjugate as refusal:
             if wanted == "collapsed":
                 raise ModelError(f"The collapsed engine cannot serve the model: {refusal.reason}.") from None

@@ -6,6 +6,7 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.engines import Posterior
+from probbandit.posterior.tails import sample_moments
 from probbandit.variates import NumpyVariates
 
 _BLOCK_CELLS = 1 << 16
@@ -36,7 +37,7 @@ def summarise(posterior: Posterior, n_arms: int, interval: float) -> dict[str, A
     n_draws = int(np.clip(_SUMMARY_CELLS // n_arms, 100, 200_000))
     if (sample := posterior.own_draws()) is None:
         sample = draws(posterior, n_arms, n_draws, np.random.default_rng(0))
-    mean, sd = posterior.moments() or _sample_moments(sample)
+    mean, sd = posterior.moments() or sample_moments(sample)
     levels = [(1 - interval) / 2, (1 + interval) / 2]
     lower, upper = map(posterior.quantile, levels)
     if lower is None:
@@ -58,21 +59,3 @@ def summarise(posterior: Posterior, n_arms: int, interval: float) -> dict[str, A
         "prob_best": prob_best,
         "expected_loss": loss,
     }
-
-
-def _sample_moments(sample: Array) -> tuple[Array, Array]:
-    """Mean and standard deviation, unless the tails are too heavy for them to exist."""
-    with np.errstate(all="ignore"):
-        centred = sample - np.median(sample, axis=0)
-        above, below = _tail_index(centred), _tail_index(-centred)
-        mean = sample.mean(axis=0) + np.where(above <= 1, np.inf, 0) - np.where(below <= 1, np.inf, 0)
-        sd = np.where(np.minimum(above, below) <= 2, np.inf, sample.std(axis=0))
-    return mean, np.where(np.isnan(mean), np.nan, sd)
-
-
-def _tail_index(centred: Array) -> Array:
-    """Hill's estimate of the order at which upper moments diverge, less two standard errors."""
-    size = max(int(len(centred) ** 0.5), 10)
-    tail = np.partition(centred, -size - 1, axis=0)[-size - 1 :]
-    index = 1 / np.log(tail[1:] / tail[0]).mean(axis=0) / (1 + 2 / size**0.5)
-    return np.where(np.isinf(tail).any(axis=0), 0, np.where(tail[0] > 0, index, np.inf))

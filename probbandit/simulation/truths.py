@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, differs_by_arm
 from probbandit.bandit import Bandit
 from probbandit.checks import ModelError
 from probbandit.engines import SampledEngine
@@ -84,8 +83,7 @@ def _named_arms(log: Log, labels: list[Any]) -> Array:
 def _require_exchangeable(bandits: Mapping[str, Bandit]) -> None:
     for name, bandit in bandits.items():
         snapshot = bandit.snapshot()
-        by_arm = jax.tree.leaves((snapshot.engine, snapshot.policy))
-        differs = any(np.ndim(leaf) and not np.allclose(leaf, leaf[..., :1], 1e-8, 0) for leaf in by_arm)
+        differs = differs_by_arm((snapshot.engine, snapshot.policy))
         if isinstance(snapshot.engine, SampledEngine):
             differs |= snapshot.engine.target.tells_arms_apart()
         if differs or snapshot.statistics.count.any():

@@ -11,6 +11,8 @@ from probbandit.arrays import Array, record
 from probbandit.structure import Likelihood
 from probbandit.variates import JaxVariates
 
+_LARGE_RATE = 1e4
+
 
 class World(ABC):
     __slots__ = ()
@@ -67,11 +69,26 @@ class ModelWorld(World):
             return (random.uniform() < distribution.probs.ravel()).astype(float)
         if kind is dist.Beta:
             return random.beta(distribution.concentration1.ravel(), distribution.concentration0.ravel())
-        # Some of JAX's samplers take only its default kind of key.
-        words = jax.random.bits(random.key(), (len(arm), 2), jnp.uint32)
-        keys = jax.random.wrap_key_data(words, impl="threefry2x32")
+        if kind is dist.Poisson:
+            return _poisson(distribution.rate.ravel(), random)
+        keys = _default_keys(random, (len(arm),))
         drawn = jax.vmap(lambda row, key: row.sample(key))(distribution, keys).ravel()
         return drawn.astype(float) if self.values is None else self.values[drawn]
 
     def for_runs(self, runs: Array) -> "ModelWorld":
         return ModelWorld([leaf[runs] for leaf in self.leaves], self.values, self.likelihood)
+
+
+def _default_keys(random: JaxVariates, shape: tuple[int, ...]) -> Array:
+    """Some of JAX's samplers take only its default kind of key."""
+    return jax.random.wrap_key_data(
+        jax.random.bits(random.key(), (*shape, 2), jnp.uint32), impl="threefry2x32"
+    )
+
+
+def _poisson(rate: Array, random: JaxVariates) -> Array:
+    """JAX's sampler works in single precision, so large rates take a skew-corrected normal instead."""
+    z = random.normal()
+    large = jnp.round(rate + jnp.sqrt(rate) * z + (z * z - 1) / 6)
+    small = jax.random.poisson(_default_keys(random, ()), jnp.minimum(rate, _LARGE_RATE))
+    return jnp.where(rate > _LARGE_RATE, large, small)

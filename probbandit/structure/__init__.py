@@ -6,9 +6,9 @@ from probbandit.structure.coordinates import Coordinates
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.dependence import dependence
 from probbandit.structure.forms import NotConjugate
-from probbandit.structure.hierarchy import Hierarchy, recognise_hierarchy
+from probbandit.structure.hierarchy import Hierarchy
 from probbandit.structure.likelihood import Likelihood
-from probbandit.structure.mixtures import recognise_mixture
+from probbandit.structure.mixtures import recognise_mixed_hierarchy, recognise_mixture
 from probbandit.structure.prior_draws import map_prior
 from probbandit.structure.program import Program, map_draws
 from probbandit.structure.sites import Model, Run
@@ -32,6 +32,6 @@ __all__ = [
     "map_draws",
     "map_prior",
     "recognise",
-    "recognise_hierarchy",
+    "recognise_mixed_hierarchy",
     "recognise_mixture",
 ]

@@ -1,6 +1,7 @@
 """The model contract, checked when a model is first seen."""
 
 import inspect
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -50,7 +51,7 @@ def blamed_on_model(circumstances: str) -> Iterator[None]:
     except ModelError:
         raise
     except Exception as error:
-        cause = str(error).partition("\n")[0]
+        cause = str(error).partition("\n")[0] or traceback.extract_tb(error.__traceback__)[-1].line
         raise ModelError(f"The model failed {circumstances}. {type(error).__name__}: {cause}") from error
 
 

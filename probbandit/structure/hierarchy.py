@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array
-from probbandit.families import Family
+from probbandit.families import Conjugacy, Family
 from probbandit.families.base import Parameters
 from probbandit.structure.conjugacy import Probe, affine_worth, check_round_trip, recognise
 from probbandit.structure.coordinates import Coordinates
@@ -19,7 +19,7 @@ from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 @dataclass(frozen=True)
 class Hierarchy:
     coordinates: Coordinates
-    example: Family
+    example: Conjugacy
     """The arms' prior at an arbitrary value of the shared latents."""
     program: Program
     """From a position to its log prior density and the arms' prior. Shared hyperparameters have one entry."""

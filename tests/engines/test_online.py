@@ -130,7 +130,7 @@ def test_threads_lose_no_update(model):
     bandit = pb.Bandit(model, 3, seed=0)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: play(bandit, [1.0, 2.0] * 50), range(4)))
-    assert bandit.summary()["n"].sum() == bandit._engine._absorbed().count.item() == 400
+    assert bandit.summary()["n"].sum() == bandit._engine.copy()._state.count.item() == 400
 
 
 def test_chains_that_disagree_warn_once_with_advice():
@@ -140,7 +140,37 @@ def test_chains_that_disagree_warn_once_with_advice():
     bandit = trained(two_modes, {"a": [9.0] * 5, "b": [4.0] * 5})
     with pytest.warns(pb.SamplerWarning, match="disagree about 'root'.*separate modes"):
         bandit.choose()
+    bandit.choose_many(3000)
+    with pytest.warns(pb.SamplerWarning):
+        bandit.summary()
     assert "Health: poor" in bandit.explain()
+
+
+@pytest.mark.filterwarnings("ignore::probbandit.SamplerWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_chains_stranded_by_a_vague_prior_are_restarted(seed):
+    def model(n_arms, arm, reward=None):
+        observe(dist.Poisson(jnp.exp(per_arm("x", dist.Normal(0, 100), n_arms))[arm]), reward)
+
+    rng, bandit, rewards = np.random.default_rng(seed), pb.Bandit(model, 3, seed=seed), {0: [], 1: [], 2: []}
+    for _ in range(100):
+        arm = bandit.choose()
+        rewards[arm].append(rng.poisson(5 + 3 * arm))
+        bandit.update(arm, rewards[arm][-1])
+    # A flat prior on the log rate is Gamma(0, 0).
+    assert_same_posterior(bandit.summary(), trained(pb.models.gamma_poisson(1e-9, 1e-9), rewards).summary())
+
+
+@pytest.mark.filterwarnings("ignore::probbandit.SamplerWarning")
+def test_a_support_that_moves_with_a_latent_takes_a_surprising_reward():
+    def model(n_arms, arm, reward=None):
+        observe(dist.Uniform(0, per_arm("top", dist.Pareto(1.0, 3.0), n_arms)[arm]), reward)
+
+    bandit = trained(model, {"a": [2.0, 40.0, 7.0]})
+    with pytest.raises(ValueError, match="finite density"):
+        bandit.update("a", -1)
+    # The posterior is Pareto(40, 6).
+    assert bandit.summary()["mean"]["a"] == pytest.approx(24, rel=0.05)
 
 
 @pytest.mark.parametrize(

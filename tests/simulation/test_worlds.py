@@ -27,6 +27,8 @@ def stars(level):
         (lambda level: dist.Bernoulli(level / 2), stats.bernoulli(0.25)),
         (lambda level: dist.Beta(level, 3.0), stats.beta(0.5, 3)),
         (lambda level: dist.Poisson(8 * level), stats.poisson(4)),
+        (lambda level: dist.Poisson(4e4 * level), stats.poisson(2e4)),
+        (lambda level: dist.Poisson(2e9 * level), stats.poisson(1e9)),
         (lambda level: dist.LogNormal(level, level), stats.lognorm(0.5, scale=np.exp(0.5))),
         (stars, STARS),
     ],

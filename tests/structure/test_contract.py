@@ -60,6 +60,10 @@ BROKEN = [
     (lambda n, arm, reward=None: observe(dist.Normal(mean(5)[arm]), reward), "5 values.*3 arms"),
     (lambda n, arm, reward=None: observe(dist.Normal(mean(n)[arm], -1.0), reward), "invalid scale"),
     (lambda n, arm, reward=None: observe(dist.Normal(np.tanh(mean(n))[arm]), reward), "tracing"),
+    (
+        lambda n, arm, reward=None: dist.ZeroInflatedDistribution(dist.LogNormal(), gate=0.5),
+        "AssertionError: assert",
+    ),
     (with_noise(jnp.ones(2)), "2 values.*3 arms"),
     (with_noise(jnp.ones(4)), "4 values.*3 arms"),
     (with_noise(np.ones(2)), "3 arms.*size 2"),

@@ -89,6 +89,35 @@ def test_a_normal_gamma_mixture_weighs_its_parts_by_their_evidence():
     )
 
 
+def test_a_spike_and_slab_with_shared_latents_is_collapsed_and_matches_quadrature():
+    def model(n_arms, arm, reward=None):
+        share, noise = (
+            numpyro.sample("share", dist.Beta(8, 2)),
+            numpyro.sample("noise", dist.LogNormal(0, 0.3)),
+        )
+        prior = dist.Mixture(dist.Categorical(jnp.stack([share, 1 - share])), spike_and_slab())
+        observe(dist.Normal(per_arm("x", prior, n_arms)[arm], noise), reward)
+
+    rewards = np.array([0.2, 1.5, 3.0])
+    share, noise = np.meshgrid(
+        *(prior.ppf((np.arange(300) + 0.5) / 300) for prior in (stats.beta(8, 2), stats.lognorm(0.3)))
+    )
+    variances = np.array([0.05, 2.0])[:, None, None, None] ** 2
+    joint = np.array([share, 1 - share])[:, None] * stats.norm(0, np.sqrt(variances + noise**2)).pdf(
+        rewards[:, None, None]
+    )
+    given = (joint * variances / (variances + noise**2)).sum(axis=0) / joint.sum(axis=0)
+    weights = joint.sum(axis=0).prod(axis=0)
+    bandit = pb.Bandit(model, 3, seed=0)
+    for arm, reward in enumerate(rewards):
+        bandit.choose()
+        bandit.update(arm, reward)
+    summary = bandit.summary()
+    assert bandit.engine == "collapsed"
+    expected = rewards * (given * weights).sum(axis=(1, 2)) / weights.sum()
+    np.testing.assert_array_less(abs(summary["mean"] - expected), 4 * summary["sd"] / 2000**0.5)
+
+
 def test_a_mixture_of_equal_parts_simulates_like_one():
     single = pb.models.gaussian(0, 1, 1)
     double = mixed(lambda: dist.Normal(0.0, np.ones(2)), dist.Normal)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, differs_by_arm
 from probbandit.engines.sampling.observations import Summarised
 from probbandit.engines.sampling.target import Target, at_cells
 from probbandit.families import Statistics
@@ -34,6 +34,9 @@ class CollapsedTarget(Target):
         super().__init__(declaration.n_arms, hierarchy.coordinates, hierarchy.program, generator)
         self.density, self.support = _Density(hierarchy.program), hierarchy.example.support
         self._worth, self._n_categories = hierarchy.worth, declaration.table.n_categories
+
+    def tells_arms_apart(self) -> bool:
+        return differs_by_arm(self._worth) or super().tells_arms_apart()
 
     def no_observations(self) -> Summarised:
         return Summarised(Statistics.empty(self.n_arms, self._n_categories))

@@ -65,23 +65,26 @@ class SampledEngine:
         self._state = start or _State(target.no_observations(), chains, None, np.zeros(1), np.zeros(1))
         self._uses = np.zeros(len(self._state.count))
         self._inspected: tuple[float, Pool, Fit | None] | None = None
-        self._warned = False
+        self._warned: dict[int, bool] = {}
+        """By the size of the fit, so that a warning about decisions does not silence one about a summary."""
         self.refit_health: Health | None = None
         """Of the last refit for decisions."""
         self.n_refits = self.n_poor_refits = 0
 
     def add(self, cell: Any, reward: Any) -> None:
-        """Take rewards as `Target.observed` gives them. The work waits for the next decision."""
-        self._state.recent.append((cell, reward))
-        if len(self._state.recent) > 4 * _MOST_REWEIGHTED:
-            self._state = self._absorbed()
+        """Take rewards as `Target.observed` gives them. A few wait for the next decision."""
+        state = self._state
+        if len(state.recent) + len(cell) <= 2 * _MOST_REWEIGHTED * len(state.count):
+            state.recent.append((cell, reward))
+        else:
+            self._state = self._absorbed(replace(state, recent=[*state.recent, (cell, reward)]))
 
     def used(self, n_decisions: int) -> None:
         self._uses += n_decisions
 
     def posterior(self, statistics: Statistics) -> PoolPosterior:
         """For the next decisions."""
-        state = self._state = self._absorbed()
+        state = self._state = self._absorbed(self._state)
         due = self._uses >= _USES_OF_A_DRAW * self._effort.n_draws
         # Heavy tails can keep the weights even while the posterior moves away, so doubling refits too.
         due |= state.count > 2 * state.fitted_count + 2 * self.target.n_arms
@@ -93,7 +96,7 @@ class SampledEngine:
 
     def inspect(self, statistics: Statistics, n_draws: int = 0) -> PoolPosterior:
         """A larger fit to every reward, from its own random stream, which leaves decisions alone."""
-        state = self._absorbed()
+        state = self._absorbed(self._state)
         count, n_blocks = state.count.item(), min(-(-n_draws // _LIVE.n_draws), _MOST_BLOCKS)
         if self._inspected is None or self._inspected[0] != count:
             self._inspected = count, *self._fit_for_inspection(state, _SUMMARY_BLOCKS)
@@ -111,19 +114,18 @@ class SampledEngine:
     def copy(self) -> Self:
         """A copy of the rewards, from which to start runs."""
         other = type(self)(self.target, np.random.default_rng(0))
-        other._state = replace(self._absorbed(), recent=[])
+        other._state = replace(self._absorbed(self._state), recent=[])
         return other
 
     def for_runs(self, n_runs: int, generator: np.random.Generator) -> Self:
         """An engine whose every run starts from this one's rewards."""
-        state, chains = self._absorbed(), unstarted(self.target, n_runs, _SIMULATED.n_chains)
+        state, chains = self._absorbed(self._state), unstarted(self.target, n_runs, _SIMULATED.n_chains)
         count = np.repeat(state.count, n_runs)
         return type(self)(
             self.target, generator, _State(state.observations.repeated(n_runs), chains, None, count, count)
         )
 
-    def _absorbed(self) -> _State:
-        state = self._state
+    def _absorbed(self, state: _State) -> _State:
         if not state.recent:
             return state
         cells, rewards = zip(*state.recent, strict=True)
@@ -189,7 +191,8 @@ class SampledEngine:
         )
         health = fit.health[0]
         if self._effort is _LIVE:
-            warn, self._warned = not (health.is_good or self._warned), not health.is_good
+            warn = not (health.is_good or self._warned.get(n_blocks))
+            self._warned[n_blocks] = not health.is_good
             if warn:
                 message = f"MCMC is still unhealthy after trying harder ({health}). {health.advice()}"
                 warnings.warn(message, SamplerWarning, stacklevel=2)

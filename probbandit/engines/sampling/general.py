@@ -18,7 +18,7 @@ from probbandit.families.support import REAL
 from probbandit.structure import Coordinates, Declaration, Likelihood, Program
 from probbandit.variates import Variates
 
-_REFERENCE_DRAWS = 64
+_REFERENCE_DRAWS = 128
 
 
 @dataclass(frozen=True)
@@ -103,8 +103,12 @@ class GeneralTarget(Target):
         elif self._transformed:
             self.support = REAL
         self._known_support |= distribution.support is constraints.real and not self._transformed
-        self._reference = self.table(self.prior_positions[None, :_REFERENCE_DRAWS])
-        if np.isnan(self._reference["worth"]).any():
+        # The later half lie far out, for a support that moves with the latents.
+        reach = np.append(np.ones(_REFERENCE_DRAWS // 2), np.geomspace(2, 100, _REFERENCE_DRAWS // 2))
+        self._reference = self.table(
+            self.scaled(self.prior_positions[None, :_REFERENCE_DRAWS], reach[:, None])
+        )
+        if np.isnan(self._reference["worth"][:, : _REFERENCE_DRAWS // 2]).any():
             raise ModelError(
                 f"The arms have no worth: the mean of {type(distribution).__name__} rewards, or the site "
                 '"expected_reward", is NaN at some draws from the prior. '
@@ -119,9 +123,9 @@ class GeneralTarget(Target):
             point, given = self._declaration.point, np.where(allowed, reward, 0).astype(self._type)
             reward = np.asarray(self._declaration.run(point, arm, given).observed, float)
             allowed &= np.isfinite(reward)
-        # One reward with no finite density would spoil every later fit, so some prior draw must give it one.
+        # One reward with no finite density would spoil every later fit, so some draw must give it one.
         doubtful = np.flatnonzero(allowed)
-        for draws in np.split(np.arange(_REFERENCE_DRAWS), [1, 2, 4, 8, 16, 32]):
+        for draws in np.split(np.arange(_REFERENCE_DRAWS), _REFERENCE_DRAWS // 4):
             if len(doubtful):
                 table = {"leaves": [leaf[..., draws] for leaf in self._reference["leaves"]]}
                 log_prob = self.log_likelihood(table, None, arm[doubtful], reward[doubtful])[1]

@@ -56,13 +56,14 @@ class Health:
     def advice(self) -> str:
         if self.divergent > _MOST_DIVERGENT:
             return (
-                "Divergences come from a funnel or a hard edge. Try the arms' latents non-centred, as "
-                "location + scale * z, or a prior that keeps the scale off zero."
+                f"Divergences come from a funnel or a hard edge, perhaps at {self.worst_site!r}. Try "
+                "priors that are less vague and keep scales off zero; or write arms' latents that NUTS "
+                "samples as location + scale * z."
             )
         if not self.chains_agree:
             return (
                 f"The chains disagree about {self.worst_site!r}, so the posterior may have separate modes, "
-                "which NUTS cannot weigh. Make the model identifiable; or give a mixture prior "
-                "conjugate parts, which are solved exactly."
+                "which NUTS cannot weigh. Make the model identifiable. A mixture prior is solved exactly if "
+                "its parts are conjugate."
             )
         return f"{self.worst_site!r} mixes slowly. Try a tighter prior, or another parameterisation."

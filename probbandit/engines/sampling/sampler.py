@@ -16,7 +16,8 @@ from probbandit.engines.sampling.target import Target
 _WINDOW = 16
 _MOST_WINDOWS = 12
 _MOST_DENSE = 64
-_STARTS_TRIED = 8
+_START_SPREADS = (1, 1, 1, 1, 0.3, 0.1, 0.01, 4, 20)
+"""Starts are prior draws, and also nearer ones for a vague prior and further ones for a narrow support."""
 _RETRIES = [(0.95, 3), (0.99, 6)]
 """The acceptance rate and thinning with which a poor fit is tried again."""
 
@@ -55,7 +56,8 @@ class Sampler:
             good = np.array([health.is_good for health in fit.health])
             if good.all():
                 break
-            chains = replace(fit.chains, root=_whitened(fit.chains.root, fit.draws[:, None])[0])
+            by_chain = fit.draws.reshape(*chains.step.shape, -1, fit.draws.shape[-1])
+            chains = self._regrouped(replace(fit.chains, root=_whitened(fit.chains.root, by_chain)[0]))
             plan = Plan(_WINDOW * thin, self.n_slots, thin, acceptance, 10)
             retry = self._sampled(self._tuned(chains, acceptance)[0], n_blocks, plan)
             health = [
@@ -86,22 +88,32 @@ class Sampler:
         joined: Stretch = jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *parts)
         return joined
 
+    def _density(self, chains: Chains, position: Array) -> Array:
+        found = self._advance(replace(chains, position=position), Plan(0, 0, 1, 0.8, 1)).start_density
+        return np.where(np.isfinite(found), found, -np.inf)
+
+    def _lags(self, density: Array, best: Array) -> Array:
+        """Whether a chain is lower than any posterior draw, or any mode that matters, could be."""
+        return ~(density > best - 100 - len(self.target.sites))
+
     def _started(self, chains: Chains) -> Chains:
-        """Give each chain that has no valid position the likeliest of a few prior draws."""
+        """Restart, each on its own, the chains that have no position or that new rewards have stranded."""
+        position, best = chains.position, self._density(chains, chains.position)
 
-        def density(position: Array) -> Array:
-            found = self._advance(replace(chains, position=position), Plan(0, 0, 1, 0.8, 1)).start_density
-            return np.where(np.isfinite(found), found, -np.inf)
+        def trial(factor: float) -> Array:
+            return self.target.scaled(self.generator.choice(self.target.prior_positions, best.shape), factor)
 
-        position, best = chains.position, density(chains.position)
-        lost = np.isinf(best)
-        for attempt in range(50 * _STARTS_TRIED):
-            if not lost.any() or (attempt >= _STARTS_TRIED and np.isfinite(best).all()):
+        lost = self._lags(
+            best, np.maximum(best, self._density(chains, trial(0.01))).max(axis=1, keepdims=True)
+        )
+        for attempt in range(50 * len(_START_SPREADS)):
+            if not lost.any() or (attempt >= len(_START_SPREADS) and np.isfinite(best).all()):
                 break
-            trial = self.generator.choice(self.target.prior_positions, lost.shape)
-            found = density(trial)
-            better = lost & (found > best)
-            position, best = np.where(better[..., None], trial, position), np.where(better, found, best)
+            candidate = trial(_START_SPREADS[attempt % len(_START_SPREADS)])
+            found = self._density(chains, candidate)
+            # Taking any higher start would herd the chains into the tallest mode, and hide the others.
+            better = lost & np.isfinite(found) & self._lags(best, found)
+            position, best = np.where(better[..., None], candidate, position), np.where(better, found, best)
         if np.isinf(best).any():
             raise ModelError(
                 "NUTS cannot start: the model's log density or its gradient is not finite at draws from the "
@@ -109,6 +121,17 @@ class Sampler:
                 "for rewards that the prior all but rules out. The bandit has kept its rewards."
             )
         return replace(chains, position=position)
+
+    def _regrouped(self, chains: Chains) -> Chains:
+        """Move chains that still lag after sampling to the best one."""
+        density = self._density(chains, chains.position)
+        source = np.where(
+            self._lags(density, density.max(axis=1, keepdims=True)),
+            density.argmax(axis=1, keepdims=True),
+            range(density.shape[1]),
+        )
+        runs = np.arange(len(source))[:, None]
+        return Chains(chains.position[runs, source], chains.step[runs, source], chains.root)
 
     def _tuned(self, chains: Chains, acceptance: float) -> tuple[Chains, bool]:
         """Run short windows until the whitening fits the posterior and the step size stops growing."""

@@ -50,6 +50,7 @@ class Target(ABC):
             )
         n_draws = 16_384 if len(self.sites) <= 64 else 4096
         self.prior_positions, self.can_draw_prior = coordinates.prior_draws(n_draws, generator)
+        self._middle = np.nan_to_num(np.median(self.prior_positions[:1024], axis=0), posinf=0, neginf=0)
         log_prior = map_draws(program, self.prior_positions[:64].T)[0]
         if not np.isfinite(log_prior).any():
             raise ModelError(
@@ -61,6 +62,10 @@ class Target(ABC):
         _, n_draws, size = positions.shape
         table = map_draws(self._program, positions.reshape(-1, size).T)[1]
         return jax.tree.map(lambda leaf: np.array(leaf).reshape(*leaf.shape[:-2], -1, n_draws), table)
+
+    def scaled(self, positions: Array, factor: Array) -> Array:
+        """Positions moved towards the middle of the prior, or away from it."""
+        return self._middle + (positions - self._middle) * factor
 
     def tells_arms_apart(self) -> bool:
         """Whether the prior clearly treats some arms differently from others."""
