@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from probbandit.engines.base import Posterior
-from probbandit.engines.exact import ExactEngine, ExactPosterior
+from probbandit.engines.exact import ExactEngine
 from probbandit.engines.lookahead import Lookahead
 from probbandit.engines.sampling import SampledEngine, SamplerWarning
 from probbandit.engines.select import ENGINES, Selection, select_engine
@@ -14,7 +14,6 @@ __all__ = [
     "ENGINES",
     "Engine",
     "ExactEngine",
-    "ExactPosterior",
     "Lookahead",
     "Posterior",
     "SampledEngine",

@@ -8,7 +8,13 @@ from probbandit.checks import ModelError
 from probbandit.engines.exact import ExactEngine
 from probbandit.engines.sampling import CollapsedTarget, GeneralTarget, SampledEngine
 from probbandit.families.support import Support
-from probbandit.structure import Declaration, NotConjugate, recognise_mixed_hierarchy, recognise_mixture
+from probbandit.structure import (
+    Declaration,
+    NotConjugate,
+    check_many_rows,
+    recognise_mixed_hierarchy,
+    recognise_mixture,
+)
 
 ENGINES = ("auto", "exact", "collapsed", "mcmc")
 
@@ -52,6 +58,7 @@ def select_engine(declaration: Declaration, wanted: str, generator: np.random.Ge
             )
             engine = SampledEngine(CollapsedTarget(declaration, hierarchy, generator), generator)
             return Selection(engine, family.support, f"hierarchical {family.name}", reason)
+    check_many_rows(declaration)
     target = GeneralTarget(declaration, generator)
     reason = f"NUTS samples {latents}, because {obstacle}."
     likelihood = type(declaration.table.reward).__name__

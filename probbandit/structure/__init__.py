@@ -1,10 +1,9 @@
 """Reading a NumPyro model: checking the contract and recognising conjugacy."""
 
 from probbandit.structure.conjugacy import Conjugate, recognise
-from probbandit.structure.contract import declare
+from probbandit.structure.contract import check_many_rows, declare
 from probbandit.structure.coordinates import Coordinates
 from probbandit.structure.declaration import Declaration
-from probbandit.structure.dependence import dependence
 from probbandit.structure.forms import NotConjugate
 from probbandit.structure.hierarchy import Hierarchy
 from probbandit.structure.likelihood import Likelihood
@@ -27,8 +26,8 @@ __all__ = [
     "Program",
     "Run",
     "Worth",
+    "check_many_rows",
     "declare",
-    "dependence",
     "map_draws",
     "map_prior",
     "recognise",

@@ -15,18 +15,14 @@ from probbandit.arrays import Array, namespace
 from probbandit.families import Conjugacy, Family
 from probbandit.families.base import ONE, Parameters, Standardise
 from probbandit.families.normal import FAR
-from probbandit.structure.contract import blamed_on_model
+from probbandit.structure.contract import blamed_on_model, check_many_rows
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.dependence import Dependence, dependence
 from probbandit.structure.forms import NotConjugate, candidate, check_form, is_sum_of
-from probbandit.structure.rows import check_rows
 from probbandit.structure.sites import Run
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 
 Form_co = TypeVar("Form_co", bound=Conjugacy, covariant=True)
-
-_MANY_ROWS = 1_000_003
-_MOST_CELLS = 12_000_000
 
 
 @dataclass(frozen=True)
@@ -99,18 +95,15 @@ def recognise(declaration: Declaration) -> Conjugate[Family]:
     with blamed_on_model("while its form was being read"), np.errstate(all="ignore"):
         few = dependence(declaration, *declaration.rows(declaration.n_arms))
         check_form(family, kinds, few)
-        _check_many_rows(probe, few)
+        _check_form_on_many_rows(probe)
         prior, standardise = family.read(probe)
         check_round_trip(probe, standardise)
         return Conjugate(prior, _worth(probe, prior, standardise, few), probe)
 
 
-def _check_many_rows(probe: Probe, few: Dependence) -> None:
-    """Catch a model that changes with the number of rows, as through a Python branch on `len(arm)`."""
+def _check_form_on_many_rows(probe: Probe) -> None:
     declaration = probe.declaration
-    cells_a_row = max(few.largest_array // declaration.n_arms, 1)
-    arm, reward = declaration.rows(min(_MANY_ROWS, _MOST_CELLS // cells_a_row))
-    run = check_rows(declaration, arm, reward)
+    arm, reward, run = check_many_rows(declaration)
     candidate(declaration, run)
     check_form(probe.family, probe.kinds, dependence(declaration, arm, reward))
     if not (run.observed is reward or np.array_equal(run.observed, reward)):

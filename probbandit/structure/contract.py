@@ -14,6 +14,9 @@ from probbandit.structure.dependence import dependence
 from probbandit.structure.rows import check_lengths, check_rows, check_shapes
 from probbandit.structure.sites import Latent, Model, Run, run_model
 
+_MANY_ROWS = 1_000_003
+_MOST_CELLS = 12_000_000
+
 
 def declare(model: Model, n_arms: int) -> Declaration:
     """Bind a model to a number of arms, or raise a `ModelError` that says what to change."""
@@ -42,6 +45,17 @@ def declare(model: Model, n_arms: int) -> Declaration:
         check_lengths(declaration)
         _check_dependence(declaration)
     return declaration
+
+
+def check_many_rows(declaration: Declaration) -> tuple[Array, Array, Run]:
+    """Catch a model that changes with the number of rows, as through a Python branch on `len(arm)`.
+
+    It gives the arms and rewards that it made up, and the model's run on them.
+    """
+    with blamed_on_model("on many rows"):
+        cells = dependence(declaration, *declaration.rows(declaration.n_arms)).largest_array
+        arm, reward = declaration.rows(min(_MANY_ROWS, _MOST_CELLS // max(cells // declaration.n_arms, 1)))
+        return arm, reward, check_rows(declaration, arm, reward)
 
 
 @contextmanager

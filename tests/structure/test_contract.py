@@ -64,6 +64,10 @@ BROKEN = [
         lambda n, arm, reward=None: dist.ZeroInflatedDistribution(dist.LogNormal(), gate=0.5),
         "AssertionError: assert",
     ),
+    (
+        lambda n, arm, reward=None: observe(dist.Laplace(mean(n)[arm], 1 + (len(arm) > 9999)), reward),
+        "their number",
+    ),
     (with_noise(jnp.ones(2)), "2 values.*3 arms"),
     (with_noise(jnp.ones(4)), "4 values.*3 arms"),
     (with_noise(np.ones(2)), "3 arms.*size 2"),
