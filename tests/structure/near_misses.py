@@ -60,6 +60,12 @@ def under(handler):
     return finish
 
 
+def penalised(n_arms, arm, reward=None):
+    mean = per_arm("mean", dist.Normal(), n_arms)
+    numpyro.factor("penalty", -1e-9 * (mean**2).sum())
+    observe(dist.Normal(mean[arm], 1.0), reward)
+
+
 def with_factor(distribution, reward):
     numpyro.factor("penalty", -1e-9 * distribution.loc[0] ** 2)
     observe(distribution, reward)
@@ -158,7 +164,8 @@ NEAR_MISSES = {
     "clip for many rows": normal_gamma(
         loc=lambda m, p, arm: jnp.clip(m, -50, 50)[arm] if len(arm) > 1000 else m[arm]
     ),
-    "factor": normal_gamma(finish=with_factor),
+    "factor": penalised,
+    "factor on a row": normal_gamma(finish=with_factor),
     "factor only with data": normal_gamma(finish=with_factor_on_data),
     "second observation": normal_gamma(finish=with_second_observation),
     "tempered likelihood": normal_gamma(finish=under(lambda: handlers.scale(scale=0.99))),
