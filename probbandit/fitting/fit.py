@@ -14,7 +14,7 @@ from probbandit.fitting.prior import Prior
 from probbandit.fitting.problem import Problem
 from probbandit.fitting.scales import fit_scales
 from probbandit.logs import Arms, as_log
-from probbandit.structure import Model
+from probbandit.structure import Model, declare
 
 
 def fit_prior(
@@ -37,15 +37,13 @@ def fit_prior(
     if method not in ("marginal", "moments"):
         raise ValueError(f'method must be "marginal" or "moments", not {method!r}.')
     log = as_log(log)
-    n_arms = (
-        int(np.bincount(log.experiment, minlength=1).max())
-        if arms is None
-        else len(arms := Arms(arms).labels)
-    )
-    if (scaled := fit_scales(model, log, max(n_arms, 1))) is not None:
+    given = None if arms is None else Arms(arms)
+    n_arms = int(np.bincount(log.experiment).max(initial=1)) if given is None else len(given)
+    declaration = declare(model, n_arms)
+    if (scaled := fit_scales(declaration, log)) is not None:
         return scaled
     with jax.enable_x64(True):
-        problem = Problem(model, log, arms)
+        problem = Problem(declaration, log, given)
         # Known noise may differ by arm, since it is not part of the prior.
         shared_prior = set(problem.by_arm) <= {"reward_sd"}
         if method == "moments" and not shared_prior:

@@ -1,7 +1,5 @@
 """A model and a log, reduced to functions of one unconstrained vector."""
 
-from collections.abc import Hashable, Iterable
-
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
@@ -13,7 +11,7 @@ from probbandit.families import Family, Rewards, Statistics
 from probbandit.families.spread import total_variance
 from probbandit.fitting.prior import Prior
 from probbandit.logs import Arms, Log
-from probbandit.structure import Model, declare, recognise
+from probbandit.structure import Declaration, declare, recognise
 
 MAX_PARAMS = 1_000
 _TYPICAL_FIRST = 100.0
@@ -23,15 +21,15 @@ _TYPICAL_FIRST = 100.0
 class Problem:
     """Make and use it with JAX's double precision on."""
 
-    def __init__(self, model: Model, log: Log, arms: int | Iterable[Hashable] | None) -> None:
+    def __init__(self, declaration: Declaration, log: Log, arms: Arms | None) -> None:
         if len(log.labels) < 2:
             raise ValueError(
                 f"A prior says how arms differ, so it needs two or more. The log has {len(log.labels)}."
             )
-        self.arms = None if arms is None else Arms(arms)
+        self.arms = arms
         sizes = np.bincount(log.experiment)
-        n_arms = int(sizes.max()) if self.arms is None else len(self.arms)
-        self._read_params(model, n_arms)
+        model, n_arms = declaration.model, declaration.n_arms
+        self._read_params(declaration)
         # A form that holds at arbitrary values holds wherever the fit goes; declared ones may be special.
         nudge = np.random.default_rng(0).uniform(0.05, 0.1, self.start.shape)
         nudged = Prior(model, self.params(self.start + nudge * np.where(self.start, self.start, 1)))
@@ -61,8 +59,8 @@ class Problem:
             lambda point: (self._coordinates_at(point), jax.jacfwd(self._coordinates_at)(point))
         )
 
-    def _read_params(self, model: Model, n_arms: int) -> None:
-        params = declare(model, n_arms).table.params
+    def _read_params(self, declaration: Declaration) -> None:
+        params = declaration.table.params
         if not params:
             raise ModelError(
                 "The model has no numpyro.param sites, so there is nothing to fit. Declare hyperparameters "

@@ -4,12 +4,12 @@ import numpy as np
 
 from probbandit.fitting.prior import Prior
 from probbandit.logs import Log
-from probbandit.structure import Model, declare
+from probbandit.structure import Declaration
 
 
-def fit_scales(model: Model, log: Log, n_arms: int) -> Prior | None:
+def fit_scales(declaration: Declaration, log: Log) -> Prior | None:
     """The model with each param set by its own rule, or None unless they all have one."""
-    params = declare(model, n_arms).table.params
+    params = declaration.table.params
     rules = {name: param.estimate for name, param in params.items() if param.estimate is not None}
     if not rules or len(rules) < len(params):
         return None
@@ -21,4 +21,4 @@ def fit_scales(model: Model, log: Log, n_arms: int) -> Prior | None:
             raise ValueError(
                 f"The log does not determine {name}, which comes out as {value:g}. Give it a value."
             )
-    return Prior(model, values, method="moments")
+    return Prior(declaration.model, values, method="moments")

@@ -95,15 +95,15 @@ def recognise(declaration: Declaration) -> Conjugate[Family]:
     with blamed_on_model("while its form was being read"), np.errstate(all="ignore"):
         few = dependence(declaration, *declaration.rows(declaration.n_arms))
         check_form(family, kinds, few)
-        _check_form_on_many_rows(probe)
+        _check_form_on_many_rows(probe, few)
         prior, standardise = family.read(probe)
         check_round_trip(probe, standardise)
         return Conjugate(prior, _worth(probe, prior, standardise, few), probe)
 
 
-def _check_form_on_many_rows(probe: Probe) -> None:
+def _check_form_on_many_rows(probe: Probe, few: Dependence) -> None:
     declaration = probe.declaration
-    arm, reward, run = check_many_rows(declaration)
+    arm, reward, run = check_many_rows(declaration, few)
     candidate(declaration, run)
     check_form(probe.family, probe.kinds, dependence(declaration, arm, reward))
     if not (run.observed is reward or np.array_equal(run.observed, reward)):

@@ -10,7 +10,7 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.checks import MAX_ARMS, ModelError, whole_number
 from probbandit.structure.declaration import Declaration, arbitrary_value
-from probbandit.structure.dependence import dependence
+from probbandit.structure.dependence import Dependence, dependence
 from probbandit.structure.rows import check_lengths, check_rows, check_shapes
 from probbandit.structure.sites import Latent, Model, Run, run_model
 
@@ -47,13 +47,14 @@ def declare(model: Model, n_arms: int) -> Declaration:
     return declaration
 
 
-def check_many_rows(declaration: Declaration) -> tuple[Array, Array, Run]:
+def check_many_rows(declaration: Declaration, by_arm: Dependence | None = None) -> tuple[Array, Array, Run]:
     """Catch a model that changes with the number of rows, as through a Python branch on `len(arm)`.
 
+    `by_arm` is the dependence on as many rows as arms, if the caller has traced that already.
     It gives the arms and rewards that it made up, and the model's run on them.
     """
     with blamed_on_model("on many rows"):
-        cells = dependence(declaration, *declaration.rows(declaration.n_arms)).largest_array
+        cells = (by_arm or dependence(declaration, *declaration.rows(declaration.n_arms))).largest_array
         arm, reward = declaration.rows(min(_MANY_ROWS, _MOST_CELLS // max(cells // declaration.n_arms, 1)))
         return arm, reward, check_rows(declaration, arm, reward)
 
