@@ -1,5 +1,6 @@
 """What lets one formula run on Python floats, NumPy arrays and JAX tracers."""
 
+import os
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
@@ -53,3 +54,7 @@ def differs_by_arm(tree: Any) -> bool:
     """Whether any array holds more than rounding error between one arm and another."""
     leaves = jax.tree.leaves(tree)
     return any(np.ndim(leaf) and not np.allclose(leaf, leaf[..., :1], 1e-8, 0) for leaf in leaves)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from probbandit import posterior
 from probbandit.arrays import Array
+from probbandit.bandit.batches import read_batch
 from probbandit.bandit.decisions import Decisions
 from probbandit.bandit.describe import explain
 from probbandit.bandit.snapshot import Snapshot
@@ -27,8 +28,7 @@ from probbandit.families import Ledger, Rewards, Statistics
 from probbandit.fitting import Prior
 from probbandit.logs import Arms, as_log
 from probbandit.policies import Policy, Thompson
-from probbandit.structure import Model, declare
-from probbandit.variates import NumpyVariates
+from probbandit.structure import Declaration, Model, declare
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,7 +68,9 @@ class Bandit:
         self._model = model
         # Looking at draws has its own stream, so that it never changes a decision.
         self._generator, self._draw_generator, engine_generator = np.random.default_rng(seed).spawn(3)
-        self._selection, self._rewards = _read_model(model, self._arms, engine, binarize, engine_generator)
+        self._declaration, self._selection, self._rewards = _read_model(
+            model, self._arms, engine, binarize, engine_generator
+        )
         self._engine = self._selection.engine if self._selection else None
         self._sampled = self._engine if isinstance(self._engine, SampledEngine) else None
         self._recodes_rewards = binarize is not None or self._rewards.values is not None
@@ -135,19 +137,14 @@ class Bandit:
     def update_many(self, log: Any) -> None:
         """Learn from a `Log`, or a source with the columns "arm" and "reward". It is all or nothing."""
         log = as_log(log)
-        if log.n_experiments > 1:
-            raise ValueError(
-                f"The log holds {log.n_experiments} experiments, and a bandit is one. Pass that one's rows, "
-                "or learn a prior from them all with pb.fit_prior."
-            )
-        arm = self._arms.indices(log)
-        self._rewards.check_rows(log.reward, log.describe_row)
         with self._lock:
-            reward = self._rewards.rounded(log.reward, NumpyVariates(self._generator, log.reward.shape))
-            batch = Statistics.of_rows(len(self._arms), arm, reward, self._rewards.values)
-            self._pass_on(arm, reward, lambda row: f"in {log.describe_row(row)}")
-            self._ledger.merge(batch)
-            self._decisions.answered_many(batch.count)
+            batch = read_batch(
+                log, self._arms, self._rewards, self._declaration, self._sampled, self._generator
+            )
+            if self._sampled is not None:
+                batch.pass_to(self._sampled)
+            self._ledger.merge(batch.statistics)
+            self._decisions.answered_many(batch.statistics.count)
             if self._lookahead is not None:
                 self._lookahead.discard()
 
@@ -167,7 +164,7 @@ class Bandit:
         if not 0 < interval < 1:
             raise ValueError(f"interval must be between 0 and 1, not {interval!r}.")
         with self._lock:
-            current, count = self._posterior("summary"), self._ledger.totals().count.astype(int)
+            current, count = self._posterior("summary"), self._ledger.totals().count.round().astype(int)
         columns = posterior.summarise(current, len(self._arms), interval)
         return pd.DataFrame({"n": count, **columns}, pd.Index(self.arms, name="arm", tupleize_cols=False))
 
@@ -217,19 +214,19 @@ class Bandit:
 
 def _read_model(
     model: Model | None, arms: Arms, engine: str, binarize: Any, generator: np.random.Generator
-) -> tuple[Selection | None, Rewards]:
+) -> tuple[Declaration | None, Selection | None, Rewards]:
     if engine not in ENGINES:
         raise ValueError(f"engine must be one of {', '.join(map(repr, ENGINES))}, not {engine!r}.")
     if model is None:
         if engine != "auto":
             raise ValueError(f"The {engine} engine needs a model.")
-        return None, Rewards.checked(binarize=binarize)
+        return None, None, Rewards.checked(binarize=binarize)
     if isinstance(model, Prior) and model.arms not in (None, arms.labels):
         raise ValueError(f"The prior has values by arm, fitted for the arms {model.arms} in that order.")
     declaration = declare(model, len(arms))
     declaration.require_values()
     selection = select_engine(declaration, engine, generator)
-    return selection, Rewards.checked(selection.support, declaration.values, binarize)
+    return declaration, selection, Rewards.checked(selection.support, declaration.values, binarize)
 
 
 def _checked_policy(policy: Policy | None, model: Model | None, n_arms: int) -> Policy:

@@ -8,6 +8,7 @@ from typing import ClassVar, Protocol, Self, TypeAlias
 import numpy as np
 
 from probbandit.arrays import Array
+from probbandit.checks import ModelError
 from probbandit.families.statistics import Statistics
 from probbandit.families.support import Support
 from probbandit.variates import Variates
@@ -62,12 +63,23 @@ class Readable(Protocol):
         """The model's `reward_values`."""
 
 
+def unknown_noise() -> ModelError:
+    return ModelError(
+        "A log of means and standard errors needs a model with Normal rewards of known noise, such as "
+        "pb.models.gaussian(...). If the counts are known, read the log with count=, mean= and sd=."
+    )
+
+
 class Conjugacy(ABC):
     """A prior or posterior for each arm, in closed form. Its arrays have the arms last."""
 
     __slots__ = ()
     name: ClassVar[str]
     support: ClassVar[Support]
+    of_likelihood: ClassVar[frozenset[str]] = frozenset()
+    """The hyperparameters that describe the rewards given the arm, and so are no part of its prior."""
+    log_base_measure: ClassVar[Callable[[Array], Array] | None] = None
+    """The part of each reward's log likelihood that depends on it alone, if there is one."""
 
     def hyperparameters(self) -> dict[str, Array]:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
@@ -76,6 +88,10 @@ class Conjugacy(ABC):
         """The names of the hyperparameters that are not the same for every arm."""
         values = self.hyperparameters().items()
         return [name for name, value in values if not np.allclose(value, value[..., :1], 1e-14, 0)]
+
+    def with_noise(self, reward_sd: Array) -> Self:
+        """The same prior, for observations with these known standard errors."""
+        raise unknown_noise()
 
     # Inference
 
@@ -133,10 +149,9 @@ class Family(Conjugacy):
 
     # Fitting
 
-    @staticmethod
-    def log_base_measure(rewards: Array) -> float:
-        """The part of the log likelihood that depends on the rewards alone."""
-        return 0.0
+    def noise(self) -> Array:
+        """The expected variance of a reward about its arm's mean."""
+        return self.moments()[1] ** 2 * self.weight
 
     @abstractmethod
     def moment_estimate(self, statistics: Statistics, regularize: bool) -> Self:

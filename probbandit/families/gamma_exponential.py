@@ -6,7 +6,7 @@ import numpy as np
 import numpyro.distributions as dist
 import scipy.special
 
-from probbandit.arrays import Array, record
+from probbandit.arrays import Array, namespace, record
 from probbandit.families.base import Form, Parameters, monomial
 from probbandit.families.gamma_rate import GammaRate
 from probbandit.families.shapes import gamma_bound
@@ -36,9 +36,13 @@ class GammaExponential(GammaRate):
         return 1 / parameters["rate"]
 
     def moments(self) -> tuple[Array, Array]:
+        xp = namespace(self.shape)
         with np.errstate(divide="ignore"):
-            mean = self.rate / np.maximum(self.shape - 1, 0)
-            return mean, mean / np.sqrt(np.maximum(self.shape - 2, 0))
+            mean = self.rate / xp.maximum(self.shape - 1, 0)
+            return mean, mean / xp.sqrt(xp.maximum(self.shape - 2, 0))
+
+    def noise(self) -> Array:
+        return np.hypot(*self.moments()) ** 2
 
     def quantile(self, level: float) -> Array:
         with np.errstate(divide="ignore", over="ignore"):

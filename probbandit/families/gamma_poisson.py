@@ -32,8 +32,8 @@ class GammaPoisson(GammaRate):
         return statistics.total, statistics.count
 
     @staticmethod
-    def log_base_measure(rewards: Array) -> float:
-        return -float(scipy.special.gammaln(rewards + 1).sum())
+    def log_base_measure(rewards: Array) -> Array:
+        return -scipy.special.gammaln(rewards + 1)
 
     def mean_reward(self, parameters: Parameters) -> Array:
         return parameters["rate"]

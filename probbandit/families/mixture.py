@@ -1,7 +1,7 @@
 """A finite mixture of conjugate priors on each arm, which stays one after any rewards."""
 
 import functools
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -25,6 +25,13 @@ class Mixture(Conjugacy):
     @property
     def support(self) -> Support:  # type: ignore[override]
         return self.parts[0].support
+
+    @property
+    def log_base_measure(self) -> Any:  # type: ignore[override]
+        return self.parts[0].log_base_measure
+
+    def with_noise(self, reward_sd: Array) -> Self:
+        return type(self)([part.with_noise(reward_sd) for part in self.parts], self.log_shares)
 
     def hyperparameters(self) -> dict[str, Array]:
         return {
@@ -77,7 +84,7 @@ class Mixture(Conjugacy):
     def moments(self) -> tuple[Array, Array]:
         with np.errstate(invalid="ignore"):
             mean, sd = self._pooled(*map(list, zip(*(part.moments() for part in self.parts), strict=True)))
-        return mean, np.where(np.isinf(mean), np.inf, sd)
+        return mean, namespace(mean).where(abs(mean) == np.inf, np.inf, sd)
 
     def bound(self, z: Array) -> Array:
         spreads = [(part.bound(1.0) - part.bound(-1.0)) / 2 for part in self.parts]

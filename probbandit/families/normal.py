@@ -27,6 +27,7 @@ class Normal(Family):
 
     name = "Normal with known variances"
     support = REAL
+    of_likelihood = frozenset({"reward_sd"})
     form = Form(
         dist.Normal,
         {"loc": {ONE, monomial(normal=1)}, "scale": {ONE}},
@@ -40,6 +41,9 @@ class Normal(Family):
         slope = (probe.at(normal=FAR)["loc"] - centre["loc"]) / FAR
         prior = cls(centre["loc"], abs(slope), centre["scale"])
         return prior, lambda parameters: {"normal": (parameters["loc"] - prior.mu) / slope}
+
+    def with_noise(self, reward_sd: Array) -> Self:
+        return type(self)(self.mu, self.sd, reward_sd)
 
     def updated(self, statistics: Statistics) -> Self:
         gain = statistics.count / self.weight

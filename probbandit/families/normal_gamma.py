@@ -87,10 +87,11 @@ class NormalGamma(Family):
         return self.mu + self._scale() * random.student_t(2.0 * self.alpha)
 
     def moments(self) -> tuple[Array, Array]:
+        xp = namespace(self.mu, self.kappa, self.alpha, self.beta)
         with np.errstate(divide="ignore"):
-            sd = np.sqrt(self.beta / (self.kappa * np.maximum(self.alpha - 1, 0)))
+            sd = xp.sqrt(self.beta / (self.kappa * xp.maximum(self.alpha - 1, 0)))
         defined = self.alpha > 0.5
-        return np.where(defined, self.mu, np.nan), np.where(defined, sd, np.nan)
+        return xp.where(defined, self.mu, np.nan), xp.where(defined, sd, np.nan)
 
     def quantile(self, level: float) -> Array:
         return self.mu + self._scale() * scipy.special.stdtrit(2 * self.alpha, level)

@@ -38,6 +38,11 @@ class Rewards:
         return 0 if self.values is None else len(self.values)
 
     @property
+    def needs_each_reward(self) -> bool:
+        """Whether a count, mean and variance are too little."""
+        return self.values is not None or self.binarize is not None
+
+    @property
     def description(self) -> str:
         if self.values is None or self.binarize is not None:
             return self.support.description
@@ -77,6 +82,16 @@ class Rewards:
             return reward
         low, high = self.binarize
         return 1.0 * (random.uniform() * (high - low) <= reward - low)
+
+    def rounded_rows(
+        self, arm: Array, reward: Array, count: Array | None, generator: np.random.Generator
+    ) -> tuple[Array, Array, Array | None]:
+        """As `rounded`, for rows that may each stand for `count` rewards."""
+        if count is None or self.binarize is None:
+            return arm, self.rounded(reward, NumpyVariates(generator, reward.shape)), count
+        low, high = self.binarize
+        ones = generator.binomial(count.astype(int), np.clip((reward - low) / (high - low), 0, 1))
+        return np.tile(arm, 2), np.repeat([0.0, 1.0], len(arm)), np.append(count - ones, ones)
 
     def for_model(self, reward: Array) -> Array:
         """Rewards after rounding, as the model takes them: a categorical one takes indices."""

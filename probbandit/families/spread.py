@@ -19,6 +19,11 @@ def total_variance(statistics: Statistics) -> float:
     return float((statistics.squares + between).sum() / statistics.count.sum())
 
 
+def typical_error(se: Array) -> float:
+    """The standard error of an estimate of average precision."""
+    return float(np.mean(se**-2) ** -0.5)
+
+
 def noise_variance(statistics: Statistics) -> float:
     """The pooled variance within arms; or, where no arm's rewards vary, half the total variance."""
     squares = statistics.squares.sum()

@@ -35,21 +35,36 @@ class Statistics:
         return cls(np.zeros(n_arms), np.zeros(n_arms), np.zeros(n_arms), tallies)
 
     @classmethod
-    def of_rows(cls, n_arms: int, arm: Array, reward: Array, values: Array | None = None) -> Self:
-        """From one row a reward. With `values`, each reward is tallied under the nearest of them."""
+    def of_rows(
+        cls, n_arms: int, arm: Array, reward: Array, values: Array | None = None, count: Array | None = None
+    ) -> Self:
+        """From rows that are each one reward, or `count` of them.
+
+        With `values`, each reward is tallied under the nearest of them.
+        """
+
+        def total(term: Array) -> Array:
+            return np.bincount(arm, term if count is None else count * term, n_arms)
+
         tallies = None
         if values is not None:
             category = nearest_category(values, reward)
-            cells = np.bincount(category * n_arms + arm, minlength=len(values) * n_arms)
+            cells = np.bincount(category * n_arms + arm, count, len(values) * n_arms)
             tallies = cells.reshape(len(values), n_arms).astype(float)
-        count = np.bincount(arm, minlength=n_arms).astype(float)
-        divisor = np.maximum(count, 1)
-        rough_mean = np.bincount(arm, reward, n_arms) / divisor
+        size = np.bincount(arm, count, n_arms).astype(float)
+        divisor = np.where(size > 0, size, 1)
+        rough_mean = total(reward) / divisor
         # A second pass recovers the digits that a large offset costs the first.
         deviation = reward - rough_mean[arm]
-        correction = np.bincount(arm, deviation, n_arms) / divisor
-        squares = np.bincount(arm, deviation * deviation, n_arms) - count * correction**2
-        return cls(count, rough_mean + correction, np.maximum(squares, 0), tallies)
+        correction = total(deviation) / divisor
+        squares = total(deviation * deviation) - size * correction**2
+        return cls(size, rough_mean + correction, np.maximum(squares, 0), tallies)
+
+    def by_arm(self, n_arms: int, arm: Array) -> Self:
+        """Pool these groups of rewards, each of which belongs to the arm at that index."""
+        between = self.of_rows(n_arms, arm, self.mean, count=self.count)
+        between.squares = between.squares + np.bincount(arm, self.squares, n_arms)
+        return between
 
     def merged(self, other: Self) -> Self:
         moments = pooled(self.count, self.mean, self.squares, other.count, other.mean, other.squares)

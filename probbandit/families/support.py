@@ -15,10 +15,16 @@ class Support:
     """Completes the sentence "rewards must be ..."."""
     contains: Callable[[Array], Array]
     """An elementwise test for finite rewards."""
+    can_give: Callable[[Array, Array], Array] = lambda mean, variance: mean >= 0
+    """Whether such rewards could have this mean and variance, after rounding to two decimals."""
 
 
-REAL = Support("finite numbers", lambda reward: True)
-BINARY = Support("0 or 1", lambda reward: (reward == 0) | (reward == 1))
+REAL = Support("finite numbers", lambda reward: True, lambda mean, variance: True)
+BINARY = Support(
+    "0 or 1",
+    lambda reward: (reward == 0) | (reward == 1),
+    lambda mean, variance: (mean >= 0) & (mean <= 1) & (abs(variance - mean * (1 - mean)) < 0.011),
+)
 COUNTS = Support("whole numbers from 0 up", lambda reward: (reward >= 0) & (reward % 1 == 0))
 NON_NEGATIVE = Support("0 or more", lambda reward: reward >= 0)
 

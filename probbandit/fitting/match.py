@@ -36,5 +36,8 @@ def match_moments(model: Model, n_arms: int) -> Prior:
             f"{type(declaration.table.reward).__name__} rewards, and this model does not give them."
         )
     return Prior(
-        models.normal_gamma(), NormalGamma.with_moments(*matched).hyperparameters(), method="matched moments"
+        models.normal_gamma(),
+        NormalGamma.with_moments(*matched).hyperparameters(),
+        method="matched moments",
+        n_arms=n_arms,
     )

@@ -1,9 +1,16 @@
 """The method of moments, for however the model parameterises its prior."""
 
+from functools import partial
+
+import jax
 import numpy as np
 
 from probbandit.arrays import Array
+from probbandit.families import Family, Statistics
+from probbandit.families.spread import typical_error
 from probbandit.fitting.problem import Problem
+
+_JACKKNIFE_GROUPS = 40
 
 
 def fit_moments(problem: Problem, regularize: bool) -> Array:
@@ -11,9 +18,43 @@ def fit_moments(problem: Problem, regularize: bool) -> Array:
     point = problem.start
     # The noise taken out of the arms' means may itself be a param, which the first pass settles.
     for _ in range(2):
-        estimate = problem.family(point).moment_estimate(problem.statistics, regularize)
-        point = _gauss_newton(problem, point, *problem.coordinates(estimate))
+        target = _target(problem, problem.family(point), problem.statistics, regularize)
+        point = _gauss_newton(problem, point, *target)
     return point
+
+
+def jackknife(problem: Problem, point: Array, regularize: bool) -> Array:
+    """A root of the estimate's covariance, from leaving out each of some groups of arms in turn."""
+    n_arms, family = len(problem.statistics.count), problem.family(point)
+    n_groups = min(n_arms, _JACKKNIFE_GROUPS)
+    if n_arms < 3:
+        return np.zeros((len(point), 1))
+    group = np.random.default_rng(0).permutation(n_arms) % n_groups
+    targets, weights = zip(
+        *(
+            _target(
+                problem,
+                family,
+                jax.tree.map(partial(np.multiply, group != out), problem.statistics),
+                regularize,
+            )
+            for out in range(n_groups)
+        ),
+        strict=True,
+    )
+    jacobian = weights[0][:, None] * problem.linearised(point)[1]
+    steps = natural_steps(jacobian)
+    deviations = weights[0] * (targets - np.mean(targets, axis=0))
+    return steps @ (jacobian @ steps).T @ deviations.T * (1 - 1 / n_groups) ** 0.5
+
+
+def _target(
+    problem: Problem, family: Family, statistics: Statistics, regularize: bool
+) -> tuple[Array, Array]:
+    estimate = family.moment_estimate(statistics, regularize)
+    if problem.se is not None:
+        estimate = estimate.with_noise(typical_error(problem.se))
+    return problem.coordinates(estimate)
 
 
 def natural_steps(jacobian: Array) -> Array:
@@ -29,7 +70,7 @@ def _gauss_newton(problem: Problem, point: Array, target: Array, weight: Array) 
     """Weighted least squares. Unlike a trust region, its steps do not depend on the params' units."""
 
     def linearised(point: Array) -> tuple[Array, Array]:
-        coordinates, jacobian = map(np.asarray, problem.linearised(point))
+        coordinates, jacobian = problem.linearised(point)
         return weight * (target - coordinates), weight[:, None] * jacobian
 
     residual, jacobian = linearised(point)

@@ -1,14 +1,26 @@
 """A model with values for its hyperparameters."""
 
+import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpyro import handlers
 
+from probbandit import saving
 from probbandit.arrays import Array
 from probbandit.checks import suggestion
+from probbandit.fitting.meaning import meaning, posterior_means
+from probbandit.fitting.sample import Sample
+from probbandit.logs import as_log
 from probbandit.structure import Model
+from probbandit.structure.identity import describe_model, restore_model
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+FORMAT = saving.Format("prior", version=1)
 
 
 class Prior:
@@ -16,9 +28,11 @@ class Prior:
 
     Attributes:
         model: The function that declares the sites.
-        log_evidence: The log marginal likelihood of the log that it was fitted to, if there was one.
+        log_evidence: The log marginal likelihood of the log that it was fitted to, if that is known.
         method: How the values were found: "marginal", "moments", "matched moments" or "given".
+        approximation: How the fit integrated the latents out, or None if it was in closed form.
         arms: The labels that values which differ by arm belong to, if the fit was given any.
+        n_arms: A number of arms that suits the model, with which it is called to describe it.
     """
 
     def __init__(
@@ -26,17 +40,23 @@ class Prior:
         model: Model,
         params: Mapping[str, Array],
         *,
+        errors: Mapping[str, Array] | None = None,
         log_evidence: float | None = None,
         method: str = "given",
+        approximation: str | None = None,
         arms: list[Any] | None = None,
+        n_arms: int | None = None,
     ) -> None:
         if isinstance(model, Prior):
             params, model = {**model.params, **params}, model.model
         self.model: Model = model
         self._params = {name: np.array(value, float) for name, value in params.items()}
+        self._errors = {name: np.array(value, float) for name, value in (errors or {}).items()}
         self.log_evidence = log_evidence
         self.method = method
+        self.approximation = approximation
         self.arms = arms
+        self.n_arms = n_arms or (len(arms) if arms else 2)
 
     @property
     def params(self) -> dict[str, Array]:
@@ -56,7 +76,92 @@ class Prior:
                 raise ValueError(f"{name} must be finite, not {value!r}.")
             shape = self._params[name].shape
             values[name] = np.full(shape, value) if np.ndim(value) == 0 else value
-        return Prior(self, values, arms=self.arms)
+        return Prior(self, values, arms=self.arms, n_arms=self.n_arms)
+
+    def summary(self) -> "pd.DataFrame":
+        """Each param's `estimate`, its `se` and a 90% interval; and then what they mean.
+
+        The "typical reward" is the mean of an arm's mean, and the "spread between arms" is its standard
+        deviation within one experiment. The "noise of a reward" is its deviation about its arm's mean. The prior
+        counts for as much as an arm's first "worth in rewards".
+        """
+        import pandas as pd
+
+        rows = {}
+        for name, value in self._params.items():
+            errors = self._errors.get(name, np.full((3, *value.shape), np.nan))
+            for index in np.ndindex(value.shape):
+                rows[f"{name}{list(index) or ''}"] = [value[index], *errors[:, *index]]
+        for name, value in meaning(self, self.n_arms).items():
+            rows[name] = [value, np.nan, np.nan, np.nan]
+        return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "se", "lower", "upper"])
+
+    def shrinkage(self, log: Any) -> "pd.DataFrame":
+        """For each arm of a log: its rewards `n`, their `raw` mean, and the `posterior` mean under this prior."""
+        import pandas as pd
+
+        sample = Sample(as_log(log), self.arms)
+        if not len(sample):
+            raise ValueError("The log has no rewards.")
+        log, statistics = sample.log, sample.statistics()
+        table = pd.DataFrame({"arm": pd.Series(log.labels).array.take(sample.in_log)})
+        if log.experiments != [None]:
+            table.insert(
+                0, "experiment", pd.Series(log.experiments).array.take(log.experiment[sample.in_log])
+            )
+        means = {"raw": statistics.mean, "posterior": posterior_means(self, sample)}
+        return table.assign(n=statistics.count.astype(int), **means).set_index(list(table))
+
+    def plot(self, log: Any, ax: "Axes | None" = None) -> "Axes":
+        """The raw means of a log's arms against their posterior means."""
+        from probbandit import plots
+
+        return plots.shrinkage(self.shrinkage(log), ax=ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it as JSON. The file is replaced whole or not at all."""
+        FORMAT.write(path, self.to_data())
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], model: Model | None = None, *, carry_over: bool = False
+    ) -> "Prior":
+        """Read what `save` wrote. No code is run from the file.
+
+        Args:
+            model: The model, unless it is a ready-made one.
+            carry_over: Give the saved values to `model` even though it is not the one that was saved.
+        """
+        with FORMAT.read(path) as data:
+            return cls.from_data(data, model, carry_over)
+
+    def to_data(self) -> dict[str, Any]:
+        return {
+            "params": {name: value.tolist() for name, value in self._params.items()},
+            "errors": {
+                name: np.where(np.isfinite(value), value, value.astype(str).astype(object)).tolist()
+                for name, value in self._errors.items()
+            },
+            "log_evidence": self.log_evidence,
+            "method": self.method,
+            "approximation": self.approximation,
+            "arms": None if self.arms is None else list(map(saving.encode_label, self.arms)),
+            "n_arms": self.n_arms,
+            "model": describe_model(self.model, self.n_arms, self._params),
+        }
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any], model: Model | None, carry_over: bool) -> "Prior":
+        params = {name: np.array(value, float) for name, value in data["params"].items()}
+        model = model.model if isinstance(model, Prior) else model
+        model = restore_model(data["model"], model, data["n_arms"], params, carry_over)
+        arms = None if data["arms"] is None else list(map(saving.decode_label, data["arms"]))
+        facts = (
+            {}
+            if carry_over
+            else {key: data[key] for key in ("errors", "log_evidence", "method", "approximation")}
+        )
+        return cls(model, params, arms=arms, n_arms=data["n_arms"], **facts)
 
     def __repr__(self) -> str:
         def brief(value: Array) -> str:
@@ -64,5 +169,6 @@ class Prior:
             return " ".join(text.split())
 
         values = ", ".join(f"{name}={brief(value)}" for name, value in self._params.items())
+        how = self.method + (f", by {self.approximation}" if self.approximation else "")
         evidence = "" if self.log_evidence is None else f"; log evidence {self.log_evidence:,.2f}"
-        return f"<Prior {getattr(self.model, '__name__', 'model')}({values}); {self.method}{evidence}>"
+        return f"<Prior {getattr(self.model, '__name__', 'model')}({values}); {how}{evidence}>"

@@ -56,22 +56,24 @@ class Arms:
 
     def locate(self, log: Log) -> Array:
         """For each of the log's arms, its index among these, or -1."""
-        indices = self._indices
-        if log.path is not None:
-            indices = {
-                unicodedata.normalize("NFC", str(label)).strip(): index for label, index in indices.items()
-            }
-            if len(indices) < len(self):
-                raise ValueError(
-                    "Two arms have labels that look the same in a file. Pass a data frame instead."
-                )
-        return np.array([indices.get(label, -1) for label in log.labels], int)
+        if log.path is None:
+            return np.array([self._indices.get(label, -1) for label in log.labels], int)
+        indices = {clean_label(str(label)): index for label, index in self._indices.items()}
+        if len(indices) < len(self):
+            raise ValueError("Two arms have labels that look the same in a file. Pass a data frame instead.")
+        return np.array([indices.get(str(label), -1) for label in log.labels], int)
 
-    def indices(self, log: Log) -> Array:
-        """For each of the log's rows, the index of its arm."""
-        arm = self.locate(log)[log.arm]
-        if (arm < 0).any():
-            row = int(arm.argmin())
-            advice = suggestion(log.labels[log.arm[row]], self.labels)
-            raise ValueError(f"Unknown arm in {log.describe_row(row)}. {advice}")
-        return arm
+    def positions(self, log: Log) -> Array:
+        """As `locate`, where an arm that is not among these is an error."""
+        position = self.locate(log)
+        if (position < 0).any():
+            arm = int(position.argmin())
+            raise ValueError(
+                f"Unknown arm in {log.describe(arm)}. {suggestion(log.labels[arm], self.labels)}"
+            )
+        return position
+
+
+def clean_label(label: Any) -> Any:
+    """A file's label without surrounding spaces, or None if it is empty."""
+    return unicodedata.normalize("NFC", label).strip() or None if isinstance(label, str) else label

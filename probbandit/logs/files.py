@@ -1,103 +1,161 @@
-"""Delimited text files."""
+"""Files, and globs of them, as sources."""
 
-import csv
-import itertools
-import unicodedata
-import warnings
+import errno
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import duckdb
+import narwhals as nw
 import pandas as pd
 
-from probbandit.logs.tables import Columns, Table, find_columns, tidy
+from probbandit.logs import aggregate, database
+from probbandit.logs.database import TypedFile
+from probbandit.logs.layout import Layout
+from probbandit.logs.sheets import Sheet
+from probbandit.logs.tables import Table, checked
+from probbandit.logs.text import OPENERS, TextFile
 
-_SEPARATORS = ",;\t|"
-_ROWS_ABOVE_HEADER = 50
-_TOTALS = {"total", "totals", "grand total", "sum"}
-_MISSING_NUMBER = {"", "#n/a", "n/a", "na", "nan", "none", "null"}
+LARGE_BYTES = 3_000_000
+_SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
+_JSON_LINES = (".jsonl", ".ndjson", ".json")
+_PARQUET = (".parquet", ".pq")
 
-
-def read_csv(path: str, columns: Columns, encoding: str) -> Table:
-    """The wanted columns as text, so that a label such as 007 or NA stays as it was typed."""
-    try:
-        with Path(path).expanduser().open(encoding=encoding, newline="") as file:
-            top = [line.lstrip("\ufeff") for line in itertools.islice(file, _ROWS_ABOVE_HEADER)]
-            separator, above = _find_header(top, columns, path)
-            file.seek(0)
-            for _ in range(above):
-                file.readline()
-            rows = pd.read_csv(
-                file,
-                sep=separator,
-                header=None,
-                dtype=object,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding} text. Save it as CSV in UTF-8, or name its encoding, as in "
-            'read_log(..., encoding="cp1252") or encoding="utf-16".'
-        ) from error
-    except (pd.errors.ParserError, csv.Error) as error:
-        raise ValueError(
-            f"{path} is not a regular table, counting lines from its header: {str(error).strip()}"
-        ) from error
-    header = rows.iloc[0].tolist()
-    positions = find_columns(header, columns)
-    rows = rows.iloc[1:].set_axis(rows.index[1:] + above + 1)
-    cells = pd.DataFrame({role: _stripped(rows[at], role == "reward") for role, at in positions.items()})
-    unfilled = rows[cells.isna().all(axis=1)]
-    blank = unfilled.index[[not "".join(row).strip() for row in unfilled.to_numpy()]]
-    table = Table(cells.drop(blank), {role: header[at] for role, at in positions.items()}, path, separator)
-    _check_labels(table)
-    return table
+File = TextFile | Sheet | TypedFile
 
 
-def _check_labels(table: Table) -> None:
-    """Catch what a spreadsheet or a typist adds, which would otherwise pass for one more arm."""
-    labels = table.cells["arm"]
-    if len(labels) and tidy(labels.iloc[-1]) in _TOTALS and (labels == labels.iloc[-1]).sum() == 1:
-        raise ValueError(
-            f"{table.describe_cell('arm', -1)} is {labels.iloc[-1]!r}, which looks like a row of totals. "
-            "Delete that row or, if it is an arm, move it up."
-        )
-    seen: dict[str, str] = {}
-    for label in labels.dropna().unique():
-        other = seen.setdefault(tidy(unicodedata.normalize("NFKC", label)).rstrip("."), label)
-        if other != label:
-            warnings.warn(
-                f"{table.path} has the labels {other!r} and {label!r}, which are read as different arms. If "
-                "they are one, spell them alike.",
-                stacklevel=4,
-            )
-            return
+@dataclass(frozen=True)
+class Files:
+    path: str
+    files: list[File]
+    is_large: bool
+
+    @classmethod
+    def of(cls, path: str, layout: Layout) -> "Files":
+        paths = _matching(path)
+        files = list(_identified(paths, layout))
+        for file in files:
+            if set(file.layout.columns) != set(files[0].layout.columns):
+                raise ValueError(
+                    f"{file.path} has the columns {list(file.layout.columns.values())}, but {files[0].path} "
+                    f"has {list(files[0].layout.columns.values())}."
+                )
+        # A spreadsheet is read whole in any case.
+        size = sum(Path(file.path).stat().st_size for file in files if not isinstance(file, Sheet))
+        return cls(path, files, size > LARGE_BYTES)
+
+    @property
+    def layout(self) -> Layout:
+        return self.files[0].layout
+
+    def tables(self) -> Iterator[Table]:
+        # Labels that are numbers in one file and text in another must still match.
+        as_text = not all(isinstance(file, TypedFile) and file.is_parquet for file in self.files)
+        for file in self.files:
+            for table in checked(file.tables()):
+                if as_text and isinstance(file, TypedFile):
+                    table = replace(table, cells=table.cells.astype(dict.fromkeys(table.layout.keys, str)))
+                yield table
+
+    numbered_tables = tables
+
+    def reduced(self, *, tally: bool) -> tuple[pd.DataFrame, Layout]:
+        """DuckDB scans clean files itself. Any others are tidied in pieces, into a scratch folder."""
+        with database.connected() as (connection, folder):
+
+            def reduce(relation: duckdb.DuckDBPyRelation) -> tuple[pd.DataFrame, Layout]:
+                frame = aggregate.as_floats(nw.from_native(relation), self.layout)
+                return aggregate.reduce(frame, self.layout, tally=tally)
+
+            with suppress(aggregate.Irregular, duckdb.Error):
+                cells, layout = reduce(self._scanned(connection))
+                if not any(cells[key].astype(str).str.strip().eq("").any() for key in layout.keys):
+                    return cells, layout
+            pieces = []
+            for table in self.tables():
+                if len(table.cells):
+                    pieces.append(str(Path(folder) / f"{len(pieces)}.parquet"))
+                    table.cells.to_parquet(pieces[-1], index=False)
+            with database.blamed_on(self.path):
+                return reduce(
+                    database.read_parquet(connection, pieces) if pieces else connection.from_df(table.cells)
+                )
+
+    def _scanned(self, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
+        if all(
+            isinstance(file, TypedFile) and file.is_parquet and file.layout == self.layout
+            for file in self.files
+        ):
+            whole = database.read_parquet(connection, [file.path for file in self.files])
+            relation = database.select(whole, dict(self.layout.columns))
+            if any(str(kind) == "VARCHAR" for kind in relation.select(*self.layout.numbers).types):
+                raise aggregate.Irregular
+            return relation
+        relations = [
+            _scan(connection, file).select(*map(duckdb.ColumnExpression, self.layout.columns))
+            for file in self.files
+        ]
+        # In pairs, since DuckDB limits the depth of a query.
+        while len(relations) > 1:
+            relations = [*relations[2:], relations[0].union(relations[1])]
+        return relations[0]
 
 
-def _find_header(lines: list[str], columns: Columns, path: str) -> tuple[str, int]:
-    """The separator, and the number of lines above the one that has the most of the wanted names."""
-    if not "".join(lines).strip():
-        raise ValueError(f"{path} is empty.")
-    wanted = {tidy(name) for name in columns.values() if name is not None}
-
-    def likeness(choice: tuple[str, int]) -> tuple[int, int]:
-        fields = next(csv.reader([lines[choice[1]]], delimiter=choice[0], skipinitialspace=True), [])
-        found = len(wanted & set(map(tidy, fields)))
-        return found, 0 if found == len(wanted) else len(fields)
-
-    choices = [(separator, above) for above in range(len(lines)) for separator in _SEPARATORS]
-    return max(choices, key=likeness)
-
-
-def _stripped(column: "pd.Series[str]", is_number: bool) -> "pd.Series[str]":
-    """Cells without surrounding spaces, and None where they are empty. Each distinct text is cleaned once."""
-    codes, texts = pd.factorize(column)
-    missing = _MISSING_NUMBER if is_number else {""}
-    cleaned = pd.Series(
-        [
-            None if text.strip().casefold() in missing else unicodedata.normalize("NFC", text.strip())
-            for text in texts
-        ],
-        dtype=object,
+def _scan(connection: duckdb.DuckDBPyConnection, file: File) -> duckdb.DuckDBPyRelation:
+    """A file whose numbers are all plain. Scanning any other is an error."""
+    if file.layout.decimal == "," and isinstance(file, TypedFile):
+        raise aggregate.Irregular
+    if isinstance(file, TypedFile) and not file.is_parquet:
+        return file.relation(connection, "DOUBLE")
+    if not isinstance(file, TextFile) or (plain := file.plain_types()) is None:
+        raise aggregate.Irregular
+    types, decimal = plain
+    relation = connection.read_csv(
+        glob.escape(file.path),
+        header=True,
+        auto_detect=False,
+        sep=file.separator,
+        quotechar='"',
+        escapechar='"',
+        decimal=decimal,
+        columns={f"c{at}": types.get(at, "VARCHAR") for at in range(len(file.header))},
+        hive_partitioning=False,
     )
-    return cleaned.take(codes).set_axis(column.index)
+    return database.select(relation, {role: f"c{at}" for role, at in file.positions.items()})
+
+
+def _matching(pattern: str) -> list[str]:
+    path = Path(pattern).expanduser()
+    if path.is_dir():
+        paths = [str(part) for part in path.rglob("*.parquet") if part.is_file()]
+        if not paths:
+            raise ValueError(
+                f"{pattern} is a folder with no Parquet files. Name others as in {path / '*.csv'}."
+            )
+    elif path.exists():
+        paths = [str(path)]
+    else:
+        # Excel keeps a lock file beside a workbook that is open.
+        found = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+        paths = [str(part) for part in found if part.is_file() and not part.name.startswith("~$")]
+    if not paths:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), pattern)
+    return sorted(paths)
+
+
+def _identified(paths: list[str], layout: Layout) -> Iterator[File]:
+    with ExitStack() as stack:
+        connection = None
+        for path in paths:
+            name = Path(path.lower())
+            suffix = (name.with_suffix("") if name.suffix in OPENERS else name).suffix
+            if suffix in _SHEETS:
+                yield Sheet.of(path, layout)
+            elif suffix in _PARQUET + _JSON_LINES:
+                connection = connection or stack.enter_context(database.connected())[0]
+                yield TypedFile.of(connection, path, suffix in _PARQUET, layout)
+            else:
+                yield TextFile.of(path, layout)

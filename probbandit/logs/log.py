@@ -1,11 +1,37 @@
 """Logged rewards."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
 from probbandit.arrays import Array
+from probbandit.checks import ModelError
+from probbandit.families import Rewards, Statistics
+
+
+@dataclass(frozen=True)
+class Rows:
+    arm: Array
+    """An index into the log's labels."""
+    reward: Array
+    count: Array | None = None
+    """How many rewards each row stands for, if that is not 1."""
+
+
+class Detail(Protocol):
+    """What a log knows of its rows, which may still be in their source."""
+
+    @property
+    def witnesses(self) -> Rows | None:
+        """Real rewards that are all in a family's support only if every reward is. None for summaries."""
+
+    def rows(self, log: "Log") -> Rows: ...
+
+    def place(self, log: "Log", arm: int, reward: float | None) -> str:
+        """The first row with this arm and reward, in words."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -13,32 +39,69 @@ class Log:
     """Rewards by arm, as `read_log` returns them. An arm's label is local to its experiment."""
 
     labels: list[Any]
-    """One for each arm, in order of first appearance."""
+    """One for each arm."""
     experiment: Array
-    """For each arm, the number of its experiment, counted from 0."""
-    arm: Array
-    """For each row, an index into `labels`."""
-    reward: Array
-    source_row: Array
-    """For each row, its number in the source."""
+    """For each arm, an index into `experiments`."""
+    experiments: list[Any]
+    statistics: Statistics
+    shape: str
+    """What the source's rows were: "rewards", "trials", "histogram", "summaries" or "estimates"."""
+    detail: Detail
+    se: Array | None = None
+    """For estimates, each arm's standard error. Such an arm counts as one reward."""
     path: str | None = None
-    """The file, if there was one. A file's labels are text, whatever they were before it was written."""
+    """The file or pattern, if there was one. Its labels match others by how they print."""
 
     def __len__(self) -> int:
-        return len(self.reward)
+        return round(self.statistics.count.sum())
 
     @property
     def n_experiments(self) -> int:
-        return int(np.max(self.experiment, initial=0)) + 1
+        return len(self.experiments)
 
-    def describe_row(self, row: int) -> str:
-        return f"{describe_row(self.source_row[row], self.path)} (arm {self.labels[self.arm[row]]!r})"
+    @property
+    def has_rewards(self) -> bool:
+        """Whether the rewards themselves are known, and not only their means."""
+        return self.detail.witnesses is not None
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The rewards, fetched from the source if it was too large to hold."""
+        if not self.has_rewards:
+            raise ModelError(
+                "This needs the rewards themselves, and the log has only their means and spreads. Those "
+                "serve Normal, Bernoulli, Poisson and Exponential rewards, without binarize."
+            )
+        return self.detail.rows(self)
+
+    def describe(self, arm: int, reward: float | None = None) -> str:
+        return f"{self.detail.place(self, arm, reward)} (arm {self.labels[arm]!r})"
+
+    def describer(self, rows: Rows) -> Callable[[int], str]:
+        return lambda row: self.describe(rows.arm[row], rows.reward[row])
+
+    def check(self, rewards: Rewards) -> None:
+        """Raise an error that names the value and its row, unless every reward is one that is allowed."""
+        if (witnesses := self.detail.witnesses) is not None:
+            rewards.check_rows(witnesses.reward, self.describer(witnesses))
+        if rewards.needs_each_reward:
+            rewards.check_rows(self.rows.reward, self.describer(self.rows))
+        elif witnesses is None:
+            held = self.statistics
+            variance = held.squares / np.maximum(held.count, 1)
+            if (wrong := np.logical_not(rewards.support.can_give(held.mean, variance))).any():
+                arm = int(wrong.argmax())
+                raise ValueError(
+                    f"The mean in {self.describe(arm)} is {held.mean[arm]:g} and the deviation "
+                    f"{variance[arm] ** 0.5:g}, which cannot come from rewards that are {rewards.description}."
+                )
 
     def __repr__(self) -> str:
         experiments = f" in {self.n_experiments:,} experiments" if self.n_experiments > 1 else ""
-        return f"<Log of {len(self):,} rewards for {len(self.labels):,} arms{experiments}>"
+        counted = "estimates" if self.se is not None else "rewards"
+        return f"<Log of {len(self):,} {counted} for {len(self.labels):,} arms{experiments}>"
 
 
 def describe_row(number: int, path: str | None) -> str:
     """A file's rows are counted as a spreadsheet shows them, and a data frame's as `iloc` does."""
-    return f"row {number} of {path or 'the table'}"
+    return f"{f'row {number}' if number >= 0 else 'a row'} of {path or 'the table'}"

@@ -1,59 +1,86 @@
-"""Rewards as people type them."""
+"""Numbers as people type them."""
 
 import re
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from probbandit.arrays import Array
 
-_TRUTH = {"true": 1.0, "false": 0.0}
+_TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_NO_NUMBER = {"", "#n/a", "n/a", "na", "nan", "none", "null"}
+_PLAIN = re.compile(r"[0-9e.+-]*", re.ASCII)
 
 
 def _style(decimal: str, grouping: str) -> re.Pattern[str]:
-    whole = rf"[1-9]\d{{0,2}}(?:[{grouping} '\u00a0\u202f]\d{{3}})+|\d+"
+    whole = rf"[1-9]\d{{0,2}}(?:[{grouping} '\u2019\u00a0\u202f]\d{{3}})+|\d+"
     return re.compile(rf"[+-]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[+-]?\d+)?", re.ASCII)
 
 
 _STYLES = {".": _style(".", ","), ",": _style(",", ".")}
 
 
-def parse_numbers(
-    column: "pd.Series[Any]", decimal: str | None, separator: str, describe: Callable[[int], str]
-) -> Array:
-    """A column as finite floats. A cell that could be read in two ways is an error."""
-    if column.dtype.kind in "biuf":
-        numbers = column.to_numpy(float, copy=True)
-    else:
-        codes, cells = pd.factorize(column)
-        texts = [str(cell).strip().casefold().replace("\u2212", "-") for cell in cells]
-        marks = [decimal] if decimal else [".", ","]
-        # Where commas separate the fields and no number has one, a point is a decimal point.
-        if not decimal and separator != ";" and not any("," in text for text in texts):
-            marks = ["."]
-        readings = sorted(
-            (_read(texts, mark) for mark in marks), key=lambda read: np.isnan(read)[codes].sum()
+@dataclass
+class Notation:
+    """How one column writes its numbers. What the first rows settle holds for the rest."""
+
+    decimal: str | None
+    separator: str
+    whole: bool
+
+    def read(self, cells: list[str], describe: Callable[[int], str]) -> Array:
+        """Distinct texts as floats: NaN if empty, and inf if unreadable. One with two readings is an error."""
+        if not _PLAIN.fullmatch("".join(cells)):
+            cells = [cell.strip().casefold().replace("\u2212", "-") for cell in cells]
+        filled = np.flatnonzero([cell not in _NO_NUMBER for cell in cells])
+        texts = cells if len(filled) == len(cells) else [cells[at] for at in filled]
+        numbers = np.full(len(cells), np.nan)
+        numbers[filled] = np.nan_to_num(
+            self._filled(texts, lambda at: describe(filled[at])), nan=np.inf, posinf=np.inf, neginf=np.inf
         )
-        numbers = readings[0][codes]
-        if len(readings) > 1 and not np.isnan(readings).any() and (readings[0] != readings[1]).any():
-            row = int((readings[0] != readings[1])[codes].argmax())
-            raise ValueError(
-                f"{describe(row)} is {column.iloc[row]!r}, which could be {readings[0][codes[row]]:g} or "
-                f'{readings[1][codes[row]]:g}. Pass decimal="." or decimal="," to read_log.'
-            )
-    if not np.isfinite(numbers).all():
-        row = int(np.isfinite(numbers).argmin())
-        raise ValueError(
-            f"{describe(row)} is {column.iloc[row : row + 1].tolist()[0]!r}, which is not a finite number."
-        )
-    return numbers
+        return numbers
+
+    def _filled(self, texts: list[str], describe: Callable[[int], str]) -> Array:
+        if "%" not in "".join(texts):
+            return self._plain(texts, describe)
+        numbers = self._plain([text.removesuffix("%").rstrip() for text in texts], describe)
+        bare = np.array([not text.endswith("%") for text in texts]) & (abs(numbers) > 0)
+        if bare.any():
+            raise ValueError(f"{describe(int(bare.argmax()))}, among percentages. Write them all one way.")
+        return numbers / 100
+
+    def _plain(self, texts: list[str], describe: Callable[[int], str]) -> Array:
+        if self.decimal:
+            return _read(texts, self.decimal)
+        joined = "".join(texts)
+        if "." not in joined and "," not in joined:
+            return _read(texts, ".")
+        # Where semicolons do not separate the fields and no number has a comma, a point is a decimal point.
+        if self.separator != ";" and "," not in joined and not self.whole:
+            self.decimal = "."
+            return _read(texts, ".")
+        by_point, by_comma = _read(texts, "."), _read(texts, ",")
+        lead = np.isnan(by_comma).sum() - np.isnan(by_point).sum()
+        if lead == 0 and not np.isnan(by_point).any():
+            if not self.whole or all(text.endswith(".000") for text in texts):
+                at = int((by_point != by_comma).argmax())
+                raise ValueError(
+                    f"{describe(at)}, which could be {by_point[at]:g} or {by_comma[at]:g}. "
+                    'Pass decimal="." or decimal="," to read_log.'
+                )
+            lead = by_point.sum() - by_comma.sum()  # A count has no thousandths.
+        self.decimal = "." if lead >= 0 else ","
+        return by_point if lead >= 0 else by_comma
 
 
 def _read(texts: list[str], decimal: str) -> Array:
     """Each text as a number under one decimal mark, or NaN."""
-    plain = str.maketrans(dict.fromkeys(".,' \xa0\u202f") | {decimal: "."})
+    if decimal == "." and _PLAIN.fullmatch("".join(texts)):
+        with suppress(ValueError):
+            return np.array(list(map(float, texts)))
+    plain = str.maketrans(dict.fromkeys(".,' \u2019\xa0\u202f") | {decimal: "."})
     is_number = _STYLES[decimal].fullmatch
     return np.array(
         [float(text.translate(plain)) if is_number(text) else _TRUTH.get(text, np.nan) for text in texts]

@@ -1,94 +1,120 @@
-"""From named columns to a checked `Log`."""
+"""Cells in memory, and checking them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 
 from probbandit.arrays import Array
-from probbandit.checks import suggestion
-from probbandit.logs.log import Log, describe_row
-from probbandit.logs.numbers import parse_numbers
+from probbandit.logs.arms import clean_label
+from probbandit.logs.layout import WHOLE, Layout
+from probbandit.logs.log import describe_row
+from probbandit.logs.numbers import Notation
 
-Columns: TypeAlias = Mapping[str, str | None]
-"""The column that the user named for each role, or None to take one named after the role if it exists."""
+ROWS_AT_ONCE = 200_000
 
 
-@dataclass
+@dataclass(frozen=True)
 class Table:
+    """Some or all of a source's rows."""
+
     cells: pd.DataFrame
-    """One column for each role, indexed by row number in the source."""
-    names: dict[str, Any]
-    """What the source calls each role's column."""
+    """One column for each role. The index is the row's number in the source, or -1 if it has none."""
+    layout: Layout
     path: str | None = None
     separator: str = ","
 
     def describe_cell(self, role: str, position: int) -> str:
-        return f"Column {self.names[role]!r} in {describe_row(self.cells.index[position], self.path)}"
+        number, where = self.cells.index[position], ""
+        if number < 0 and role != "arm" and "arm" in self.cells:
+            where = f" (arm {self.cell('arm', position)!r})"
+        return f"Column {self.layout.columns[role]!r} in {describe_row(number, self.path)}{where}"
+
+    def cell(self, role: str, position: int) -> Any:
+        return self.cells[role].iloc[[position]].tolist()[0]
+
+    def with_clean_labels(self) -> Self:
+        """A file's labels without surrounding spaces, and None where they are empty."""
+        if self.path is None:
+            return self
+        return replace(
+            self, cells=self.cells.assign(**{key: _clean(self.cells[key]) for key in self.layout.keys})
+        )
 
 
-def tidy(name: object) -> str:
-    return " ".join(str(name).split()).casefold()
+def _clean(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    codes, labels = pd.factorize(column)
+    given = labels.tolist()
+    cleaned = list(map(clean_label, given))
+    if cleaned == given:
+        return column
+    return pd.Series([*cleaned, None], dtype=object).take(codes).set_axis(column.index)
 
 
-def find_columns(header: Sequence[Any], columns: Columns) -> dict[str, int]:
-    """The position of each role's column. Case and stray spaces matter only where they tell two apart."""
-    positions = {}
-    for role, name in columns.items():
-        wanted = role if name is None else name
-        matches = [position for position, found in enumerate(header) if found == wanted]
-        matches = matches or [
-            position for position, found in enumerate(header) if tidy(found) == tidy(wanted)
-        ]
-        if len(matches) > 1:
-            raise ValueError(f"The log has {len(matches)} columns named {wanted!r}. Rename all but one.")
-        if matches:
-            positions[role] = matches[0]
-        elif name is not None:
-            raise ValueError(
-                f"The log has no column {name!r}; name the right one with {role}=. {suggestion(name, header)}"
+def checked(tables: Iterable[Table]) -> Iterator[Table]:
+    """One source's tables with every number a float that its role allows, or an error that names the cell."""
+    notations: dict[str, Notation] = {}
+    for table in tables:
+        layout = table.layout
+        table = table.with_clean_labels()
+        numbers = {
+            role: _numbers(
+                table,
+                role,
+                notations.setdefault(role, Notation(layout.decimal, table.separator, role in WHOLE)),
             )
-    return positions
+            for role in layout.numbers
+        }
+        yield _without_gaps(table, numbers)
 
 
-def read_frame(source: Any, columns: Columns) -> Table:
-    if isinstance(source, Mapping):
-        source = pd.DataFrame(dict(source))
-    if isinstance(source, pd.DataFrame):
-        positions = find_columns(list(source.columns), columns)
-        cells = source.iloc[:, list(positions.values())].set_axis(list(positions), axis=1)
-        return Table(
-            cells.reset_index(drop=True), {role: source.columns[at] for role, at in positions.items()}
-        )
-    frame = nw.from_native(source, pass_through=True)
-    if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
-        raise TypeError(f"A log is a path, a data frame or a dict of columns, not {type(source).__name__}.")
-    header = frame.collect_schema().names()
-    names = {role: header[at] for role, at in find_columns(header, columns).items()}
-    needed = frame.lazy().select(**names).collect()
-    return Table(pd.DataFrame({role: needed[role].to_numpy() for role in names}), names)
+def _numbers(table: Table, role: str, notation: Notation) -> Array:
+    """NaN where a cell is empty."""
+    column = table.cells[role]
+    if column.dtype.kind in "biuf":
+        numbers = column.to_numpy(float, copy=True, na_value=np.nan)
+    else:
+        codes, cells = pd.factorize(column)
+        texts = list(map(str, cells.tolist()))
+
+        def describe(at: int) -> str:
+            return f"{table.describe_cell(role, int((codes == at).argmax()))} is {texts[at]!r}"
+
+        numbers = np.append(notation.read(texts, describe), np.nan)[codes]
+    _refuse(table, role, np.isinf(numbers), "is not a finite number")
+    return numbers
 
 
-def to_log(table: Table, drop_missing: bool, decimal: str | None) -> Log:
-    missing = table.cells.isna()
-    if drop_missing:
-        table.cells = table.cells[~missing.any(axis=1)]
-    elif missing.any(axis=None):
-        position, column = np.argwhere(missing.to_numpy())[0]
+def _without_gaps(table: Table, numbers: dict[str, Array]) -> Table:
+    layout = table.layout
+
+    def is_empty(role: str) -> Array:
+        return np.isnan(numbers[role]) if role in numbers else table.cells[role].isna().to_numpy()
+
+    gaps = layout.gaps(numbers.__getitem__, is_empty)
+    incomplete = np.logical_or.reduce(list(gaps.values()))
+    if incomplete.any():
+        if not layout.drop_missing:
+            position = int(incomplete.argmax())
+            role = next(role for role, gap in gaps.items() if gap[position])
+            raise ValueError(
+                f"{table.describe_cell(role, position)} is empty or NaN. Fill it in, or pass "
+                "drop_missing=True to read_log to skip such rows."
+            )
+        table = replace(table, cells=table.cells[~incomplete])
+        numbers = {role: column[~incomplete] for role, column in numbers.items()}
+    if layout.shape == "summaries":
+        numbers = {role: np.nan_to_num(column) for role, column in numbers.items()}
+    for role, wrong, reason in layout.faults(numbers.__getitem__):
+        _refuse(table, role, wrong, reason)
+    return replace(table, cells=table.cells.assign(**numbers))
+
+
+def _refuse(table: Table, role: str, wrong: Array, reason: str) -> None:
+    if wrong.any():
+        position = int(wrong.argmax())
         raise ValueError(
-            f"{table.describe_cell(table.cells.columns[column], position)} is empty or NaN. Fill it in, or "
-            "pass drop_missing=True to read_log to skip such rows."
+            f"{table.describe_cell(role, position)} is {table.cell(role, position)!r}, which {reason}."
         )
-    reward = parse_numbers(
-        table.cells["reward"], decimal, table.separator, lambda row: table.describe_cell("reward", row)
-    )
-    arm, labels = pd.factorize(table.cells["arm"])
-    experiment: Array = np.zeros(len(labels), int)
-    if "experiment" in table.cells:
-        arm, pairs = pd.factorize(pd.factorize(table.cells["experiment"])[0] * len(labels) + arm)
-        experiment, label = np.divmod(pairs, max(len(labels), 1))
-        labels = labels[label]
-    return Log(labels.tolist(), experiment, arm, reward, table.cells.index, table.path)

@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 from probbandit.arrays import Array
 from probbandit.checks import ModelError, positive_numbers
 from probbandit.models.hyperparameters import by_row, finite_numbers, hyperparameter, param
+from probbandit.models.ready_made import ready_made
 
 
+@ready_made
 def normal_gamma(
     mu: ArrayLike | None = None,
     kappa: ArrayLike | None = None,
@@ -39,6 +41,7 @@ def normal_gamma(
     return normal_gamma
 
 
+@ready_made
 def gaussian(
     prior_mean: ArrayLike | None = None, prior_sd: ArrayLike | None = None, reward_sd: ArrayLike | None = None
 ) -> Callable[..., None]:
@@ -57,6 +60,7 @@ def gaussian(
     return gaussian
 
 
+@ready_made
 def beta_bernoulli(alpha: ArrayLike | None = None, beta: ArrayLike | None = None) -> Callable[..., None]:
     """Rewards of 0 or 1. With no arguments the prior is Beta(1, 1) until it is fitted."""
     placeholder = alpha is not None or beta is not None
@@ -72,16 +76,19 @@ def beta_bernoulli(alpha: ArrayLike | None = None, beta: ArrayLike | None = None
     return beta_bernoulli
 
 
+@ready_made
 def gamma_poisson(shape: ArrayLike | None = None, rate: ArrayLike | None = None) -> Callable[..., None]:
     """Rewards that are counts, with a Gamma(shape, rate) prior on each arm's mean."""
-    return _gamma_rate("gamma_poisson", dist.Poisson, shape, rate)
+    return _gamma_rate(dist.Poisson, shape, rate)
 
 
+@ready_made
 def gamma_exponential(shape: ArrayLike | None = None, rate: ArrayLike | None = None) -> Callable[..., None]:
     """Rewards that are durations, with a Gamma(shape, rate) prior on 1 over each arm's mean."""
-    return _gamma_rate("gamma_exponential", dist.Exponential, shape, rate)
+    return _gamma_rate(dist.Exponential, shape, rate)
 
 
+@ready_made
 def dirichlet_categorical(values: ArrayLike, concentration: ArrayLike | None = None) -> Callable[..., None]:
     """Rewards from a list of values.
 
@@ -107,9 +114,7 @@ def dirichlet_categorical(values: ArrayLike, concentration: ArrayLike | None = N
     return dirichlet_categorical
 
 
-def _gamma_rate(
-    name: str, likelihood: Any, shape: ArrayLike | None, rate: ArrayLike | None
-) -> Callable[..., None]:
+def _gamma_rate(likelihood: Any, shape: ArrayLike | None, rate: ArrayLike | None) -> Callable[..., None]:
     shape_for, rate_for = hyperparameter("shape", shape), hyperparameter("rate", rate)
 
     def model(n_arms: int, arm: Array, reward: Array | None = None) -> None:
@@ -118,5 +123,4 @@ def _gamma_rate(
             arm_rate = numpyro.sample("arm_rate", prior)
         numpyro.sample("reward", likelihood(arm_rate[arm]), obs=reward)
 
-    model.__name__ = name
     return model

@@ -13,34 +13,37 @@ from numpyro.distributions import constraints
 from numpyro.distributions.util import promote_shapes, validate_sample
 
 from probbandit.arrays import Array
-from probbandit.checks import positive_numbers
-from probbandit.models.hyperparameters import hyperparameter, log_odds
+from probbandit.logs import Log
+from probbandit.models.hyperparameters import hyperparameter, log_odds, spread_of
+from probbandit.models.ready_made import ready_made
 
 
+@ready_made
 def revenue(
     typical_amount: float | None = None,
     typical_rate: float | None = None,
-    rate_spread: float = 0.5,
-    amount_spread: float = 0.3,
+    rate_spread: float | None = None,
+    amount_spread: float | None = None,
 ) -> Callable[..., None]:
     """Rewards that are 0, or else a lognormal amount. An arm's worth is its mean revenue.
 
     Args:
         typical_amount: The median of the rewards above 0, to within a factor of 5 or so.
         typical_rate: The share of rewards above 0, as roughly; 5% until it is given or fitted.
-        rate_spread: How much the arms' log odds of a sale differ.
-        amount_spread: How much their log amounts differ.
+        rate_spread: How much the arms' log odds of a sale differ; likewise 0.5.
+        amount_spread: How much their log amounts differ; likewise 0.3.
     """
     amount_for = hyperparameter("typical_amount", typical_amount, estimate=_median_sale)
-    log_odds_for = log_odds("typical_rate", typical_rate, 0.05)
-    rate_spread = float(positive_numbers("rate_spread", rate_spread, ndim=0))
-    amount_spread = float(positive_numbers("amount_spread", amount_spread, ndim=0))
+    log_odds_for = log_odds("typical_rate", typical_rate, 0.05, lambda log: _sales(log)[1].sum())
+    rate_spread_for = spread_of("rate_spread", rate_spread, 0.5)
+    amount_spread_for = spread_of("amount_spread", amount_spread, 0.3)
 
     def revenue(n_arms: int, arm: Array, reward: Array | None = None) -> None:
         baseline = numpyro.sample("baseline", dist.Normal(log_odds_for(), 1.5))
         level = numpyro.sample("level", dist.Normal(jnp.log(amount_for(1)), 1.0))
         # Bounded, since the mean grows as exp(sd ** 2 / 2) and the usual priors would make it infinite.
         log_sd = numpyro.sample("log_amount_sd", dist.TruncatedNormal(1.0, 0.5, low=0.02, high=3.0))
+        rate_spread, amount_spread = rate_spread_for(), amount_spread_for()
         with numpyro.plate("arms", n_arms):
             logit = numpyro.sample("log_odds", dist.Normal(baseline, rate_spread))
             log_median = numpyro.sample("log_amount", dist.Normal(level, amount_spread))
@@ -49,8 +52,16 @@ def revenue(
     return revenue
 
 
-def _median_sale(arm: Array, reward: Array) -> float:
-    return float(np.median(reward[reward > 0])) if (reward > 0).any() else math.nan
+def _sales(log: Log) -> tuple[Array, Array]:
+    """The rewards above 0, and their counts."""
+    rows = log.rows
+    sold = rows.reward > 0
+    return rows.reward[sold], np.ones(sold.sum()) if rows.count is None else rows.count[sold]
+
+
+def _median_sale(log: Log) -> float:
+    amount, count = _sales(log)
+    return float(np.quantile(amount, 0.5, weights=count, method="inverted_cdf")) if len(amount) else math.nan
 
 
 class ZeroOrLogNormal(dist.Distribution):  # type: ignore[misc]

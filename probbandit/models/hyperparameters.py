@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from probbandit.arrays import Array, namespace
 from probbandit.checks import ModelError, positive_numbers
+from probbandit.logs import Log
 
-Estimate = Callable[[Array, Array], float]
-"""From a log's arm indices and rewards to a value, for a model with no closed form to fit."""
+Estimate = Callable[[Log], float]
+"""A value by simple moments, for a model with no closed form to fit."""
 
 
 def by_row(by_arm: Array, arm: Array) -> Array:
@@ -63,17 +64,23 @@ def finite_numbers(name: str, given: ArrayLike) -> Array:
     return value
 
 
-def log_odds(name: str, given: float | None, default: float) -> Callable[[], Array]:
+def spread_of(name: str, given: float | None, default: float) -> Callable[[], Array]:
+    """A function that gives a deviation with no units: the given one, or a param's."""
+    value = None if given is None else float(positive_numbers(name, given, ndim=0))
+    return lambda: value or param(name, default, placeholder=False, estimate=lambda log: default)
+
+
+def log_odds(name: str, given: float | None, default: float, successes: Estimate) -> Callable[[], Array]:
     """A function that gives the log odds of a rate: the given one, or a param's."""
     if given is not None and not 0 < given < 1:
         raise ValueError(f"{name} must be between 0 and 1, not {given!r}.")
 
-    def share_above_zero(arm: Array, reward: Array) -> float:
-        return float((np.count_nonzero(reward > 0) + 0.5) / (len(reward) + 1))
+    def smoothed_rate(log: Log) -> float:
+        return (successes(log) + 0.5) / (len(log) + 1)
 
     def read() -> Array:
         constraint = dist.constraints.open_interval(0, 1)
-        rate = given or numpyro.param(name, default, constraint=constraint, estimate=share_above_zero)
+        rate = given or numpyro.param(name, default, constraint=constraint, estimate=smoothed_rate)
         return namespace(rate).log(rate / (1 - rate))
 
     return read

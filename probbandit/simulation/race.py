@@ -1,6 +1,5 @@
 """Racing bandits against one truth."""
 
-import os
 import threading
 import warnings
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, usable_cores
 from probbandit.bandit import Bandit, Snapshot
 from probbandit.checks import MAX_DRAWN_VALUES, whole_number
 from probbandit.engines import SampledEngine, SamplerWarning
@@ -149,7 +148,7 @@ def _play_all(
         (name, batch) for batch in range(len(seeds)) for name in snapshots if batch * widths[name] < runs
     ]
     done: dict[str, list[Record]] = {name: [] for name in snapshots}
-    with bar, ThreadPoolExecutor(_usable_cores()) as pool:
+    with bar, ThreadPoolExecutor(usable_cores()) as pool:
         try:
             for name, future in [(name, pool.submit(play_batch, name, batch)) for name, batch in tasks]:
                 done[name].append(future.result())
@@ -174,7 +173,3 @@ def _warn_of_poor_refits(name: str, n_refits: int, n_poor: int) -> None:
             SamplerWarning,
             stacklevel=4,
         )
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import numpyro.distributions as dist
 
 from probbandit.arrays import Array, differs_by_arm
 from probbandit.bandit import Bandit
 from probbandit.checks import ModelError
 from probbandit.engines import SampledEngine
-from probbandit.families import Statistics
 from probbandit.logs import Arms, Log
-from probbandit.simulation.worlds import LogWorld, ModelWorld, World
+from probbandit.simulation.worlds import HistogramWorld, LogWorld, ModelWorld, World
 from probbandit.structure import Likelihood, Model, Run, declare, map_prior
 
 
@@ -52,24 +52,43 @@ def from_model(model: Model, n_arms: int, runs: int, generator: np.random.Genera
 def from_log(
     log: Log, bandits: Mapping[str, Bandit], runs: int, min_count: int, generator: np.random.Generator
 ) -> Truth:
-    statistics = Statistics.of_rows(len(log.labels), log.arm, log.reward)
+    statistics = log.statistics
     labels = next(iter(bandits.values())).arms
     if log.n_experiments == 1 and any(bandit.has_labels for bandit in bandits.values()):
         arms = np.tile(_named_arms(log, labels), (runs, 1))
-        description = "logged rewards of the bandits' own arms"
+        whose = "the bandits' own arms"
     else:
         _require_exchangeable(bandits)
-        arms = _random_arms(log, statistics.count >= min_count, len(labels), runs, generator)
-        description = f"logged rewards of random arms that have {min_count} or more"
-    count = statistics.count.astype(int)
-    grouped = log.reward[np.argsort(log.arm, kind="stable")]
-    return Truth(
-        LogWorld(grouped, (count.cumsum() - count)[arms], count[arms]), statistics.mean[arms], description
-    )
+        eligible = (statistics.count >= min_count) | (log.se is not None)
+        arms = _random_arms(log, eligible, len(labels), runs, generator)
+        whose = "random arms" + f" that have {min_count} or more" * (log.se is None)
+    world, rewards = _log_world(log, arms)
+    return Truth(world, statistics.mean[arms], f"{rewards} of {whose}")
+
+
+def _log_world(log: Log, arms: Array) -> tuple[World, str]:
+    statistics = log.statistics
+    if not log.has_rewards:
+        sd = (statistics.squares / np.maximum(statistics.count - 1, 1)) ** 0.5 if log.se is None else log.se
+        normal = ModelWorld.of(dist.Normal, statistics.mean[arms], sd[arms])
+        return normal, "Normal rewards with the logged means and spreads"
+    rows = log.rows
+    if rows.count is not None and np.isin(rows.reward, (0, 1)).all():
+        return ModelWorld.of(
+            dist.BernoulliProbs, statistics.mean[arms]
+        ), "Bernoulli rewards at the logged rates"
+    order, size = np.argsort(rows.arm, kind="stable"), np.bincount(rows.arm, minlength=len(log.labels))
+    first = size.cumsum() - size
+    if rows.count is None:
+        return LogWorld(rows.reward[order], first[arms], size[arms]), "logged rewards"
+    arm, passed = rows.arm[order], rows.count[order].cumsum()
+    cumulative = (passed - (statistics.count.cumsum() - statistics.count)[arm]) / statistics.count[arm]
+    depth = int(size[arms].max() - 1).bit_length()
+    return HistogramWorld(rows.reward[order], cumulative, first[arms], size[arms], depth), "logged rewards"
 
 
 def _named_arms(log: Log, labels: list[Any]) -> Array:
-    position = Arms(labels).locate(log)
+    position = np.where(log.statistics.count > 0, Arms(labels).locate(log), -1)
     in_log = np.full(len(labels), -1)
     in_log[position[position >= 0]] = np.flatnonzero(position >= 0)
     if (in_log < 0).any():

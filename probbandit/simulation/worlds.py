@@ -51,6 +51,32 @@ class LogWorld(World):
 
 @jax.tree_util.register_dataclass
 @dataclass
+class HistogramWorld(World):
+    """Draws from each arm's distinct rewards, in proportion to their counts."""
+
+    rewards: Array
+    cumulative: Array
+    """The share of its arm's rewards up to and including each."""
+    first: Array
+    count: Array
+    depth: int = field(metadata={"static": True})
+    """The steps of a binary search through any arm's rewards."""
+
+    def reward(self, arm: Array, random: JaxVariates) -> Array:
+        low, level = _pulled(self.first, arm), random.uniform()
+        high = low + _pulled(self.count, arm) - 1
+        for _ in range(self.depth):
+            middle = (low + high) // 2
+            above = self.cumulative[middle] < level
+            low, high = jnp.where(above, middle + 1, low), jnp.where(above, high, middle)
+        return self.rewards[low]
+
+    def for_runs(self, runs: Array) -> "HistogramWorld":
+        return HistogramWorld(self.rewards, self.cumulative, self.first[runs], self.count[runs], self.depth)
+
+
+@jax.tree_util.register_dataclass
+@dataclass
 class ModelWorld(World):
     """Samples a NumPyro distribution."""
 
@@ -58,6 +84,15 @@ class ModelWorld(World):
     """Runs by arms by the parameters of one row's distribution; the arms' axis may have size 1."""
     values: Array | None
     likelihood: Likelihood = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, kind: type, *parameters: Array) -> "ModelWorld":
+        """From a distribution's class and its parameters as runs by arms."""
+        row = kind(*[parameter[0, :1] for parameter in parameters], validate_args=False)
+        leaves = jax.tree.leaves(
+            kind(*[parameter[..., None] for parameter in parameters], validate_args=False)
+        )
+        return cls(leaves, None, Likelihood(jax.tree.structure((row, None)), ((1,),) * len(leaves)))
 
     def reward(self, arm: Array, random: JaxVariates) -> Array:
         leaves = [_pulled(leaf, arm) if leaf.shape[1] > 1 else leaf[:, 0] for leaf in self.leaves]

@@ -1,16 +1,17 @@
 """Reading a NumPyro model: checking the contract and recognising conjugacy."""
 
 from probbandit.structure.conjugacy import Conjugate, recognise
-from probbandit.structure.contract import check_many_rows, declare
-from probbandit.structure.coordinates import Coordinates
+from probbandit.structure.contract import check_many_rows, declare, sketch
+from probbandit.structure.coordinates import Coordinates, is_bounded
 from probbandit.structure.declaration import Declaration
+from probbandit.structure.dependence import known_noise
 from probbandit.structure.forms import NotConjugate
 from probbandit.structure.hierarchy import Hierarchy
 from probbandit.structure.likelihood import Likelihood
 from probbandit.structure.mixtures import recognise_mixed_hierarchy, recognise_mixture
 from probbandit.structure.prior_draws import map_prior
 from probbandit.structure.program import Program, map_draws
-from probbandit.structure.sites import Model, Run
+from probbandit.structure.sites import Model, Run, with_params
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 
 __all__ = [
@@ -28,9 +29,13 @@ __all__ = [
     "Worth",
     "check_many_rows",
     "declare",
+    "is_bounded",
+    "known_noise",
     "map_draws",
     "map_prior",
     "recognise",
     "recognise_mixed_hierarchy",
     "recognise_mixture",
+    "sketch",
+    "with_params",
 ]

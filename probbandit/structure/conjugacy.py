@@ -4,7 +4,7 @@ The symbolic form shows that the reward's parameters are polynomials with the ri
 polynomials that agree at a random point are the same, so a numeric round trip settles the rest.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -32,11 +32,10 @@ class Probe:
     declaration: Declaration
     family: type[Family]
     kinds: dict[str, str]
-    params: Mapping[str, Array] | None = None
 
     def run(self, variates: Mapping[str, Array]) -> Run:
         point = {name: variates[kind].T for name, kind in self.kinds.items()}
-        return self.declaration.run({**self.declaration.point, **point}, params=self.params)
+        return self.declaration.run({**self.declaration.point, **point})
 
     def parameters(self, run: Run) -> Parameters:
         categories = (run.n_categories,) if run.n_categories else ()
@@ -48,7 +47,7 @@ class Probe:
         return self.parameters(self.run({kind: np.full(n_arms, value) for kind, value in variates.items()}))
 
     def shapes(self, variate: str) -> tuple[Array, ...]:
-        run = self.declaration.run(self.declaration.point, params=self.params)
+        run = self.declaration.run(self.declaration.point)
         (latent,) = (run.latents[name] for name, kind in self.kinds.items() if kind == variate)
         assert latent.standard is not None
         return tuple(_filled(shape, latent.shape).T for shape in latent.standard.shapes)
@@ -77,15 +76,12 @@ class Conjugate(Generic[Form_co]):
     prior: Form_co
     worth: Worth
     probe: Probe
+    read: Callable[[], Form_co]
+    """Reads the prior again, as under `with_params`."""
 
     @property
     def declaration(self) -> Declaration:
         return self.probe.declaration
-
-    def prior_at(self, params: Mapping[str, Array]) -> Family:
-        """The prior for other values of the `numpyro.param` sites, which may be JAX tracers."""
-        probe = self.probe
-        return probe.family.read(Probe(probe.declaration, probe.family, probe.kinds, params))[0]
 
 
 def recognise(declaration: Declaration) -> Conjugate[Family]:
@@ -98,7 +94,7 @@ def recognise(declaration: Declaration) -> Conjugate[Family]:
         _check_form_on_many_rows(probe, few)
         prior, standardise = family.read(probe)
         check_round_trip(probe, standardise)
-        return Conjugate(prior, _worth(probe, prior, standardise, few), probe)
+        return Conjugate(prior, _worth(probe, prior, standardise, few), probe, lambda: family.read(probe)[0])
 
 
 def _check_form_on_many_rows(probe: Probe, few: Dependence) -> None:

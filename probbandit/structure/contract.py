@@ -20,6 +20,19 @@ _MOST_CELLS = 12_000_000
 
 def declare(model: Model, n_arms: int) -> Declaration:
     """Bind a model to a number of arms, or raise a `ModelError` that says what to change."""
+    declaration = sketch(model, n_arms)
+    n_arms = declaration.n_arms
+    for n_rows in (n_arms + 101, 1):
+        with blamed_on_model(f"on {n_rows} rows of {n_arms} arms (is every per-arm value indexed by `arm`?)"):
+            check_rows(declaration, *declaration.rows(n_rows))
+    with blamed_on_model("under JAX's tracing, as it would under NumPyro's MCMC"):
+        check_lengths(declaration)
+        _check_dependence(declaration)
+    return declaration
+
+
+def sketch(model: Model, n_arms: int) -> Declaration:
+    """As `declare`, from one run of the model and without the checks on rows."""
     n_arms = whole_number("The number of arms", n_arms, most=MAX_ARMS)
     _check_signature(model)
     generator = np.random.default_rng(0)
@@ -37,14 +50,7 @@ def declare(model: Model, n_arms: int) -> Declaration:
             'numpyro.sample("reward", ..., obs=reward).'
         )
     check_shapes(table, n_arms)
-    declaration = Declaration(model, n_arms, point, table, _reward_values(table))
-    for n_rows in (n_arms + 101, 1):
-        with blamed_on_model(f"on {n_rows} rows of {n_arms} arms (is every per-arm value indexed by `arm`?)"):
-            check_rows(declaration, *declaration.rows(n_rows))
-    with blamed_on_model("under JAX's tracing, as it would under NumPyro's MCMC"):
-        check_lengths(declaration)
-        _check_dependence(declaration)
-    return declaration
+    return Declaration(model, n_arms, point, table, _reward_values(table))
 
 
 def check_many_rows(declaration: Declaration, by_arm: Dependence | None = None) -> tuple[Array, Array, Run]:

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import biject_to
+from numpyro.distributions import biject_to, constraints
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
@@ -14,12 +15,19 @@ from probbandit.structure.prior_draws import map_prior
 from probbandit.structure.sites import Latent, Run, run_model
 
 
+def is_bounded(support: Any) -> bool:
+    """Whether its unconstrained coordinates are logs or logits, which have no units."""
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    return support is not constraints.real
+
+
 class Coordinates:
     """The named latents. Any others stay at the declaration's arbitrary point."""
 
     def __init__(self, declaration: Declaration, names: Iterable[str]) -> None:
         self._declaration = declaration
-        self._shapes: dict[str, tuple[int, ...]] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}
         for name in names:
             latent = declaration.table.latents[name]
             if latent.distribution.support.is_discrete:
@@ -27,30 +35,39 @@ class Coordinates:
                     f"The latent {name!r} is discrete, and NUTS cannot sample that. Sum it out, as "
                     "numpyro.distributions.Mixture does."
                 )
-            self._shapes[name] = tuple(biject_to(latent.distribution.support).inverse_shape(latent.shape))
-        self.sites = [name for name, shape in self._shapes.items() for _ in range(math.prod(shape))]
+            self.shapes[name] = tuple(biject_to(latent.distribution.support).inverse_shape(latent.shape))
+        self.sites = [name for name, shape in self.shapes.items() for _ in range(math.prod(shape))]
         """The latent to which each coordinate belongs."""
+        latents = declaration.table.latents
+        is_log = {name: is_bounded(latents[name].distribution.support) for name in self.shapes}
+        self.bounded = np.array([is_log[name] for name in self.sites], bool)
         if not self.sites:
             raise ModelError("The model has no latents, so there is nothing to learn.")
 
     def run(self, position: Array) -> tuple[Run, Array]:
         """The model at a position, and the log density there of all but the reward."""
-        sizes = [math.prod(shape) for shape in self._shapes.values()]
-        parts = dict(zip(self._shapes, jnp.split(position, np.cumsum(sizes)[:-1]), strict=True))
-        terms = []
+        run, terms = self.terms(position)
+        return run, sum(terms.values())
+
+    def terms(self, position: Array) -> tuple[Run, dict[str, Array]]:
+        """As `run`, with the log density by site."""
+        sizes = [math.prod(shape) for shape in self.shapes.values()]
+        parts = dict(zip(self.shapes, jnp.split(position, np.cumsum(sizes)[:-1]), strict=True))
+        terms = {}
 
         def source(name: str, latent: Latent) -> Array:
             if name not in parts:
                 return self._declaration.point[name]
-            free, transform = parts[name].reshape(self._shapes[name]), biject_to(latent.distribution.support)
+            free, transform = parts[name].reshape(self.shapes[name]), biject_to(latent.distribution.support)
             value = transform(free)
-            terms.extend([transform.log_abs_det_jacobian(free, value).sum(), latent.log_density(value)])
+            terms[name] = transform.log_abs_det_jacobian(free, value).sum() + latent.log_density(value)
             return value
 
         model, n_arms = self._declaration.model, self._declaration.n_arms
         run = run_model(model, n_arms, source, np.arange(n_arms), given=frozenset(parts))
-        terms += [site.log_density(run.values[name]) for name, site in run.other_observed.items()]
-        return run, sum(terms)
+        return run, terms | {
+            name: site.log_density(run.values[name]) for name, site in run.other_observed.items()
+        }
 
     def prior_draws(self, n_draws: int, generator: np.random.Generator) -> tuple[Array, bool]:
         """Positions, and whether they follow the prior exactly rather than merely suggest where to start."""
@@ -58,13 +75,13 @@ class Coordinates:
         def position(run: Run) -> Array:
             free = [
                 biject_to(run.latents[name].distribution.support).inv(run.values[name])
-                for name in self._shapes
+                for name in self.shapes
             ]
             return jnp.concatenate([part.ravel() for part in free])
 
         table = self._declaration.table
         try:
-            positions = map_prior(self._declaration, position, n_draws, generator)
+            positions = map_prior(self._declaration, position, n_draws, generator, self.shapes)
         except NotImplementedError:  # An improper prior has no sampler.
             return generator.uniform(-2, 2, (n_draws, len(self.sites))), False
         return positions, not table.other_observed and set(table.reweighted) <= {"reward"}

@@ -36,7 +36,6 @@ class Declaration:
         point: Mapping[str, Array],
         arm: Array | None = None,
         reward: Array | None = None,
-        params: Mapping[str, Array] | None = None,
     ) -> Run:
         def source(name: str, latent: Latent) -> Array:
             if name not in point or np.shape(point[name]) != latent.shape:
@@ -47,7 +46,7 @@ class Declaration:
             return point[name]
 
         arm = np.arange(self.n_arms) if arm is None else arm
-        return run_model(self.model, self.n_arms, source, arm, reward, params, self.given)
+        return run_model(self.model, self.n_arms, source, arm, reward, self.given)
 
     def rows(self, n_rows: int) -> tuple[Array, Array]:
         """Made-up arms and rewards, in no order and with unequal counts."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 
 from probbandit.arrays import Array
 from probbandit.structure.declaration import Declaration
@@ -66,3 +67,16 @@ def dependence(declaration: Declaration, arm: Array, reward: Array) -> Dependenc
 
 def _fields(distribution: Any) -> dict[str, Any]:
     return {name: vars(distribution).get(name) for name in type(distribution).gather_pytree_data_fields()}
+
+
+def known_noise(declaration: Declaration) -> Array | None:
+    """Each arm's reward deviation, if rewards are Normal and no latent changes it."""
+    reward = declaration.table.reward
+    if (
+        type(reward) is not dist.Normal
+        or declaration.table.reweighted
+        or not declaration.observes_reward_itself()
+    ):
+        return None
+    scale = dependence(declaration, *declaration.rows(3)).likelihood["scale"]
+    return None if any(part.reads for part in scale) else np.broadcast_to(reward.scale, declaration.n_arms)

@@ -1,6 +1,8 @@
 """Models whose arms are conjugate once a few shared latents are given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import jax
 import numpy as np
@@ -21,10 +23,15 @@ class Hierarchy:
     coordinates: Coordinates
     example: Conjugacy
     """The arms' prior at an arbitrary value of the shared latents."""
-    program: Program
+    read: Callable[[Array], tuple[Array, Conjugacy]]
     """From a position to its log prior density and the arms' prior. Shared hyperparameters have one entry."""
     worth: Worth
     """A `ModelWorth` also takes the position."""
+
+    @cached_property
+    def program(self) -> Program:
+        """`read`, with the model as it is now."""
+        return Program(self.read, np.zeros(len(self.coordinates.sites)))
 
 
 def recognise_hierarchy(declaration: Declaration) -> Hierarchy:
@@ -75,7 +82,7 @@ def recognise_hierarchy(declaration: Declaration) -> Hierarchy:
 
     origin = np.zeros(len(coordinates.sites))
     worth = line or ModelWorth(expected_reward, {**conjugate.probe.parameters(table), "position": origin})
-    return Hierarchy(coordinates, conjugate.prior, Program(describe, origin), worth)
+    return Hierarchy(coordinates, conjugate.prior, describe, worth)
 
 
 def _same_line(one: AffineWorth, other: AffineWorth | None) -> bool:

@@ -19,7 +19,6 @@ from probbandit.structure.declaration import Declaration
 from probbandit.structure.dependence import dependence
 from probbandit.structure.forms import NotConjugate
 from probbandit.structure.hierarchy import Hierarchy, recognise_hierarchy
-from probbandit.structure.program import Program
 from probbandit.structure.sites import Run
 from probbandit.structure.standard import is_mixture, standard_form, unwrap
 
@@ -34,7 +33,14 @@ def recognise_mixture(declaration: Declaration) -> Conjugate[Conjugacy]:
     parts = [recognise(_declare_part(declaration, chosen)) for chosen in choices]
     _require_one_family([part.prior for part in parts])
     log_shares = [np.array(_log_share(declaration.table, chosen), float) for chosen in choices]
-    return Conjugate(Mixture([part.prior for part in parts], log_shares), parts[0].worth, parts[0].probe)
+
+    def read() -> Mixture:
+        run = declaration.run(declaration.point)
+        return Mixture([part.read() for part in parts], [_log_share(run, chosen) for chosen in choices])
+
+    return Conjugate(
+        Mixture([part.prior for part in parts], log_shares), parts[0].worth, parts[0].probe, read
+    )
 
 
 def recognise_mixed_hierarchy(declaration: Declaration) -> Hierarchy:
@@ -49,13 +55,11 @@ def recognise_mixed_hierarchy(declaration: Declaration) -> Hierarchy:
     def describe(position: Array) -> tuple[Array, Mixture]:
         run, log_prior = coordinates.run(position)
         return log_prior, Mixture(
-            [part.program(position)[1] for part in parts], [_log_share(run, chosen) for chosen in choices]
+            [part.read(position)[1] for part in parts], [_log_share(run, chosen) for chosen in choices]
         )
 
     example = Mixture([part.example for part in parts], [np.zeros(1)] * len(parts))
-    return Hierarchy(
-        coordinates, example, Program(describe, np.zeros(len(coordinates.sites))), parts[0].worth
-    )
+    return Hierarchy(coordinates, example, describe, parts[0].worth)
 
 
 def _choices(declaration: Declaration, shared: list[str]) -> list[dict[str, int]]:

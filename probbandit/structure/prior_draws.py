@@ -1,6 +1,6 @@
 """Drawing the latents of any model from its prior."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import jax
@@ -14,12 +14,21 @@ from probbandit.variates import NumpyVariates
 
 
 def map_prior(
-    declaration: Declaration, function: Callable[[Run], Any], n_draws: int, generator: np.random.Generator
+    declaration: Declaration,
+    function: Callable[[Run], Any],
+    n_draws: int,
+    generator: np.random.Generator,
+    only: Container[str] | None = None,
 ) -> Any:
-    """Apply a function to the model at each of `n_draws` prior draws; the results stack on a first axis."""
+    """Apply a function to the model at each of `n_draws` prior draws; the results stack on a first axis.
+
+    With `only`, other latents stay at the declaration's point, which saves compiling their samplers.
+    """
 
     def one(draw: Array) -> Any:
         def source(name: str, latent: Latent) -> Array:
+            if only is not None and name not in only:
+                return declaration.point[name]
             standard = latent.standard
             # NumPy's samplers compile nothing, and serve wherever the shapes are the same in every draw.
             if standard and not any(isinstance(shape, jax.core.Tracer) for shape in standard.shapes):

@@ -1,7 +1,8 @@
 """Running a model once, with its latents supplied, and recording what it declares."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -9,10 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from numpyro.handlers import substitute
 from numpyro.primitives import Messenger
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
+from probbandit.logs import Log
 from probbandit.structure.standard import Standard, standard_form, unwrap
 
 Model: TypeAlias = Callable[..., Any]
@@ -45,8 +48,8 @@ class Param:
     constraint: Any
     missing: bool
     """A ready-made model's placeholder, which nobody has given or fitted."""
-    estimate: Callable[[Array, Array], float] | None
-    """A ready-made model's rule for setting it from a log's arms and rewards."""
+    estimate: Callable[[Log], float] | None
+    """A ready-made model's rule for setting it from a log."""
 
 
 @dataclass
@@ -107,12 +110,11 @@ def _for_model(array: Array) -> Array:
 
 
 class _Recorder(Messenger):  # type: ignore[misc]
-    def __init__(self, source: Source, params: Mapping[str, Array], given: frozenset[str]) -> None:
+    def __init__(self, source: Source, given: frozenset[str]) -> None:
         super().__init__()
         self._given = given
         self.run = Run()
         self._source = source
-        self._params = params
         self._sampled: set[str] = set()
 
     def process_message(self, site: dict[str, Any]) -> None:
@@ -125,7 +127,6 @@ class _Recorder(Messenger):  # type: ignore[misc]
             setattr(self.run, name, site["value"])
 
     def _param(self, name: str, site: dict[str, Any]) -> None:
-        site["value"] = self._params.get(name, site["value"])
         unset = site["value"] is None
         if unset:
             if not site["args"] or site["args"][0] is None:
@@ -166,11 +167,17 @@ def run_model(
     source: Source,
     arm: Array,
     reward: Array | None = None,
-    params: Mapping[str, Array] | None = None,
     given: frozenset[str] = frozenset(),
 ) -> Run:
     """Run the model in double precision. Nothing is sampled."""
-    recorder = _Recorder(source, params or {}, given)
+    recorder = _Recorder(source, given)
     with _ONE_MODEL_AT_A_TIME, jax.enable_x64(True), np.errstate(all="ignore"), recorder:
         model(n_arms, arm, reward=reward)
     return recorder.run
+
+
+@contextmanager
+def with_params(params: Mapping[str, Array]) -> Iterator[None]:
+    """Within this, models run with these values, which may be JAX tracers, at their `numpyro.param` sites."""
+    with _ONE_MODEL_AT_A_TIME, substitute(data=dict(params)):
+        yield

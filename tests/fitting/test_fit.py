@@ -1,13 +1,14 @@
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from scipy import optimize, stats
 
 import probbandit as pb
 from probbandit.examples import movielens
 from tests.structure.spellings import ratings
-from tests.support import observe, per_arm, table, trained
+from tests.support import compilations, observe, per_arm, table, trained
 
 both_methods = pytest.mark.parametrize("method", ["marginal", "moments"])
 POSITIVE = dist.constraints.positive
@@ -137,14 +138,71 @@ def test_arms_of_different_experiments_are_different_arms():
     assert pb.fit_prior(model, local).params == pytest.approx(pb.fit_prior(model, log).params)
 
 
-def test_a_param_that_breaks_conjugacy_when_it_moves_is_refused():
+def test_a_param_that_breaks_conjugacy_when_it_moves_gets_no_closed_form():
     def model(n_arms, arm, reward=None):
         observe(
             dist.Poisson(per_arm("rate", dist.Gamma(2, 1), n_arms)[arm] + numpyro.param("floor", 0.0)), reward
         )
 
-    with pytest.raises(pb.ModelError, match="not conjugate"):
-        pb.fit_prior(model, simulated("gamma_poisson", 10))
+    assert "quadrature" in pb.fit_prior(model, simulated("gamma_poisson", 10)).approximation
+
+
+@both_methods
+@pytest.mark.parametrize("name", TRUTHS)
+def test_intervals_cover_the_hyperparameters(name, method):
+    covered = []
+    for seed in range(30):
+        prior = pb.fit_prior(unfitted(name), simulated(name, 300, seed), method=method)
+        for param, truth in TRUTHS[name].items():
+            _, lower, upper = prior._errors[param]
+            covered.append(np.mean((lower < truth) & (truth < upper)))
+    assert np.mean(covered) > 0.9 - 3 * (0.09 / 30) ** 0.5
+
+
+@pytest.mark.parametrize("model", [pb.models.gaussian(), pb.models.gaussian(reward_sd=7)])
+def test_a_meta_analysis_uses_each_estimates_own_error(model):
+    effect, se = np.array([-0.9, -1.6, 0.1, -0.3, -1.4, 0.4]), np.array([0.5, 0.4, 0.1, 0.2, 0.3, 0.7])
+    log = pb.read_log({"mean": effect, "se": se}, arm=None)
+    best = optimize.minimize(
+        lambda x: -stats.norm(x[0], np.hypot(x[1], se)).logpdf(effect).sum(),
+        [0, 1],
+        method="Nelder-Mead",
+        tol=1e-10,
+    )
+    prior = pb.fit_prior(model, log, regularize=False)
+    found = [prior.params["prior_mean"], prior.params["prior_sd"], prior.log_evidence]
+    np.testing.assert_allclose(found, [*best.x, -best.fun], 1e-5)
+    weight = se**-2
+    q = weight @ (effect - weight @ effect / weight.sum()) ** 2
+    by_moments = pb.fit_prior(model, log, method="moments", regularize=False).params["prior_sd"] ** 2
+    assert by_moments == pytest.approx((q - 5) / (weight.sum() - weight @ weight / weight.sum()))
+    with pytest.raises(pb.ModelError, match="known noise"):
+        pb.fit_prior(pb.models.normal_gamma(), log)
+
+
+@both_methods
+@pytest.mark.parametrize("name", TRUTHS)
+def test_aggregated_rows_give_the_same_prior(name, method):
+    rows = pd.DataFrame(simulated(name, 60))
+    histogram = pb.read_log(rows.value_counts().reset_index(), count="count")
+    shapes = [histogram]
+    if name != "dirichlet_categorical":
+        summaries = rows.groupby("arm")["reward"].agg(count="count", mean="mean", sd="std").reset_index()
+        shapes.append(pd.concat([summaries, pd.DataFrame({"arm": [99], "count": [0]})]))
+    expected = pb.fit_prior(unfitted(name), rows, method=method)
+    for log in shapes:
+        prior = pb.fit_prior(unfitted(name), log, method=method)
+        for param, value in expected.params.items():
+            np.testing.assert_allclose(prior.params[param], value, 1e-5)
+        is_unknown = name == "gamma_poisson" and log is not histogram
+        assert prior.log_evidence == (None if is_unknown else pytest.approx(expected.log_evidence))
+
+
+def test_a_second_fit_compiles_nothing():
+    pb.fit_prior(pb.models.normal_gamma(), simulated("normal_gamma", 70))
+    with compilations() as compiled:
+        pb.fit_prior(pb.models.normal_gamma(), simulated("normal_gamma", 70, seed=1))
+    assert not compiled
 
 
 @both_methods

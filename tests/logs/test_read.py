@@ -9,7 +9,7 @@ ROWS = [("007", 1.5), ("NA", 1200.25), ("None", -3.0), ("Amélie", 0.0)]
 
 
 def rows(log):
-    return [(log.labels[arm], reward) for arm, reward in zip(log.arm, log.reward, strict=True)]
+    return [(log.labels[arm], reward) for arm, reward in zip(log.rows.arm, log.rows.reward, strict=True)]
 
 
 @pytest.fixture
@@ -39,7 +39,11 @@ def test_files_as_people_save_them(read, text):
 def test_data_frames(frame):
     source = frame({"film": [7, 8, 7], "liked": [True, False, True], "other": ["", None, ""]})
     log = pb.read_log(source, arm="film", reward="liked")
-    assert rows(log) == [(7, 1), (8, 0), (7, 1)]
+    assert (log.labels, log.statistics.count.tolist(), log.statistics.mean.tolist()) == (
+        [7, 8],
+        [2, 1],
+        [1, 0],
+    )
     assert type(log.labels[0]) is int
 
 
@@ -61,9 +65,19 @@ def test_a_log_does_not_change_with_its_source():
         ("arm,reward\n,1\n", "'arm' in row 2 of .* is empty"),
         ("arm,reward,note\n,,see above\n", "row 2 of .* is empty"),
         ("arm,reward\na,1\nb,good\n", "row 3 of .* is 'good'"),
-        ("arm,reward\na,1\nb,2\nTotal,3\n", "row 4 of .* row of totals"),
+        ("arm,reward\na,1\nb,2\nTotal,3\n", "row of totals in row 4 of"),
         ("arm,reward\na,inf\n", "'inf', which is not a finite number"),
-        ("arm,reward\na,1\nb,1,5\n", "not a regular table.*line 3"),
+        ("arm,reward\na,1\nb,1,5\n", "not a regular table: row 3 has more fields"),
+        ("arm,reward\na,1,5,6\nb,1,5,6\n", "not a regular table"),
+        ("arm,reward\na,5%\nb,7\n", "row 3 of .* is '7', among percentages"),
+        ("arm,reward,count\na,1,5\n", 'count="count"'),
+        ("arm,trials,successes\na,5,6\n", "'successes' in row 2 of .* more than the trials"),
+        ("arm,trials,successes\na,-5,0\n", "'trials' in row 2 of .* is '-5', which is not a whole number"),
+        ("arm,trials,successes\na,5,0.5\n", "'successes' in row 2 of .* not a whole number"),
+        ("arm,trials,successes\na,5,1\nb,5,1\na,9,2\n", "'a' is in row 2 of .* again in row 4 of .*repeats="),
+        ("arm,count,mean,sd\na,5,1,\n", "'sd' in row 2 of .* is empty"),
+        ("arm,count,mean,sd\na,5,1,-2\n", "'sd' in row 2 of .* is negative"),
+        ("arm,mean,se\na,5,0\n", "'se' in row 2 of .* is not above 0"),
         ('arm,reward\na,"1,234"\n', "could be 1234 or 1.234.*decimal="),
         ("arm;reward\na;1.234\nb;5\n", "could be 1.234 or 1234"),
         ("arm;reward\na;1.5\nb;2,5\nc;3.5\n", "row 3 of .* is '2,5'"),
@@ -78,9 +92,31 @@ def test_options_settle_what_is_ambiguous(read):
     assert rows(read("arm;reward\na;1.234\n", decimal=",")) == [("a", 1234)]
     assert rows(read("arm,reward\na,1\nb,\nc,NaN\n,4\n", drop_missing=True)) == [("a", 1)]
     with pytest.raises(ValueError, match="encoding="):
-        read("arm,reward\nAmélie,1\n", "cp1252")
+        read("arm,reward\nAmélie,1\n", "cp1252", encoding="utf-8")
     for encoding in ("cp1252", "utf-16"):
         assert rows(read("Title\narm,reward\nAmélie,1\n", encoding, encoding=encoding)) == [("Amélie", 1)]
+
+
+@pytest.mark.parametrize(("encoding", "label"), [("cp1252", "São Tomé \u2013 10 €"), ("cp1251", "Москва")])
+def test_windows_encodings_are_read_and_named(read, encoding, label):
+    with pytest.warns(UserWarning, match=f"read as Windows-{encoding[2:]}"):
+        assert read(f"arm,reward\n{label},1\n", encoding).labels == [label]
+    assert read(f"arm\treward\r\n{label}\t1\r\n", "utf-16").labels == [label]
+
+
+def test_an_analytics_export(read):
+    log = read(
+        'Page,Views,Bounce\nhome,"3,541",59.5%\nshop,"12,000",0\n', arm="page", reward="bounce", count="views"
+    )
+    assert (log.statistics.count.tolist(), log.statistics.mean.tolist()) == ([3541, 12000], [0.595, 0])
+
+
+def test_each_row_may_be_an_arm(read):
+    options = {"arm": None, "trials": "K", "successes": "y"}
+    text = "# Tumours, by group\ny,K\n0,20\n4,14\n1,19\n"
+    assert read(text, **options).labels == [0, 1, 2]
+    with pytest.raises(ValueError, match="row of totals in row 6"):
+        read(text + "5,53\n", **options)
 
 
 def test_labels_that_look_alike(read):
@@ -91,7 +127,7 @@ def test_labels_that_look_alike(read):
 
 def test_labels_are_local_to_their_experiment(read):
     log = read("experiment,arm,reward\nx,a,1\ny,a,2\nx,b,3\nx,a,4\n")
-    assert (log.labels, log.experiment.tolist(), log.arm.tolist()) == (
+    assert (log.labels, log.experiment.tolist(), log.rows.arm.tolist()) == (
         ["a", "a", "b"],
         [0, 1, 0],
         [0, 1, 2, 0],

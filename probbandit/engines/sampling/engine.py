@@ -10,6 +10,7 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.engines.sampling.health import Health, SamplerWarning
 from probbandit.engines.sampling.nuts import Chains
+from probbandit.engines.sampling.observations import Summarised
 from probbandit.engines.sampling.pool import Pool, PoolPosterior
 from probbandit.engines.sampling.sampler import Fit, Sampler, unstarted
 from probbandit.engines.sampling.target import Observations, Target
@@ -78,6 +79,21 @@ class SampledEngine:
             state.recent.append((cell, reward))
         else:
             self._state = self._absorbed(replace(state, recent=[*state.recent, (cell, reward)]))
+
+    def add_counted(self, cell: Array, reward: Array, count: Array) -> None:
+        """Take rows that each stand for many rewards of one run."""
+        state = self._absorbed(self._state)
+        self._outgrow(state, state.observations.added(cell, reward, count), count.sum())
+
+    def add_statistics(self, batch: Statistics) -> None:
+        """Take one run's statistics, unless the target `needs_each_reward`."""
+        state = self._absorbed(self._state)
+        assert isinstance(state.observations, Summarised)
+        self._outgrow(state, state.observations.merged(batch), batch.count.sum())
+
+    def _outgrow(self, state: _State, observations: Observations, more: float) -> None:
+        if more:
+            self._state = _State(observations, state.chains, None, state.count + more, state.fitted_count)
 
     def used(self, n_decisions: int) -> None:
         self._uses += n_decisions

@@ -102,6 +102,7 @@ class GeneralTarget(Target):
             self._stand_ins, self._known_support = stand_ins.categories, True
         elif self._transformed:
             self.support = REAL
+        self.needs_each_reward = self._stand_ins is None or self._transformed
         self._known_support |= distribution.support is constraints.real and not self._transformed
         # The later half lie far out, for a support that moves with the latents.
         reach = np.append(np.ones(_REFERENCE_DRAWS // 2), np.geomspace(2, 100, _REFERENCE_DRAWS // 2))

@@ -23,12 +23,15 @@ class Summarised:
     n_runs: int = 1
     as_data: Callable[[Statistics], Any] = lambda statistics: statistics
 
-    def of_rows(self, n_cells: int, cell: Array, reward: Array) -> Statistics:
+    def of_rows(self, n_cells: int, cell: Array, reward: Array, count: Array | None = None) -> Statistics:
         tallies = self.statistics.tallies
-        return Statistics.of_rows(n_cells, cell, reward, None if tallies is None else np.arange(len(tallies)))
+        values = None if tallies is None else np.arange(len(tallies))
+        return Statistics.of_rows(n_cells, cell, reward, values, count)
 
-    def added(self, cell: Array, reward: Array) -> Self:
-        batch = self.of_rows(len(self.statistics.count), cell, reward)
+    def added(self, cell: Array, reward: Array, count: Array | None = None) -> Self:
+        return self.merged(self.of_rows(len(self.statistics.count), cell, reward, count))
+
+    def merged(self, batch: Statistics) -> Self:
         return replace(self, statistics=self.statistics.merged(batch))
 
     def repeated(self, n_runs: int) -> Self:
@@ -55,25 +58,21 @@ class Rows:
     reward: Array
     count: Array
     n_runs: int = 1
-    later: tuple[Any, Array, Array] | None = None
+    later: tuple[Any, Array, Array, Array | None] | None = None
     n_later: int = 0
 
-    def added(self, cell: Array, reward: Array) -> Self:
-        grown = replace(self, later=(self.later, cell, reward), n_later=self.n_later + len(cell))
+    def added(self, cell: Array, reward: Array, count: Array | None = None) -> Self:
+        grown = replace(self, later=(self.later, cell, reward, count), n_later=self.n_later + len(cell))
         # Sorting only when the rows have doubled keeps the cost of a reward constant on average.
         return grown._sorted() if grown.n_later > max(len(self.cell), 64) else grown
 
     def _sorted(self) -> Self:
         parts, link = [(self.cell, self.reward, self.count)], self.later
         while link is not None:
-            link, cell, reward = link
-            parts.append((cell, reward, np.ones(len(cell))))
-        cell, reward, count = map(np.concatenate, zip(*parts, strict=True))
-        order = np.lexsort((reward, cell))
-        cell, reward = cell[order], reward[order]
-        first = np.flatnonzero((np.diff(cell, prepend=-1) != 0) | (np.diff(reward, prepend=np.nan) != 0))
-        count = np.add.reduceat(count[order], first) if len(first) else count
-        return replace(self, cell=cell[first], reward=reward[first], count=count, later=None, n_later=0)
+            link, cell, reward, count = link
+            parts.append((cell, reward, np.ones(len(cell)) if count is None else count))
+        cell, reward, count = distinct(*map(np.concatenate, zip(*parts, strict=True)))
+        return replace(self, cell=cell, reward=reward, count=count, later=None, n_later=0)
 
     def repeated(self, n_runs: int) -> Self:
         own = self._sorted()
@@ -86,7 +85,7 @@ class Rows:
         own = self._sorted() if self.later else self
         run_of_row = own.cell % self.n_runs
         rows_by_run = [np.flatnonzero(run_of_row == run) for run in runs]
-        layouts = [_blocks(own.cell[rows]) for rows in rows_by_run]
+        layouts = [blocks_of(own.cell[rows], _BLOCK) for rows in rows_by_run]
         needed = max(int(block.max(initial=0)) + 1 for block, _ in layouts)
         chunk = _FEWEST_BLOCKS
         while chunk * _CHUNKS < needed:
@@ -106,7 +105,15 @@ class Rows:
         return arm, reward, count, np.full(len(runs), -(-needed // chunk))
 
 
-def _blocks(cell: Array) -> tuple[Array, Array]:
+def distinct(cell: Array, reward: Array, count: Array) -> tuple[Array, Array, Array]:
+    """The distinct pairs of cell and reward in order, and the total count of each."""
+    order = np.lexsort((reward, cell))
+    cell, reward = cell[order], reward[order]
+    first = np.flatnonzero((np.diff(cell, prepend=-1) != 0) | (np.diff(reward, prepend=np.nan) != 0))
+    return cell[first], reward[first], np.add.reduceat(count[order], first) if len(first) else count
+
+
+def blocks_of(cell: Array, width: int) -> tuple[Array, Array]:
     """The block and the slot in it for each row, given their sorted cells."""
-    slot = (np.arange(len(cell)) - np.searchsorted(cell, cell)) % _BLOCK
+    slot = (np.arange(len(cell)) - np.searchsorted(cell, cell)) % width
     return np.cumsum(slot == 0) - 1, slot

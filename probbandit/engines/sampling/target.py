@@ -25,7 +25,7 @@ MAX_COORDINATES = 20_000
 class Observations(Protocol):
     """Rewards by cell, as little of them as the likelihood needs. Adding gives a new object."""
 
-    def added(self, cell: Array, reward: Array) -> Self: ...
+    def added(self, cell: Array, reward: Array, count: Array | None = None) -> Self: ...
 
     def repeated(self, n_runs: int) -> Self:
         """One run's rewards, for each of many."""
@@ -38,6 +38,8 @@ class Target(ABC):
     name: str
     support: Support
     density: Density
+    needs_each_reward = False
+    """Whether the likelihood needs more than each arm's count, mean and variance."""
 
     def __init__(
         self, n_arms: int, coordinates: Coordinates, program: Program, generator: np.random.Generator

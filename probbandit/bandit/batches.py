@@ -1,0 +1,72 @@
+"""A log as one batch of rewards for a bandit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.engines import SampledEngine
+from probbandit.families import Rewards, Statistics
+from probbandit.families.base import unknown_noise
+from probbandit.logs import Arms, Log, Rows
+from probbandit.structure import Declaration, known_noise
+
+
+@dataclass(frozen=True)
+class Batch:
+    statistics: Statistics
+    rows: Rows | None
+    """By the bandit's arms and as its likelihood sees them, for a sampled engine that takes rows."""
+
+    def pass_to(self, engine: SampledEngine) -> None:
+        if self.rows is None:
+            engine.add_statistics(self.statistics)
+        elif self.rows.count is not None:
+            engine.add_counted(self.rows.arm, self.rows.reward, self.rows.count)
+        elif len(self.rows.arm):
+            engine.add(self.rows.arm, self.rows.reward)
+
+
+def read_batch(
+    log: Log,
+    arms: Arms,
+    rewards: Rewards,
+    declaration: Declaration | None,
+    sampled: SampledEngine | None,
+    generator: np.random.Generator,
+) -> Batch:
+    """Raises an error that names the row if any of the log cannot be taken."""
+    if log.n_experiments > 1:
+        raise ValueError(
+            f"The log holds {log.n_experiments} experiments, and a bandit is one. Pass that one's rows, "
+            "or learn a prior from them all with pb.fit_prior."
+        )
+    position = arms.positions(log)
+    if log.se is not None:
+        return Batch(_as_rewards(log, position, declaration).by_arm(len(arms), position), None)
+    log.check(rewards)
+    # A few rows let a sampled engine reweight its draws instead of refitting.
+    wants_rows = sampled is not None and (
+        sampled.target.needs_each_reward or (log.has_rewards and len(log) <= 1000)
+    )
+    if not (wants_rows or rewards.needs_each_reward):
+        return Batch(log.statistics.by_arm(len(arms), position), None)
+    logged = log.rows
+    own_arm, reward, count = rewards.rounded_rows(logged.arm, logged.reward, logged.count, generator)
+    arm = position[own_arm]
+    statistics = Statistics.of_rows(len(arms), arm, reward, rewards.values, count)
+    if sampled is None or not len(arm):
+        return Batch(statistics, None)
+    observed, allowed = sampled.target.observed(arm, rewards.for_model(reward))
+    if not allowed.all():
+        row = int(allowed.argmin())
+        raise rewards.refusal(reward.item(row), f"in {log.describe(own_arm[row], reward[row])}")
+    return Batch(statistics, Rows(arm, observed, count))
+
+
+def _as_rewards(log: Log, position: Array, declaration: Declaration | None) -> Statistics:
+    """An estimate says as much as the number of rewards whose mean would have its standard error."""
+    noise = None if declaration is None else known_noise(declaration)
+    if noise is None:
+        raise unknown_noise()
+    return Statistics((noise[position] / log.se) ** 2, log.statistics.mean, log.statistics.squares)

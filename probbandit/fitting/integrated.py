@@ -1,0 +1,151 @@
+"""Maximum marginal likelihood where it has no closed form."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.checks import ModelError
+from probbandit.fitting.evidence import Evidence
+from probbandit.fitting.newton import find_peak, probe
+from probbandit.fitting.params import Estimate, Params
+
+MAX_INTEGRATED_PARAMS = 50
+_ONE_ERROR = 0.5
+"""How far the log likelihood falls in one standard error."""
+_DISTANCES = (1, 2, 4, 7, 11, 16, 22, 30, 40)
+"""From the peak, in the log of a bounded param."""
+
+
+def fit_integrated(evidence: Evidence, params: Params, regularize: bool, one_experiment: bool) -> Estimate:
+    if len(params.start) > MAX_INTEGRATED_PARAMS:
+        raise ModelError(
+            f"The model has {len(params.start):,} values to fit. Without a closed form the limit is "
+            f"{MAX_INTEGRATED_PARAMS}."
+        )
+    search = _Search.of(evidence, params)
+    peak, root, edges = search.summit(params.start[search.free], np.eye(search.free.sum()))
+    search.value(peak)
+    if evidence.refine():
+        peak, root, edges = search.summit(peak, root)
+    point = peak.copy()
+    unknowable = one_experiment & ~evidence.concerns_arms(search.whole(point))[search.free]
+    if regularize:
+        for axis, move in edges.items():
+            declared = params.start[search.free][axis] - point[axis]
+            if unknowable[axis] and declared / move[axis] > 1:
+                point[axis] += declared
+                warnings.warn(
+                    f"One experiment cannot show how experiments differ, so {search.names[axis]} keeps its "
+                    "declared value. Read the log with experiment= to fit it.",
+                    stacklevel=3,
+                )
+            elif abs(point[axis] - peak[axis]) < abs(move[axis]) / 2:
+                point = point + move
+    value = search.value(point)
+    if not (np.isfinite(value) and evidence.is_sound):
+        raise ValueError(
+            "The latents' posterior is too far from Normal for the marginal likelihood to be trusted. Try "
+            "another parameterisation, or priors that are less vague."
+        )
+    whole_root = np.zeros((len(params.start), len(point)))
+    whole_root[search.free] = search.error_root(point, root)
+    return Estimate(search.whole(point), whole_root, value)
+
+
+@dataclass(frozen=True)
+class _Search:
+    evidence: Evidence
+    params: Params
+    free: Array
+    """The coordinates that have any effect."""
+
+    @classmethod
+    def of(cls, evidence: Evidence, params: Params) -> "_Search":
+        nudged = params.start + 0.01 * np.where(params.bounded | (params.start == 0), 1, params.start)
+        value, gradient = evidence(np.array([nudged, params.start]))
+        if not np.isfinite(value[1]):
+            raise ModelError(
+                "The latents cannot be integrated out at the params' declared values: their posterior has no "
+                "smooth peak, or no finite density. Look for a hard edge, or declare values nearer the data."
+            )
+        if not (free := (gradient != 0).any(axis=0)).any():
+            raise ModelError("No param changes the likelihood of the rewards, so there is nothing to fit.")
+        return cls(evidence, params, free)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, free in zip(self.params.names, self.free, strict=True) if free]
+
+    def whole(self, points: Array) -> Array:
+        whole = np.tile(self.params.start, (*points.shape[:-1], 1))
+        whole[..., self.free] = points
+        return whole
+
+    def objective(self, _: Array, points: Array) -> tuple[Array, Array]:
+        value, gradient = self.evidence(self.whole(points))
+        return value, gradient[:, self.free]
+
+    def value(self, point: Array) -> float:
+        return float(self.objective(None, point[None])[0][0])
+
+    def summit(self, start: Array, root: Array) -> tuple[Array, Array, dict[int, Array]]:
+        """The peak and its root; and for each coordinate that is at an edge, the move that takes it one error away.
+
+        The likelihood is flat towards a variance of zero, so a climb that starts there must look further.
+        """
+        bounded = self.params.bounded[self.free]
+        for _ in range(2 + len(start)):
+            if (peak := find_peak(self.objective, start, root, bounded)) is None:
+                break
+            (start, root, best), edges = peak, {}
+            covariance = root @ root.T
+            for axis in np.flatnonzero(bounded & (np.diag(covariance) > 0.1)):
+                move, is_higher = self._look_along(start, covariance[axis] / covariance[axis, axis], best)
+                if is_higher:
+                    start += move
+                    break
+                if move is not None:
+                    edges[int(axis)] = move
+            else:
+                return start, root, edges
+        raise ValueError(
+            "The search for the marginal likelihood's maximum did not converge. There may be none, as where "
+            "many arms have constant rewards. Check too that each numpyro.param declares its constraint."
+        )
+
+    def _look_along(self, point: Array, direction: Array, best: float) -> tuple[Array | None, bool]:
+        """A move to higher ground, and True; or else, if only one side falls away, to where it has."""
+        reached, fallen = {1: 0.0, -1: 0.0}, dict[int, float]()
+
+        def rises(side: int, distance: float) -> bool:
+            value = self.value(point + side * distance * direction)
+            if value < best - _ONE_ERROR:
+                fallen[side] = distance
+            elif np.isfinite(value):
+                reached[side] = distance
+            return value > best + 0.1
+
+        for distance in _DISTANCES:
+            for side in (1, -1):
+                if side not in fallen and not (fallen and distance > 7) and rises(side, distance):
+                    return side * distance * direction, True
+        if len(fallen) != 1:
+            return None, False
+        (side,) = fallen
+        for _ in range(8):
+            middle = (reached[side] + fallen[side]) / 2
+            if rises(side, middle):
+                return side * middle * direction, True
+        return side * reached[side] * direction, False
+
+    def error_root(self, point: Array, root: Array) -> Array:
+        """A root of the inverse of the curvature."""
+        for _ in range(3):
+            curvature = probe(self.objective, np.zeros(1, int), point[None], root[None], 0.3)[1][0]
+            strength, axes = np.linalg.eigh(np.nan_to_num(curvature))
+            root = root @ axes * np.maximum(abs(strength), 1e-2) ** -0.5
+            if strength.max() < 2:
+                break
+        return root

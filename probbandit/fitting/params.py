@@ -1,0 +1,75 @@
+"""A model's `numpyro.param` sites as one unconstrained vector."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.special
+from jax.flatten_util import ravel_pytree
+from numpyro.distributions import biject_to
+
+from probbandit.arrays import Array
+from probbandit.checks import ModelError
+from probbandit.structure import Run, is_bounded
+
+MAX_PARAMS = 1_000
+INTERVAL = 0.9
+
+
+@dataclass(frozen=True)
+class Estimate:
+    point: Array
+    root: Array
+    """Its covariance is `root @ root.T`."""
+    log_evidence: float
+    method: str = "marginal"
+
+
+class Params:
+    """Make and use it with JAX's double precision on."""
+
+    def __init__(self, table: Run) -> None:
+        sites = table.params
+        self._transforms = {name: biject_to(site.constraint) for name, site in sites.items()}
+        free = {
+            name: self._transforms[name].inv(np.asarray(site.value, float)) for name, site in sites.items()
+        }
+        for name, value in free.items():
+            if not np.isfinite(value).all():
+                raise ModelError(f"The param {name!r} is {sites[name].value}, outside its constraint.")
+        start, self._unravel = ravel_pytree(free)
+        self.start = np.array(start, float)
+        self.names = [name for name in sorted(free) for _ in range(np.size(free[name]))]
+        """The param to which each coordinate belongs."""
+        self.bounded = np.array([is_bounded(sites[name].constraint) for name in self.names], bool)
+        if self.start.size > MAX_PARAMS:
+            raise ModelError(
+                f"The model has {self.start.size:,} values to fit, and the limit is {MAX_PARAMS:,}."
+            )
+
+    def at(self, point: Array) -> dict[str, Array]:
+        free = self._unravel(point)
+        return {name: transform(free[name]) for name, transform in self._transforms.items()}
+
+    def nudged(self) -> dict[str, Array]:
+        """Arbitrary values. A form that holds there holds wherever the fit goes; declared ones may be special."""
+        nudge = np.random.default_rng(0).uniform(0.05, 0.1, self.start.shape)
+        return self.at(self.start + nudge * np.where(self.start, self.start, 1))
+
+    def errors(self, estimate: Estimate) -> dict[str, Array]:
+        """For each param, its standard error and the ends of its interval, stacked on a first axis."""
+        centre, unravel = ravel_pytree(self.at(estimate.point))
+
+        def flat(points: Array) -> Array:
+            return np.asarray(jax.vmap(lambda point: ravel_pytree(self.at(point))[0])(points))
+
+        moves = np.diag(np.where(self.bounded, 1e-6, 1 + abs(estimate.point)))
+        slopes = (flat(estimate.point + moves) - flat(estimate.point - moves)) / (2 * np.diag(moves))[:, None]
+        loadings = slopes.T @ estimate.root
+        se = np.linalg.norm(loadings, axis=1)
+        se[se == 0] = np.nan  # The log says nothing about such a param.
+        reach = scipy.special.ndtri((1 + INTERVAL) / 2) * (loadings / se[:, None]) @ estimate.root.T
+        ends = [np.diag(flat(estimate.point + side * reach)) for side in (-1, 1)]
+        parts: list[Any] = [unravel(part.reshape(centre.shape)) for part in (se, *ends)]
+        return {name: np.array([part[name] for part in parts]) for name in self._transforms}

@@ -1,0 +1,131 @@
+"""From checked tables to a `Log`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probbandit.arrays import Array
+from probbandit.families import Statistics
+from probbandit.logs.layout import Layout
+from probbandit.logs.log import Log, Rows, describe_row
+from probbandit.logs.tables import Table
+
+MAX_ROWS_HELD = 50_000_000
+
+
+@dataclass(frozen=True)
+class Held:
+    """The `Detail` of a log that is all in memory."""
+
+    witnesses: Rows | None
+    """All the rewards."""
+    arm: Array
+    """For each row of the source."""
+    reward: Array | None
+    numbers: list[tuple[str | None, Any]]
+    """Each table's path and row numbers."""
+
+    def rows(self, log: Log) -> Rows:
+        assert self.witnesses is not None
+        return self.witnesses
+
+    def place(self, log: Log, arm: int, reward: float | None) -> str:
+        matches = self.arm == arm
+        if reward is not None and self.reward is not None:
+            matches &= self.reward == reward
+        return self.describe(int(matches.argmax()))
+
+    def describe(self, position: int) -> str:
+        for path, numbers in self.numbers:
+            if position < len(numbers):
+                return describe_row(numbers[position], path)
+            position -= len(numbers)
+        raise IndexError(position)
+
+
+def too_many_rows() -> ValueError:
+    return ValueError(
+        f"This would bring more than {MAX_ROWS_HELD:,} rows into memory, which is the limit. A conjugate "
+        "model needs only each arm's statistics; for another, sample the log or round its rewards."
+    )
+
+
+def build_log(tables: Iterable[Table], path: str | None) -> Log:
+    gathered, n_rows = [], 0
+    for table in tables:
+        gathered.append(table)
+        n_rows += len(table.cells)
+        if n_rows > MAX_ROWS_HELD:
+            raise too_many_rows()
+    # An empty table would only spoil the types of the others' columns.
+    gathered = [table for table in gathered if len(table.cells)] or gathered[:1]
+    layout = gathered[0].layout
+    cells = pd.concat([table.cells for table in gathered]) if len(gathered) > 1 else gathered[0].cells
+    arm, labels, experiment, experiments = number_arms(cells)
+    columns = {role: cells[role].to_numpy() for role in layout.numbers}
+    places = Held(None, arm, columns.get("reward"), [(table.path, table.cells.index) for table in gathered])
+    kept = _without_repeats(layout, arm, columns, places, labels)
+    columns = {role: column[kept] for role, column in columns.items()}
+    rows, statistics, se = _rewards(layout.shape, len(labels), arm[kept], columns)
+    detail = Held(rows, arm, places.reward, places.numbers)
+    return Log(labels, experiment, experiments, statistics, layout.shape, detail, se, path)
+
+
+def number_arms(cells: pd.DataFrame) -> tuple[Array, list[Any], Array, list[Any]]:
+    """Each row's arm, the arms' labels, each arm's experiment, and the experiments' labels."""
+    arm, labels = pd.factorize(cells["arm"] if "arm" in cells else pd.Series(range(len(cells))))
+    if "experiment" not in cells or not len(cells):
+        return arm, labels.tolist(), np.zeros(len(labels), int), [None]
+    by_row, experiments = pd.factorize(cells["experiment"])
+    arm, pairs = pd.factorize(by_row * len(labels) + arm)
+    experiment, label = np.divmod(pairs, len(labels))
+    return arm, labels[label].tolist(), experiment, experiments.tolist()
+
+
+def _without_repeats(
+    layout: Layout, arm: Array, columns: dict[str, Array], places: Held, labels: list[Any]
+) -> Array:
+    """The rows that count."""
+    if layout.shape == "rewards" or layout.repeats == "sum":
+        return slice(None)
+    keys = pd.DataFrame({"arm": arm, "reward": columns.get("reward", 0)})
+    if layout.repeats == "last":
+        # A cumulative row only grows, so this finds the latest however the rows are sorted.
+        growing = np.argsort(columns[layout.size], kind="stable") if layout.size else np.arange(len(arm))
+        return np.sort(growing[~keys.iloc[growing].duplicated(keep="last")])
+    if (repeated := keys.duplicated().to_numpy()).any():
+        second = int(repeated.argmax())
+        first = int((keys == keys.iloc[second]).all(axis=1).to_numpy().argmax())
+        what = f" with the reward {columns['reward'][second]:g}" if "reward" in columns else ""
+        raise ValueError(
+            f"The arm {labels[arm[second]]!r}{what} is in {places.describe(first)} and again in "
+            f'{places.describe(second)}. Pass repeats="sum" if each row has new rewards, as by day, or '
+            'repeats="last" if rows are running totals. If they are different experiments, pass experiment=.'
+        )
+    return slice(None)
+
+
+def _rewards(
+    shape: str, n_arms: int, arm: Array, columns: dict[str, Array]
+) -> tuple[Rows | None, Statistics, Array | None]:
+    """The rewards if they are known, their statistics, and for estimates the standard errors."""
+    if shape == "estimates":
+        pooled = Statistics.of_rows(n_arms, arm, columns["mean"], count=columns["se"] ** -2)
+        return None, Statistics(np.ones(n_arms), pooled.mean, np.zeros(n_arms)), pooled.count**-0.5
+    if shape == "summaries":
+        count = columns["count"]
+        variance = columns["variance"] if "variance" in columns else columns["sd"] ** 2
+        groups = Statistics(count, columns["mean"], np.maximum(count - 1, 0) * variance)
+        return None, groups.by_arm(n_arms, arm), None
+    if shape == "trials":
+        count = np.column_stack([columns["trials"] - columns["successes"], columns["successes"]]).ravel()
+        rows = Rows(np.repeat(arm, 2), np.tile([0.0, 1.0], len(arm)), count)
+    else:
+        rows = Rows(arm, columns["reward"], columns.get("count"))
+    if rows.count is not None:
+        seen = rows.count > 0
+        rows = Rows(rows.arm[seen], rows.reward[seen], rows.count[seen])
+    return rows, Statistics.of_rows(n_arms, rows.arm, rows.reward, count=rows.count), None

@@ -1,0 +1,137 @@
+"""What a log's rows mean, and which columns hold what."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from probbandit.checks import MAX_REWARD, suggestion
+
+SHAPES = {
+    frozenset({"reward"}): "rewards",
+    frozenset({"trials", "successes"}): "trials",
+    frozenset({"reward", "count"}): "histogram",
+    frozenset({"count", "mean", "sd"}): "summaries",
+    frozenset({"count", "mean", "variance"}): "summaries",
+    frozenset({"mean", "se"}): "estimates",
+}
+LABELS = ("experiment", "arm")
+WHOLE = ("trials", "successes", "count")
+_MOST_COUNTED = 1e15  # Whole numbers are exact up to here.
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The arguments of `read_log`. Once `found` in a header, its columns are all there."""
+
+    columns: Mapping[str, str | None]
+    """The name for each role, or None to take a column named after the role if there is one."""
+    repeats: str = "error"
+    drop_missing: bool = False
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}.')
+        if self.repeats not in ("error", "sum", "last"):
+            raise ValueError(f'repeats must be "error", "sum" or "last", not {self.repeats!r}.')
+        if self.numbers and frozenset(self.numbers) not in SHAPES:
+            raise ValueError(
+                f"A row cannot be just {' and '.join(self.numbers)}. Name trials and successes; or reward "
+                "and count; or count, mean and sd or variance; or mean and se."
+            )
+
+    @property
+    def keys(self) -> list[str]:
+        return [role for role in LABELS if role in self.columns]
+
+    @property
+    def numbers(self) -> list[str]:
+        return [role for role in self.columns if role not in LABELS]
+
+    @property
+    def shape(self) -> str:
+        return SHAPES[frozenset(self.numbers)]
+
+    @property
+    def size(self) -> str | None:
+        """The role that counts a row's rewards."""
+        return next((role for role in ("trials", "count") if role in self.columns), None)
+
+    def likeness(self, header: Sequence[Any]) -> tuple[int, bool]:
+        """How many of the wanted names a would-be header has, and whether that is all that are needed."""
+        present = set(map(tidy, header))
+        wanted = self._with_shape(present).columns.items()
+        found = sum(tidy(role if name is None else name) in present for role, name in wanted)
+        return found, all(name is None or tidy(name) in present for _, name in wanted)
+
+    def found(self, header: Sequence[Any], where: str | None) -> tuple[Self, dict[str, int]]:
+        """The layout under the header's own names, and each role's position in it."""
+        positions = {}
+        for role, name in self._with_shape(set(map(tidy, header))).columns.items():
+            wanted = role if name is None else name
+            # Case and stray spaces matter only where they tell two columns apart.
+            matches = [at for at, own in enumerate(header) if own == wanted]
+            matches = matches or [at for at, own in enumerate(header) if tidy(own) == tidy(wanted)]
+            if len(matches) > 1:
+                raise ValueError(
+                    f"{where or 'The log'} has {len(matches)} columns named {wanted!r}. Rename all but one."
+                )
+            if matches:
+                positions[role] = matches[0]
+            elif name is not None:
+                raise ValueError(
+                    f"{where or 'The log'} has no column {name!r}; name the right one with {role}=. "
+                    + suggestion(name, header)
+                )
+        found = replace(self, columns={role: header[at] for role, at in positions.items()})
+        if found.shape == "rewards" and self.repeats == "last":
+            raise ValueError('repeats="last" is for cumulative rows, but each of these is one reward.')
+        return found, positions
+
+    def _with_shape(self, present: set[str]) -> Self:
+        """If no numbers were named, take the columns that are named after a shape's roles."""
+        if self.numbers:
+            return self
+        fitting = [roles for roles in SHAPES if roles <= present]
+        if {"reward", "count"} <= present:
+            raise ValueError(
+                "The log has the columns 'reward' and 'count'. If a row is that many rewards, read it with "
+                'count="count"; if it is one, with reward="reward".'
+            )
+        roles = sorted(fitting[0]) if fitting else ["reward"]
+        return replace(self, columns={**self.columns, **{role: role for role in roles}})
+
+    def gaps(self, column: Callable[[str], Any], is_empty: Callable[[str], Any]) -> dict[str, Any]:
+        """For each role, the rows that need a value and have none. It takes arrays or expressions."""
+        gaps = {role: is_empty(role) for role in self.columns}
+        if self.shape == "summaries":
+            # No rewards have no mean, and one has no spread.
+            for role, least in (("mean", 1), ("sd", 2), ("variance", 2)):
+                if role in gaps:
+                    gaps[role] = gaps[role] & (column("count") >= least)
+        return gaps
+
+    def faults(self, column: Callable[[str], Any]) -> list[tuple[str, Any, str]]:
+        """Roles, the rows at fault in each, and what is wrong with them. It takes arrays or expressions."""
+        faults = []
+        for role in self.numbers:
+            value = column(role)
+            if role in WHOLE:
+                wrong = (value < 0) | (value % 1 != 0) | (value > _MOST_COUNTED)
+                faults.append((role, wrong, f"is not a whole number from 0 to {_MOST_COUNTED:g}"))
+            else:
+                wrong = (value > MAX_REWARD) | (value < -MAX_REWARD)
+                faults.append((role, wrong, f"is beyond the limit of {MAX_REWARD:g}"))
+            if role in ("sd", "variance"):
+                faults.append((role, value < 0, "is negative"))
+            elif role == "se":
+                faults.append((role, value < 1 / MAX_REWARD, "is not above 0"))
+        if self.shape == "trials":
+            faults.append(("successes", column("successes") > column("trials"), "is more than the trials"))
+        return faults
+
+
+def tidy(name: object) -> str:
+    return " ".join(str(name).split()).casefold()
