@@ -54,7 +54,7 @@ def numpyro_refit(model, n_arms, arm, reward, n_warmup, n_draws, sites):
 
 def our_refit(bandit):
     """The median time and least ESS of the refit that a decision sets off when its pool is used up."""
-    engine, times, sizes = bandit._engine, [], []
+    engine, times, sizes = bandit._running.memory.sampled, [], []
     for _ in range(9):
         engine.used(10**6)
         times.append(seconds(bandit.choose))

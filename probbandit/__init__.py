@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from probbandit import bounds, models, plots, policies
-    from probbandit.bandit import Bandit
+    from probbandit.bandit import Bandit, Decision, PriorConflictWarning
     from probbandit.checks import ModelError
     from probbandit.engines import SamplerWarning
     from probbandit.fitting import Prior, fit_prior, match_moments
@@ -16,9 +16,11 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Bandit",
+    "Decision",
     "Log",
     "ModelError",
     "Prior",
+    "PriorConflictWarning",
     "SamplerWarning",
     "Simulation",
     "bounds",
@@ -34,9 +36,11 @@ __all__ = [
 # Parts load on first use, so that `probbandit --help` does not wait for JAX.
 _HOMES = {
     "Bandit": "bandit",
+    "Decision": "bandit",
     "Log": "logs",
     "ModelError": "checks",
     "Prior": "fitting",
+    "PriorConflictWarning": "bandit",
     "SamplerWarning": "engines",
     "Simulation": "simulation",
     "fit_prior": "fitting",

@@ -26,12 +26,12 @@ def regret(curves: pd.DataFrame, *, ax: "Axes | None" = None, x: str = "round", 
     lines, names = [], []
     styles = zip(itertools.cycle(_COLOURS), itertools.cycle(_LINES))
     for (name, curve), (colour, line) in zip(curves.groupby("bandit", sort=False), styles, strict=False):
-        lines += ax.plot(curve[x], curve["regret", "shrinkage"], color=colour, linestyle=line)
+        lines += ax.plot(curve[x], curve["regret"], color=colour, linestyle=line)
         margin = widths * curve[band].fillna(0)
         ax.fill_between(
             curve[x],
-            curve["regret", "shrinkage"] - margin,
-            curve["regret", "shrinkage"] + margin,
+            curve["regret"] - margin,
+            curve["regret"] + margin,
             color=colour,
             alpha=0.2,
             lw=0,

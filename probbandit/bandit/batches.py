@@ -9,7 +9,6 @@ from probbandit.engines import SampledEngine
 from probbandit.families import Rewards, Statistics
 from probbandit.families.base import unknown_noise
 from probbandit.logs import Arms, Log, Rows
-from probbandit.structure import Declaration, known_noise
 
 
 @dataclass(frozen=True)
@@ -20,9 +19,9 @@ class Batch:
 
     def pass_to(self, engine: SampledEngine) -> None:
         if self.rows is None:
-            engine.add_statistics(self.statistics)
+            engine.add_many(self.statistics)
         elif self.rows.count is not None:
-            engine.add_counted(self.rows.arm, self.rows.reward, self.rows.count)
+            engine.add_many((self.rows.arm, self.rows.reward, self.rows.count))
         elif len(self.rows.arm):
             engine.add(self.rows.arm, self.rows.reward)
 
@@ -31,7 +30,7 @@ def read_batch(
     log: Log,
     arms: Arms,
     rewards: Rewards,
-    declaration: Declaration | None,
+    noise: Array | None,
     sampled: SampledEngine | None,
     generator: np.random.Generator,
 ) -> Batch:
@@ -43,7 +42,7 @@ def read_batch(
         )
     position = arms.positions(log)
     if log.se is not None:
-        return Batch(_as_rewards(log, position, declaration).by_arm(len(arms), position), None)
+        return Batch(_as_rewards(log, position, noise).by_arm(len(arms), position), None)
     log.check(rewards)
     # A few rows let a sampled engine reweight its draws instead of refitting.
     wants_rows = sampled is not None and (
@@ -64,9 +63,8 @@ def read_batch(
     return Batch(statistics, Rows(arm, observed, count))
 
 
-def _as_rewards(log: Log, position: Array, declaration: Declaration | None) -> Statistics:
+def _as_rewards(log: Log, position: Array, noise: Array | None) -> Statistics:
     """An estimate says as much as the number of rewards whose mean would have its standard error."""
-    noise = None if declaration is None else known_noise(declaration)
     if noise is None:
         raise unknown_noise()
     return Statistics((noise[position] / log.se) ** 2, log.statistics.mean, log.statistics.squares)

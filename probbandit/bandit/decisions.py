@@ -3,66 +3,126 @@
 import numpy as np
 
 from probbandit.arrays import Array, as_columns
-from probbandit.engines import Engine, ExactEngine, SampledEngine
-from probbandit.families import Statistics
-from probbandit.policies import Policy, State
+from probbandit.bandit.memory import Memory
+from probbandit.engines import ExactEngine, Negated
+from probbandit.policies import Policy, State, Thompson
 from probbandit.policies.base import turn_scores
-from probbandit.posterior import blocks
+from probbandit.posterior import blocks, integrated_contest
 from probbandit.variates import NumpyVariates
+
+_DRAWS_FOR_WEIGHTS = 4096
 
 
 class Decisions:
-    """Turns a policy's scores into arms, and remembers which decisions still await a reward."""
+    """Turns a policy's scores into arms. `available` is a mask of the arms to choose among, or None for all."""
 
     def __init__(
-        self, policy: Policy, engine: Engine | None, n_arms: int, generator: np.random.Generator
+        self,
+        policy: Policy,
+        memory: Memory,
+        minimize: bool,
+        generator: np.random.Generator,
+        weights_seed: int,
     ) -> None:
-        self._policy, self._generator = policy, generator
+        self._policy, self._memory, self._minimize, self._generator = policy, memory, minimize, generator
+        engine, self._pending, self._weights_seed = memory.engine, memory.pending, weights_seed
         self._engine = as_columns(engine) if isinstance(engine, ExactEngine) else engine
-        self._needed = policy.rewards_needed(n_arms) or 0
-        self._pending = np.zeros(n_arms)
-        self._one = NumpyVariates(generator, (n_arms, 1))
+        self._n_arms = len(self._pending)
+        self._needed = policy.rewards_needed(self._n_arms) or 0
+        self._one = NumpyVariates(generator, (self._n_arms, 1))
+        self._weights: tuple[object, Array] = None, None
 
-    def one(self, statistics: Statistics) -> int:
-        return self._next(self._state(statistics, 1))
+    def one(self, available: Array | None) -> int:
+        return self._next(self._state(available, 1))
 
-    def many(self, statistics: Statistics, n_decisions: int) -> Array:
-        n_arms, arms, start = len(self._pending), np.empty(n_decisions, int), 0
-        for size in blocks(n_decisions, n_arms):
-            state, block = self._state(statistics, size), arms[start : start + size]
+    def many(self, available: Array | None, n_decisions: int) -> Array:
+        arms, start = np.empty(n_decisions, int), 0
+        for size in blocks(n_decisions, self._n_arms):
+            state, block = self._state(available, size), arms[start : start + size]
             if self._policy.uses_pending or self._taking_turns(state):
                 block[:] = [self._next(state) for _ in range(size)]
             else:
                 state.round += np.arange(size)
-                scores = self._policy.scores(state, NumpyVariates(self._generator, (n_arms, size)))
-                block[:] = best_arms(scores, (n_arms, size), self._generator)
-                self._pending += np.bincount(block, minlength=n_arms)
+                random = NumpyVariates(self._generator, (self._n_arms, size))
+                block[:] = best_arms(self._scores(state, random), random.shape, self._generator)
+                self._pending += np.bincount(block, minlength=self._n_arms)
             start += size
         return arms
 
-    def answered(self, arm: int) -> None:
-        if self._pending.item(arm):
-            self._pending[arm] -= 1
+    def slate(self, available: Array | None, size: int) -> Array:
+        scores = np.broadcast_to(self._scores(self._state(available, 1), self._one), self._one.shape)[:, 0]
+        arms = np.lexsort((self._generator.random(self._n_arms), -scores))[:size]
+        self._pending[arms] += 1
+        return arms
 
-    def answered_many(self, counts: Array) -> None:
-        np.maximum(self._pending - counts, 0, out=self._pending)
+    def weights(self, available: Array | None) -> Array:
+        """Each arm's chance of being chosen next. Estimates use their own random stream."""
+        n_rewards, n_pending = self._memory.n_rewards, int(self._pending.sum())
+        counts_decisions = bool(self._needed or self._policy.uses_round or self._policy.uses_pending)
+        occasion = n_rewards, n_pending * counts_decisions
+        key = occasion, None if available is None else available.tobytes()
+        if self._weights[0] != key:
+            state, generator = (
+                self._state(available, 0),
+                np.random.default_rng([self._weights_seed, *occasion]),
+            )
+            self._weights = key, self._chances(state, available, generator)
+        return self._weights[1]
 
-    def _state(self, statistics: Statistics, n_decisions: int) -> State:
-        made = float((statistics.count + self._pending).sum())
-        state = self._policy.state(self._engine, statistics.as_columns(), self._pending[:, None], made + 1)
-        if isinstance(self._engine, SampledEngine):
-            self._engine.used(n_decisions)
+    def by_weights(self, weights: Array) -> int:
+        passed = weights.cumsum()
+        arm = int(passed.searchsorted(self._generator.random() * passed[-1], side="right"))
+        self._pending[arm] += 1
+        return arm
+
+    def _chances(self, state: State, available: Array | None, generator: np.random.Generator) -> Array:
+        if type(self._policy) is Thompson and isinstance(self._memory.engine, ExactEngine):
+            posterior = self._memory.engine.posterior(self._memory.ledger.totals())
+            gains = Negated(posterior) if self._minimize else posterior
+            mask = np.ones(self._n_arms, bool) if available is None else available
+            if contest := integrated_contest(gains, mask, with_loss=False):
+                return contest.prob_best
+        wins = np.zeros(self._n_arms)
+        for size in blocks(min(_DRAWS_FOR_WEIGHTS, max(10_000_000 // self._n_arms, 16)), self._n_arms):
+            scores = self._scores(state, NumpyVariates(generator, (self._n_arms, size)))
+            scores = np.broadcast_to(scores, np.broadcast_shapes(np.shape(scores), self._one.shape))
+            is_best = scores == scores.max(axis=0)
+            wins += is_best @ (1 / is_best.sum(axis=0))
+            if scores.shape[1] == 1:  # Nothing was drawn.
+                break
+        return wins / wins.sum()
+
+    def _state(self, available: Array | None, n_decisions: int) -> State:
+        memory = self._memory
+        made = memory.n_rewards + float(self._pending.sum())
+        mask = None if available is None else available[:, None]
+        statistics = memory.ledger.totals().as_columns()
+        state = self._policy.state(
+            self._engine, statistics, self._pending[:, None], made + 1, mask, self._minimize
+        )
+        if memory.sampled is not None:
+            memory.sampled.used(n_decisions)
         return state
 
     def _taking_turns(self, state: State) -> bool:
-        # Rewards are never taken away, so once the arms have enough there is no need to look again.
-        if self._needed and state.statistics.count.min() >= self._needed:
+        if not self._needed:
+            return False
+        is_short: bool = state.is_short(self._needed).item()
+        # Unless rewards are forgotten, once all arms have enough there is no need to look again.
+        if not is_short and state.available is None and self._memory.retention is None:
             self._needed = 0
-        return bool(self._needed)
+        return is_short
+
+    def _scores(self, state: State, random: NumpyVariates) -> Array:
+        if self._taking_turns(state):
+            return state.offered(turn_scores(state))
+        if state.available is None:
+            return self._policy.scores(state, random)
+        with np.errstate(all="ignore"):  # An arm that is left out may have no rewards to score.
+            return state.offered(self._policy.scores(state, random))
 
     def _next(self, state: State) -> int:
-        scores = turn_scores(state) if self._taking_turns(state) else self._policy.scores(state, self._one)
-        arm: int = best_arms(scores, self._one.shape, self._generator).item()
+        arm: int = best_arms(self._scores(state, self._one), self._one.shape, self._generator).item()
         self._pending[arm] += 1
         state.round += 1
         return arm
@@ -73,3 +133,19 @@ def best_arms(scores: Array, shape: tuple[int, ...], generator: np.random.Genera
     keys = generator.random(shape) * 1j
     keys.real = scores
     return keys.argmax(axis=0)
+
+
+def with_floor(weights: Array, available: Array | None, floor: float) -> Array:
+    """Raise the smallest to the floor, and scale the rest down to make room."""
+    offered = np.ones(len(weights), bool) if available is None else available
+    n_offered = int(offered.sum())
+    if not 0 <= floor * n_offered <= 1 + 1e-12:
+        raise ValueError(
+            f"With {n_offered:,} arms, floor must be from 0 to {1 / n_offered:.4g}, not {floor!r}."
+        )
+    if weights[offered].min() >= floor:
+        return weights
+    # The scale if only the largest one, two, ... stayed above the floor; the right one is the least.
+    largest = np.sort(weights[offered])[::-1]
+    scale = ((1 - floor * np.arange(n_offered)[::-1]) / largest.cumsum()).min()
+    return np.where(offered, np.maximum(scale * weights, floor), 0)

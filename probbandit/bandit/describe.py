@@ -28,7 +28,12 @@ def explain(snapshot: Snapshot, reason: str, health: Health | None) -> str:
     rounding = ""
     if rewards.binarize is not None:
         rounding = ", clipped to [{:g}, {:g}] and rounded at random to 0 or 1".format(*rewards.binarize)
-    return "\n".join([*lines, f"Rewards: {rewards.description}{rounding}.", f"Policy: {snapshot.policy}."])
+    lines.append(f"Rewards: {rewards.description}{rounding}{'; less is better' * snapshot.minimize}.")
+    if snapshot.retention is not None:
+        lines.append(
+            f"Forgetting: each reward leaves {snapshot.retention:.8g} of the weight of those before it."
+        )
+    return "\n".join([*lines, f"Policy: {snapshot.policy}."])
 
 
 def _brief(value: Array, by_arm: bool) -> str:

@@ -1,7 +1,9 @@
 """A bandit at one moment, as data."""
 
-from probbandit.arrays import record
-from probbandit.engines import Engine
+from dataclasses import field
+
+from probbandit.arrays import Array, differs_by_arm, record
+from probbandit.engines import Engine, SampledEngine
 from probbandit.families import Rewards, Statistics
 from probbandit.policies import Policy
 
@@ -14,3 +16,15 @@ class Snapshot:
     engine: Engine | None
     statistics: Statistics
     rewards: Rewards
+    n_rewards: Array
+    available: Array | None
+    """A mask of the arms that are not retired, if any are."""
+    retention: Array | None
+    """The share of the past that each reward leaves, if the bandit forgets."""
+    minimize: bool = field(metadata={"static": True})
+
+    def tells_arms_apart(self) -> bool:
+        """Whether the model or the policy has values that differ by arm."""
+        if isinstance(self.engine, SampledEngine):
+            return self.engine.target.tells_arms_apart() or differs_by_arm(self.policy)
+        return differs_by_arm((self.engine, self.policy))

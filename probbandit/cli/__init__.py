@@ -1,43 +1,33 @@
 """The `probbandit` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
-import argparse
 import sys
-from collections.abc import Callable, Sequence
-from pathlib import Path
+import warnings
+from collections.abc import Sequence
+from typing import Any
 
-import probbandit
-from probbandit.cli.demo import demo
-from probbandit.cli.reproduce import reproduce
+from probbandit.cli.arguments import as_options, parser
+from probbandit.cli.output import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = vars(_parser().parse_args(arguments))
-    command = options.pop("command")
-    try:
-        command(**options)
-    except (ImportError, OSError, ValueError) as error:
-        print(f"probbandit: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    options = parser().parse_args(arguments)
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        warnings.showwarning = _show_warning
+        try:
+            options.command(options)
+        except (ImportError, OSError, TypeError, ValueError) as error:
+            _say(error)
+            return 1
+        except KeyboardInterrupt:
+            return 130
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="probbandit", description=probbandit.__doc__)
-    parser.add_argument("--version", action="version", version=f"probbandit {probbandit.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="command")
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    _say(f"warning: {message}")
 
-    def add(function: Callable[..., None], about: str, output: str, runs: int) -> argparse.ArgumentParser:
-        command = commands.add_parser(function.__name__, help=about, description=about)
-        command.add_argument("--output", type=Path, default=Path(output), help="where to save (%(default)s)")
-        command.add_argument("--runs", type=int, default=runs, help="simulated runs (%(default)s)")
-        command.add_argument("--seed", type=int, default=0, help="makes the result repeatable (%(default)s)")
-        command.set_defaults(command=function)
-        return command
 
-    add(demo, "fit a prior to real film ratings, and race bandits on others", "probbandit-demo.png", 5000)
-    command = add(reproduce, "rerun the papers' experiments, as pictures and CSV", "reproduction", 1000)
-    figures = "varts-1, varts-2, varts-3, moss-1 or moss-2 (all of them)"
-    command.add_argument("figures", nargs="*", metavar="figure", help=figures)
-    return parser
+def _say(message: object) -> None:
+    """One line, in which the library's keywords are the options that stand for them."""
+    print(f"probbandit: {printable(as_options(' '.join(str(message).splitlines())))}", file=sys.stderr)

@@ -1,20 +1,19 @@
 """`probbandit demo`."""
 
-from pathlib import Path
+import argparse
 
 import probbandit as pb
+from probbandit.cli import inputs, output
 
 _ARMS = 10
 _ROUNDS = 2000
 
 
-def demo(output: Path, runs: int, seed: int) -> None:
-    from matplotlib.figure import Figure
-
+def demo(options: argparse.Namespace) -> None:
     from probbandit.examples import movielens_halves
 
-    if not output.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {output.parent} to save the plot in.")
+    inputs.check_outputs(options)
+    runs, seed = options.runs, options.seed
     history, held_out = movielens_halves(seed)
     print("MovieLens ratings (Harper and Konstan 2015), split by film.")
     print(f"\nA Normal-Gamma prior, fitted to {len(history):,} ratings of {len(history.labels):,} films:")
@@ -32,7 +31,6 @@ def demo(output: Path, runs: int, seed: int) -> None:
     table = simulation.summary()[["regret", "se", "median", "q99", "found_best"]].rename_axis(None)
     print(table.to_string(float_format="{:.2f}".format))
 
-    figure = Figure(figsize=(7, 4.2), layout="constrained")
-    simulation.plot(figure.subplots()).set_title(f"Stars lost among {_ARMS} held-out MovieLens films")
-    figure.savefig(output, dpi=120)
-    print(f"\nSaved the plot to {output}")
+    title = f"Stars lost among {_ARMS} held-out MovieLens films"
+    output.save_plot(lambda ax: simulation.plot(ax).set_title(title), options.output)
+    print(f"\nSaved the plot to {options.output}")

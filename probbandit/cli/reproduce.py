@@ -1,13 +1,14 @@
 """`probbandit reproduce`."""
 
+import argparse
 import time
-from pathlib import Path
 
 
-def reproduce(figures: list[str], output: Path, runs: int, seed: int) -> None:
+def reproduce(options: argparse.Namespace) -> None:
     from probbandit.checks import suggestion, whole_number
     from probbandit.papers import figures as papers
 
+    figures, output, runs, seed = options.figures, options.output, options.runs, options.seed
     for name in figures:
         if name not in papers.FIGURES:
             raise ValueError(f"There is no figure {name!r}. {suggestion(name, papers.FIGURES)}")

@@ -2,10 +2,11 @@
 
 from typing import Self
 
+import jax
 import numpy as np
 
 from probbandit.arrays import Array, as_columns, namespace, record
-from probbandit.engines.base import sampled_bound
+from probbandit.engines.base import draws_for_moments, reward_moments, sampled_bound
 from probbandit.families import Conjugacy, Statistics
 from probbandit.structure import AffineWorth, Worth
 from probbandit.variates import Variates
@@ -15,6 +16,12 @@ from probbandit.variates import Variates
 class ExactPosterior:
     family: Conjugacy
     worth: Worth
+
+    draws_are_exact = True
+
+    def of_arms(self, arms: Array) -> Self | None:
+        is_separable = isinstance(self.worth, AffineWorth)
+        return jax.tree.map(lambda leaf: leaf[..., arms], self) if is_separable else None
 
     def in_columns(self) -> Self:
         return as_columns(self)
@@ -48,6 +55,12 @@ class ExactPosterior:
         opposite: Array = self.family.quantile(1 - level)
         return self.worth.of(np.select([self.worth.slope > 0, self.worth.slope < 0], [same, opposite]))
 
+    def cdf(self, worth: Array) -> Array | None:
+        if not isinstance(self.worth, AffineWorth) or not self.worth.slope.all():
+            return None
+        below = self.family.cdf((worth - self.worth.intercept) / self.worth.slope)
+        return None if below is None else np.where(self.worth.slope > 0, below, 1 - below)
+
 
 @record
 class ExactEngine:
@@ -58,3 +71,13 @@ class ExactEngine:
 
     def posterior(self, statistics: Statistics) -> ExactPosterior:
         return ExactPosterior(self.prior.updated(statistics), self.worth)
+
+    def prior_moments(self, generator: np.random.Generator) -> tuple[Array, Array]:
+        """As `reward_moments`, with one row if the arms are alike."""
+        prior = (
+            self.prior
+            if self.prior.differing_by_arm()
+            else jax.tree.map(lambda leaf: leaf[..., :1], self.prior)
+        )
+        n_arms = len(prior.weight)
+        return reward_moments(as_columns(prior), (n_arms, draws_for_moments(n_arms)), generator)

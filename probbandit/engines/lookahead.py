@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probbandit.arrays import as_columns, for_arm
+from probbandit.arrays import Array, as_columns, for_arm
 from probbandit.engines.exact import ExactEngine
 from probbandit.families import Conjugacy, Ledger, Statistics
 from probbandit.structure import AffineWorth
@@ -20,10 +20,10 @@ class _Arm:
 
     __slots__ = ("due", "index", "intercept", "posterior", "prior", "slope")
 
-    def __init__(self, engine: ExactEngine, index: int) -> None:
+    def __init__(self, engine: ExactEngine, index: int, sign: float) -> None:
         own = for_arm(engine, index)
         assert isinstance(own.worth, AffineWorth)
-        self.index, self.slope, self.intercept = index, own.worth.slope, own.worth.intercept
+        self.index, self.slope, self.intercept = index, sign * own.worth.slope, sign * own.worth.intercept
         self.prior: Conjugacy = own.prior
         self.posterior: Conjugacy = own.prior
         self.due = 0
@@ -38,8 +38,17 @@ class Lookahead:
     used once, and no decision looks at later rows, so decisions are exactly independent given the data.
     """
 
-    def __init__(self, engine: ExactEngine, ledger: Ledger, generator: np.random.Generator) -> None:
+    def __init__(
+        self,
+        engine: ExactEngine,
+        ledger: Ledger,
+        generator: np.random.Generator,
+        minimize: bool,
+        retired: Array,
+    ) -> None:
         self._engine, self._columns, self._ledger = engine, as_columns(engine), ledger
+        self._sign, self._retired = -1.0 if minimize else 1.0, np.flatnonzero(retired)
+        self._is_retired = set(self._retired.tolist())
         self._single = SingleVariates(generator)
         self._separable = isinstance(engine.worth, AffineWorth)
         self._arms: dict[int, _Arm] = {}
@@ -75,16 +84,23 @@ class Lookahead:
         """Take note that one arm now has these statistics."""
         arm = self._arms.get(index)
         if arm not in self._changed:
+            if index in self._is_retired and self._separable:
+                return
             if not self._separable or self._row == self._n_rows or len(self._changed) == _MOST_CHANGED:
                 self.discard()
                 return
-            arm = self._arms[index] = arm or _Arm(self._engine, index)
+            arm = self._arms[index] = arm or _Arm(self._engine, index, self._sign)
             self._changed.append(arm)
         arm.posterior = arm.prior.updated(statistics)
         arm.due = self._row + self._patience
 
     def discard(self) -> None:
         self._row = self._n_rows
+
+    def forget_variates(self) -> None:
+        """Drop all that was drawn from the generator ahead of time."""
+        self._single = SingleVariates(self._single.generator)
+        self.discard()
 
     def _redraw_column(self, arm: _Arm, row: int) -> None:
         column = arm.posterior.draw_mean(self._single.resized((self._n_rows - row,)))
@@ -95,5 +111,8 @@ class Lookahead:
     def _refill(self) -> None:
         posterior = self._columns.posterior(self._ledger.totals().as_columns())
         self._draws[:] = posterior.draw(self._single.resized(self._block.shape[::-1])).T
+        if self._sign < 0:
+            self._draws *= -1
+        self._draws[:, self._retired] = -np.inf
         self._block.imag = self._single.generator.random(self._block.shape)
         self._changed.clear()

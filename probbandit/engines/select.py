@@ -6,7 +6,7 @@ import numpy as np
 
 from probbandit.checks import ModelError
 from probbandit.engines.exact import ExactEngine
-from probbandit.engines.sampling import CollapsedTarget, GeneralTarget, SampledEngine
+from probbandit.engines.sampling import CollapsedTarget, GeneralTarget, Target
 from probbandit.families.support import Support
 from probbandit.structure import (
     Declaration,
@@ -21,7 +21,8 @@ ENGINES = ("auto", "exact", "collapsed", "mcmc")
 
 @dataclass(frozen=True)
 class Selection:
-    engine: ExactEngine | SampledEngine
+    source: ExactEngine | Target
+    """An engine, or what a sampled one is made from."""
     support: Support
     form: str
     """The family that was found, in a few words."""
@@ -56,10 +57,10 @@ def select_engine(declaration: Declaration, wanted: str, generator: np.random.Ge
             reason = (
                 f"Given {shared}, the arms are {family.name}. NUTS samples those, and arms are drawn exactly."
             )
-            engine = SampledEngine(CollapsedTarget(declaration, hierarchy, generator), generator)
-            return Selection(engine, family.support, f"hierarchical {family.name}", reason)
+            collapsed = CollapsedTarget(declaration, hierarchy, generator)
+            return Selection(collapsed, family.support, f"hierarchical {family.name}", reason)
     check_many_rows(declaration)
     target = GeneralTarget(declaration, generator)
     reason = f"NUTS samples {latents}, because {obstacle}."
     likelihood = type(declaration.table.reward).__name__
-    return Selection(SampledEngine(target, generator), target.support, f"{likelihood} rewards", reason)
+    return Selection(target, target.support, f"{likelihood} rewards", reason)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from typing import ClassVar, Protocol, Self, TypeAlias
+from typing import Any, ClassVar, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -78,8 +78,8 @@ class Conjugacy(ABC):
     support: ClassVar[Support]
     of_likelihood: ClassVar[frozenset[str]] = frozenset()
     """The hyperparameters that describe the rewards given the arm, and so are no part of its prior."""
-    log_base_measure: ClassVar[Callable[[Array], Array] | None] = None
-    """The part of each reward's log likelihood that depends on it alone, if there is one."""
+    log_base_measure: ClassVar[Any] = None
+    """A function for the part of each reward's log likelihood that depends on it alone, if it has one."""
 
     def hyperparameters(self) -> dict[str, Array]:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
@@ -108,6 +108,9 @@ class Conjugacy(ABC):
     @abstractmethod
     def mean_reward(self, parameters: Parameters) -> Array: ...
 
+    @abstractmethod
+    def reward_variance(self, parameters: Parameters) -> Array: ...
+
     def draw_mean(self, random: Variates) -> Array:
         """A draw of the mean reward."""
         return self.mean_reward(self.draw(random))
@@ -120,6 +123,10 @@ class Conjugacy(ABC):
 
     def quantile(self, level: float) -> Array | None:
         """The exact quantile, where one is known."""
+        return None
+
+    def cdf(self, mean: Array) -> Array | None:
+        """The exact distribution function, where one is known."""
         return None
 
     @abstractmethod

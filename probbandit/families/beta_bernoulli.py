@@ -59,11 +59,17 @@ class BetaBernoulli(Family):
     def draw_mean(self, random: Variates) -> Array:
         return random.beta(self.alpha, self.beta)
 
+    def reward_variance(self, parameters: Parameters) -> Array:
+        return parameters["probs"] * (1 - parameters["probs"])
+
     def moments(self) -> tuple[Array, Array]:
         return self.alpha / self.weight, (self.alpha * self.beta / (self.weight + 1)) ** 0.5 / self.weight
 
     def quantile(self, level: float) -> Array:
         return scipy.special.betaincinv(self.alpha, self.beta, level)
+
+    def cdf(self, mean: Array) -> Array:
+        return scipy.special.betainc(self.alpha, self.beta, mean.clip(0, 1))
 
     def bound(self, z: Array) -> Array:
         # A beta variate is a ratio of gammas; each takes its share of the deviation.

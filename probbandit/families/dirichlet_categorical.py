@@ -49,6 +49,9 @@ class DirichletCategorical(Family):
     def mean_reward(self, parameters: Parameters) -> Array:
         return (parameters["probs"] * self.values).sum(axis=0)
 
+    def reward_variance(self, parameters: Parameters) -> Array:
+        return (parameters["probs"] * (self.values - self.mean_reward(parameters)) ** 2).sum(axis=0)
+
     def moments(self) -> tuple[Array, Array]:
         share = self.concentration / self.weight
         mean = self.mean_reward({"probs": share})

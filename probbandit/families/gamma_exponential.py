@@ -35,6 +35,9 @@ class GammaExponential(GammaRate):
     def mean_reward(self, parameters: Parameters) -> Array:
         return 1 / parameters["rate"]
 
+    def reward_variance(self, parameters: Parameters) -> Array:
+        return parameters["rate"] ** -2
+
     def moments(self) -> tuple[Array, Array]:
         xp = namespace(self.shape)
         with np.errstate(divide="ignore"):
@@ -47,6 +50,10 @@ class GammaExponential(GammaRate):
     def quantile(self, level: float) -> Array:
         with np.errstate(divide="ignore", over="ignore"):
             return self.rate / scipy.special.gammainccinv(self.shape, level)
+
+    def cdf(self, mean: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return scipy.special.gammaincc(self.shape, self.rate / abs(mean.clip(0)))
 
     def bound(self, z: Array) -> Array:
         return self.rate / gamma_bound(self.shape, -z)

@@ -38,11 +38,17 @@ class GammaPoisson(GammaRate):
     def mean_reward(self, parameters: Parameters) -> Array:
         return parameters["rate"]
 
+    def reward_variance(self, parameters: Parameters) -> Array:
+        return parameters["rate"]
+
     def moments(self) -> tuple[Array, Array]:
         return self.shape / self.rate, self.shape**0.5 / self.rate
 
     def quantile(self, level: float) -> Array:
         return scipy.special.gammaincinv(self.shape, level) / self.rate
+
+    def cdf(self, mean: Array) -> Array:
+        return scipy.special.gammainc(self.shape, self.rate * mean.clip(0))
 
     def bound(self, z: Array) -> Array:
         return gamma_bound(self.shape, z) / self.rate

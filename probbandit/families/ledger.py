@@ -26,6 +26,9 @@ class Ledger:
     def merge(self, batch: Statistics) -> None:
         self._totals = self.totals().merged(batch)
 
+    def fade(self, kept: float) -> None:
+        self._totals = self.totals().faded(kept)
+
     def totals(self) -> Statistics:
         """All arms' statistics. The arrays are reused, so copy them to keep them."""
         held = self._totals

@@ -81,10 +81,17 @@ class Mixture(Conjugacy):
         pairs = zip(centres, spreads, strict=True)
         return centre, self._average([spread**2 + (own - centre) ** 2 for own, spread in pairs]) ** 0.5
 
+    def reward_variance(self, parameters: Parameters) -> Array:
+        return self.parts[0].reward_variance(parameters)
+
     def moments(self) -> tuple[Array, Array]:
         with np.errstate(invalid="ignore"):
             mean, sd = self._pooled(*map(list, zip(*(part.moments() for part in self.parts), strict=True)))
         return mean, namespace(mean).where(abs(mean) == np.inf, np.inf, sd)
+
+    def cdf(self, mean: Array) -> Array:
+        each = [part.cdf(mean) for part in self.parts]
+        return None if each[0] is None else self._average(each)
 
     def bound(self, z: Array) -> Array:
         spreads = [(part.bound(1.0) - part.bound(-1.0)) / 2 for part in self.parts]

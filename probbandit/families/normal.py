@@ -63,11 +63,17 @@ class Normal(Family):
     def mean_reward(self, parameters: Parameters) -> Array:
         return parameters["loc"]
 
+    def reward_variance(self, parameters: Parameters) -> Array:
+        return parameters["scale"] ** 2
+
     def moments(self) -> tuple[Array, Array]:
         return self.mu, self.sd
 
     def quantile(self, level: float) -> Array:
         return self.bound(scipy.special.ndtri(level))
+
+    def cdf(self, mean: Array) -> Array:
+        return scipy.special.ndtr((mean - self.mu) / self.sd)
 
     def bound(self, z: Array) -> Array:
         return self.mu + self.sd * z

@@ -86,6 +86,9 @@ class NormalGamma(Family):
     def draw_mean(self, random: Variates) -> Array:
         return self.mu + self._scale() * random.student_t(2.0 * self.alpha)
 
+    def reward_variance(self, parameters: Parameters) -> Array:
+        return parameters["scale"] ** 2
+
     def moments(self) -> tuple[Array, Array]:
         xp = namespace(self.mu, self.kappa, self.alpha, self.beta)
         with np.errstate(divide="ignore"):
@@ -95,6 +98,9 @@ class NormalGamma(Family):
 
     def quantile(self, level: float) -> Array:
         return self.mu + self._scale() * scipy.special.stdtrit(2 * self.alpha, level)
+
+    def cdf(self, mean: Array) -> Array:
+        return scipy.special.stdtr(2 * self.alpha, (mean - self.mu) / self._scale())
 
     def bound(self, z: Array) -> Array:
         return self.mu + self._scale() * student_t_bound(2 * self.alpha, z)

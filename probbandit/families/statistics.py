@@ -70,6 +70,11 @@ class Statistics:
         moments = pooled(self.count, self.mean, self.squares, other.count, other.mean, other.squares)
         return type(self)(*moments, None if self.tallies is None else self.tallies + other.tallies)
 
+    def faded(self, kept: Array) -> Self:
+        """With every reward counting for this share of what it did."""
+        tallies = None if self.tallies is None else kept * self.tallies
+        return type(self)(kept * self.count, self.mean, kept * self.squares, tallies)
+
     def as_columns(self) -> Self:
         """As `arrays.as_columns`, without its overhead."""
         tallies = None if self.tallies is None else self.tallies[..., None]

@@ -82,8 +82,8 @@ class Prior:
         """Each param's `estimate`, its `se` and a 90% interval; and then what they mean.
 
         The "typical reward" is the mean of an arm's mean, and the "spread between arms" is its standard
-        deviation within one experiment. The "noise of a reward" is its deviation about its arm's mean. The prior
-        counts for as much as an arm's first "worth in rewards".
+        deviation within one experiment. The "noise of a reward" is its deviation about its arm's mean.
+        The prior counts for as much as an arm's first "worth in rewards".
         """
         import pandas as pd
 
@@ -92,23 +92,21 @@ class Prior:
             errors = self._errors.get(name, np.full((3, *value.shape), np.nan))
             for index in np.ndindex(value.shape):
                 rows[f"{name}{list(index) or ''}"] = [value[index], *errors[:, *index]]
-        for name, value in meaning(self, self.n_arms).items():
-            rows[name] = [value, np.nan, np.nan, np.nan]
+        for name, number in meaning(self, self.n_arms).items():
+            rows[name] = [number, np.nan, np.nan, np.nan]
         return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "se", "lower", "upper"])
 
     def shrinkage(self, log: Any) -> "pd.DataFrame":
-        """For each arm of a log: its rewards `n`, their `raw` mean, and the `posterior` mean under this prior."""
+        """For each arm of a log: its rewards `n`, their `raw` mean, and its `posterior` mean."""
         import pandas as pd
 
         sample = Sample(as_log(log), self.arms)
         if not len(sample):
             raise ValueError("The log has no rewards.")
         log, statistics = sample.log, sample.statistics()
-        table = pd.DataFrame({"arm": pd.Series(log.labels).array.take(sample.in_log)})
+        table = pd.DataFrame({"arm": [log.labels[at] for at in sample.in_log]})
         if log.experiments != [None]:
-            table.insert(
-                0, "experiment", pd.Series(log.experiments).array.take(log.experiment[sample.in_log])
-            )
+            table.insert(0, "experiment", [log.experiments[at] for at in log.experiment[sample.in_log]])
         means = {"raw": statistics.mean, "posterior": posterior_means(self, sample)}
         return table.assign(n=statistics.count.astype(int), **means).set_index(list(table))
 
@@ -120,7 +118,7 @@ class Prior:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON. The file is replaced whole or not at all."""
-        FORMAT.write(path, self.to_data())
+        FORMAT.write(path, {**self.to_data(), "model": describe_model(self.model, self.n_arms, self._params)})
 
     @classmethod
     def load(
@@ -133,9 +131,16 @@ class Prior:
             carry_over: Give the saved values to `model` even though it is not the one that was saved.
         """
         with FORMAT.read(path) as data:
-            return cls.from_data(data, model, carry_over)
+            params = {name: np.array(value, float) for name, value in data["params"].items()}
+            model = model.model if isinstance(model, Prior) else model
+            prior = cls.from_data(
+                data, restore_model(data["model"], model, data["n_arms"], params, carry_over)
+            )
+        # Errors and evidence belong to the model that was fitted.
+        return prior.replace() if carry_over else prior
 
     def to_data(self) -> dict[str, Any]:
+        """All but the model, for JSON, which has inf and NaN only as text."""
         return {
             "params": {name: value.tolist() for name, value in self._params.items()},
             "errors": {
@@ -147,21 +152,13 @@ class Prior:
             "approximation": self.approximation,
             "arms": None if self.arms is None else list(map(saving.encode_label, self.arms)),
             "n_arms": self.n_arms,
-            "model": describe_model(self.model, self.n_arms, self._params),
         }
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any], model: Model | None, carry_over: bool) -> "Prior":
-        params = {name: np.array(value, float) for name, value in data["params"].items()}
-        model = model.model if isinstance(model, Prior) else model
-        model = restore_model(data["model"], model, data["n_arms"], params, carry_over)
+    def from_data(cls, data: Mapping[str, Any], model: Model) -> "Prior":
         arms = None if data["arms"] is None else list(map(saving.decode_label, data["arms"]))
-        facts = (
-            {}
-            if carry_over
-            else {key: data[key] for key in ("errors", "log_evidence", "method", "approximation")}
-        )
-        return cls(model, params, arms=arms, n_arms=data["n_arms"], **facts)
+        facts = {key: data[key] for key in ("errors", "log_evidence", "method", "approximation", "n_arms")}
+        return cls(model, data["params"], arms=arms, **facts)
 
     def __repr__(self) -> str:
         def brief(value: Array) -> str:

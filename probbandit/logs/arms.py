@@ -4,13 +4,16 @@ import itertools
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.checks import MAX_ARMS, suggestion, whole_number
 from probbandit.logs.log import Log
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Arms:
@@ -41,6 +44,9 @@ class Arms:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def __contains__(self, label: Hashable) -> bool:
+        return label in self._indices
+
     def __str__(self) -> str:
         shown = ", ".join(map(repr, self.labels[:4])) + ", ..." * (len(self) > 4)
         return f"{len(self):,} arm{'s' * (len(self) > 1)} [{shown}]"
@@ -53,6 +59,18 @@ class Arms:
 
     def take(self, indices: Array) -> list[Any]:
         return list(self._array[indices].tolist())
+
+    def with_arm(self, label: Hashable) -> "Arms":
+        grown = Arms([*self.labels, label])
+        grown.named = self.named or label != len(self)
+        return grown
+
+    def as_index(self) -> "pd.Index[Any]":
+        import pandas as pd
+
+        # Beside floats or None, pandas would turn whole numbers into floats.
+        mixed = len(set(map(type, self.labels))) > 1
+        return pd.Index(self.labels, name="arm", tupleize_cols=False, dtype=object if mixed else None)
 
     def locate(self, log: Log) -> Array:
         """For each of the log's arms, its index among these, or -1."""

@@ -1,12 +1,13 @@
 """The policy interface."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import jax
 
-from probbandit.arrays import Array, record
-from probbandit.engines import Engine, Posterior
+from probbandit.arrays import Array, namespace, record
+from probbandit.engines import Engine, Negated, Posterior
 from probbandit.families import Statistics
 from probbandit.variates import Variates
 
@@ -22,10 +23,26 @@ class State:
     """Each arm's decisions whose rewards have not come back."""
     round: Array
     """The number of this decision, counted from 1, where every reward held counts as an earlier one."""
+    available: Array | None = None
+    """A mask of the arms to choose among, if that is not all of them."""
 
     @property
-    def n_arms(self) -> int:
-        return len(self.statistics.count)
+    def n_arms(self) -> Array:
+        """Of those to choose among."""
+        return len(self.statistics.count) if self.available is None else self.available.sum()
+
+    def offered(self, scores: Array) -> Array:
+        """The scores, with those of the arms that are left out below all others."""
+        if self.available is None:
+            return scores
+        xp = namespace(scores, self.available)
+        return xp.where(
+            self.available, xp.maximum(scores, xp.finfo(xp.result_type(scores, 1.0)).min), -xp.inf
+        )
+
+    def is_short(self, needed: Array) -> Array:
+        """Whether some arm to choose among lacks this many rewards. One that is half forgotten still counts."""
+        return -self.offered(-self.statistics.count).max(axis=0) < needed - 0.5
 
 
 class Policy(ABC):
@@ -37,6 +54,8 @@ class Policy(ABC):
     uses_posterior: ClassVar[bool] = False
     uses_pending: ClassVar[bool] = False
     """Whether each decision in a batch depends on those before it."""
+    uses_round: ClassVar[bool] = False
+    """Whether a decision depends on how many have been made."""
 
     def __init_subclass__(cls) -> None:
         # Settings are arguments of the compiled simulator, so changing one compiles nothing.
@@ -57,10 +76,23 @@ class Policy(ABC):
     def check(self, n_arms: int) -> None:  # noqa: B027
         """Raise or warn if the settings do not suit this many arms."""
 
-    def state(self, engine: Engine | None, statistics: Statistics, pending: Array, round: Array) -> State:
-        """What this policy needs to see."""
+    def state(
+        self,
+        engine: Engine | None,
+        statistics: Statistics,
+        pending: Array,
+        round: Array,
+        available: Array | None = None,
+        minimize: bool = False,
+    ) -> State:
+        """What this policy needs to see. It always seeks the most, so costs are negated."""
         posterior: Any = engine.posterior(statistics) if engine and self.uses_posterior else None
-        return State(statistics, posterior, pending, round)
+        if minimize:
+            posterior, statistics = (
+                posterior and Negated(posterior),
+                replace(statistics, mean=-statistics.mean),
+            )
+        return State(statistics, posterior, pending, round, available)
 
     def _set(self, **settings: Any) -> None:
         """Replace settings with their checked forms."""

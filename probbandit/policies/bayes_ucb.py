@@ -13,6 +13,7 @@ class BayesUCB(Policy):
     """
 
     uses_posterior = True
+    uses_round = True
 
     def scores(self, state: State, random: Variates) -> Array:
         return state.posterior.bound(-special(state.round).ndtri(1 / (state.round + 1)), random)

@@ -24,6 +24,7 @@ class Horizon(Policy):
     horizon: int
     uses_posterior = True
     uses_pending = True
+    uses_round = True
 
     def __post_init__(self) -> None:
         self._set(horizon=whole_number("horizon", self.horizon))

@@ -17,7 +17,7 @@ class TopTwo(Policy):
 
     def scores(self, state: State, random: Variates) -> Array:
         posterior = state.posterior
-        draws = posterior.draw(random)
+        draws = state.offered(posterior.draw(random))
         xp = namespace(draws)
         leads = draws == draws.max(axis=0)
 

@@ -14,6 +14,7 @@ from probbandit.variates import Variates
 @dataclass(frozen=True)
 class _BoundedUCB(Policy):
     reward_range: tuple[float, float] = (0, 1)
+    uses_round = True
 
     def __post_init__(self) -> None:
         bounds = self.reward_range

@@ -1,5 +1,7 @@
 """Summaries of a posterior, written once for all engines."""
 
-from probbandit.posterior.summary import blocks, draws, summarise
+from probbandit.posterior.contest import integrated_contest
+from probbandit.posterior.draws import blocks, draws
+from probbandit.posterior.summary import Summary
 
-__all__ = ["blocks", "draws", "summarise"]
+__all__ = ["Summary", "blocks", "draws", "integrated_contest"]

@@ -1,12 +1,13 @@
 """The loop for bandits on the sampled engines, in NumPy over a batch of runs. Arrays are arms by runs."""
 
 import collections
+import functools
 from collections.abc import Callable
 
 import jax
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, as_columns
 from probbandit.bandit import Snapshot
 from probbandit.bandit.decisions import best_arms
 from probbandit.engines import SampledEngine
@@ -36,7 +37,7 @@ def play_sampled_runs(
     assert isinstance(bandit.engine, SampledEngine)
     (n_arms, n_runs), generator = gaps.shape, np.random.default_rng(seed)
     engine, policy, rules = bandit.engine.for_runs(n_runs, generator), bandit.policy, bandit.rewards
-    held = bandit.statistics
+    held, available = bandit.statistics, as_columns(bandit.available)
     statistics = Statistics(
         *(np.repeat(leaf[:, None], n_runs, 1) for leaf in (held.count, held.mean, held.squares))
     )
@@ -44,28 +45,33 @@ def play_sampled_runs(
     pulls, pending, regret = np.zeros(gaps.shape), np.zeros(gaps.shape), []
     in_flight: collections.deque[Array] = collections.deque()
 
-    def learn(arm: Array) -> Statistics:
+    def pay(arm: Array) -> tuple[Array, Array, Statistics]:
         with jax.enable_x64(True):
             reward = np.asarray(_draw_rewards(world, arm, generator.integers(2**32, size=2, dtype=np.uint32)))
         rounded = rules.rounded(reward, random.resized(arm.shape))
         observed, allowed = engine.target.observed(arm, rules.for_model(rounded))
         if not (allowed := allowed & np.isfinite(reward) & rules.allows(reward)).all():
             raise rules.refusal(reward.item(allowed.argmin()), f"that the truth gave the bandit {name!r}")
-        engine.add(arm * n_runs + runs, observed)
         pending[arm, runs] -= 1
-        return statistics.merged(Statistics(1.0 * (np.arange(n_arms)[:, None] == arm), rounded, 0.0))
+        return (
+            arm * n_runs + runs,
+            observed,
+            Statistics(1.0 * (np.arange(n_arms)[:, None] == arm), rounded, 0.0),
+        )
 
     checkpoints = set(schedule.checkpoints.tolist())
     for t in range(max(checkpoints)):
         if t % schedule.batch_size == 0:
-            while len(in_flight) > schedule.delay:
-                statistics = learn(in_flight.popleft())
-            state = policy.state(engine, statistics, pending, 0.0)
-        state.round = held.count.sum() + t + 1
-        is_short = statistics.count.min(axis=0) < (policy.rewards_needed(n_arms) or 0)
-        arm = best_arms(
-            np.where(is_short, turn_scores(state), policy.scores(state, random)), gaps.shape, generator
-        )
+            if paid := [pay(in_flight.popleft()) for _ in range(len(in_flight) - schedule.delay)]:
+                cells, observed, batches = zip(*paid, strict=True)
+                engine.add(np.hstack(cells), np.hstack(observed))
+                past = statistics.faded((bandit.retention or 1.0) ** len(paid))
+                statistics = functools.reduce(Statistics.merged, batches, past)
+            state = policy.state(engine, statistics, pending, 0.0, available, bandit.minimize)
+        state.round = bandit.n_rewards + t + 1
+        is_short = state.is_short(policy.rewards_needed(n_arms) or 0)
+        scores = state.offered(np.where(is_short, turn_scores(state), policy.scores(state, random)))
+        arm = best_arms(scores, gaps.shape, generator)
         engine.used(1)
         pulls[arm, runs] += 1
         pending[arm, runs] += 1

@@ -41,7 +41,11 @@ class Progress:
     any_undefined: Array
     """For each run, whether a score was NaN."""
     pulls: Array | None
-    """This and the next two are None if each reward is learnt from at once."""
+    """This and the rest are None if each reward is learnt from at once, and none is forgotten."""
+    waiting: Array | None
+    """Each arm's decisions whose rewards have not been learnt from."""
+    flying: Array | None
+    """Of those, the ones whose rewards have not arrived."""
     arrived: Statistics | None
     """What the bandit will have learnt from at the end of this batch."""
     in_flight: Array | None
@@ -63,19 +67,26 @@ def play_round(game: Game, t: Array, progress: Progress, random: JaxVariates, wo
     by_run, rules = random.resized((n_runs,)), game.bandit.rewards
     reward = game.world.reward(jnp.maximum(paying, 0), by_run)
     is_refused = ~(jnp.isfinite(reward) & rules.allows(reward))
-    arrived = progress.arrived or progress.statistics
+    arrived, bandit = progress.arrived or progress.statistics, game.bandit
+    if bandit.retention is not None and in_flight is not None:
+        # A batch's rewards are simultaneous, so the past fades for them all as the batch begins.
+        size = jnp.clip(t + game.batch_size - (len(in_flight) - 1), 0, game.batch_size)
+        arrived = arrived.faded(bandit.retention ** jnp.where((t >= 0) & (t % game.batch_size == 0), size, 0))
     arrived = arrived.merged(_as_statistics(paying, rules.rounded(reward, by_run), n_arms, rules.values))
 
-    statistics, pending = arrived, 0.0
-    start = game.bandit.statistics.count
-    if pulls is not None:
+    statistics, waiting, flying = arrived, progress.waiting, progress.flying
+    if waiting is not None and flying is not None:
         is_due = (t + 1) % game.batch_size == 0
         statistics = jax.tree.map(functools.partial(jnp.where, is_due), arrived, progress.statistics)
-        pending = pulls - (statistics.count - start)
-    state = game.bandit.policy.state(game.bandit.engine, statistics, pending, start.sum() + t + 2)
-    scores = game.bandit.policy.scores(state, random)
-    if (needed := game.bandit.policy.rewards_needed(n_arms)) is not None:
-        scores = jnp.where(statistics.count.min(axis=0) < needed, turn_scores(state), scores)
+        flying = flying + _one_hot(arm, n_arms) - _one_hot(paying, n_arms)
+        waiting = jnp.where(is_due, flying, waiting + _one_hot(arm, n_arms))
+    pending, next_round = 0.0 if waiting is None else waiting, bandit.n_rewards + t + 2
+    state = bandit.policy.state(
+        bandit.engine, statistics, pending, next_round, bandit.available, bandit.minimize
+    )
+    scores = state.offered(bandit.policy.scores(state, random))
+    if (needed := bandit.policy.rewards_needed(n_arms)) is not None:
+        scores = jnp.where(state.is_short(needed), state.offered(turn_scores(state)), scores)
     return Progress(
         statistics,
         jnp.broadcast_to(scores, progress.scores.shape).astype(float),
@@ -84,6 +95,8 @@ def play_round(game: Game, t: Array, progress: Progress, random: JaxVariates, wo
         progress.any_refused | is_refused,
         progress.any_undefined | jnp.isnan(top),
         pulls,
+        waiting,
+        flying,
         None if pulls is None else arrived,
         in_flight,
     )

@@ -15,7 +15,7 @@ _SAFE_RANGE = 1e12
 
 def needs_double(bandit: Snapshot, truth: Truth, horizon: int) -> bool:
     n_rewards = bandit.statistics.count.sum() + horizon
-    if n_rewards > _MOST_REWARDS or truth.worth.shape[1] == 1:
+    if n_rewards > _MOST_REWARDS or bandit.retention is not None or truth.worth.shape[1] == 1:
         return True
     locations = [truth.worth, bandit.statistics.mean, *jax.tree.leaves(bandit.rewards.binarize)]
     locations += [leaf for leaf in jax.tree.leaves(truth.world) if leaf.dtype.kind == "f"]
@@ -34,6 +34,6 @@ def needs_double(bandit: Snapshot, truth: Truth, horizon: int) -> bool:
     if sizes.max() > _SAFE_RANGE or sizes.min() < 1 / _SAFE_RANGE:
         return True
     # A running mean drifts by a rounding error a reward, which must stay far below the gaps that matter.
-    runner_up, best = np.partition(truth.worth, -2)[:, -2:].T
+    runner_up, best = np.partition(-truth.worth if bandit.minimize else truth.worth, -2)[:, -2:].T
     drift = np.finfo(np.float32).eps * largest * n_rewards**0.5
     return bool(drift > 0.02 * np.median(best - runner_up))

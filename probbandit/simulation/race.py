@@ -84,6 +84,11 @@ def _count_arms(bandits: Mapping[str, Bandit]) -> int:
             raise ValueError(
                 f"The bandits {first_name!r} and {name!r} must have the same arms in the same order."
             )
+        if (bandit.retired, bandit.minimize) != (first.retired, first.minimize):
+            raise ValueError(
+                f"The bandits {first_name!r} and {name!r} must have the same retired arms and the same "
+                "`minimize`, or their regrets cannot be compared."
+            )
     return len(first.arms)
 
 
@@ -131,8 +136,9 @@ def _play_all(
             with bar_lock:
                 bar.update(rounds * kept)
 
-        worth: Array = truth.worth[padded].T
-        gaps = np.ascontiguousarray(worth.max(axis=0) - worth)
+        worth: Array = truth.worth[padded].T * (-1 if snapshots[name].minimize else 1)
+        in_play = snapshots[name].available
+        gaps = np.ascontiguousarray((worth if in_play is None else worth[in_play]).max(axis=0) - worth)
         world = worlds[double[name]].for_runs(padded)
         if name in sampled:
             outcome = play_sampled_runs(name, snapshots[name], world, gaps, schedule, seeds[batch], report)

@@ -49,7 +49,8 @@ def play_runs(
     """Play the runs whose gaps, arms by runs, are given. `report` hears of each stretch of rounds."""
     generator = np.random.default_rng(seed)
     policy = jax.tree.map(lambda setting: np.asarray(setting, float), bandit.policy)
-    bandit = Snapshot(policy, as_columns(bandit.engine), bandit.statistics.as_columns(), bandit.rewards)
+    engine, statistics, available = as_columns((bandit.engine, bandit.statistics, bandit.available))
+    bandit = replace(bandit, policy=policy, engine=engine, statistics=statistics, available=available)
     game = Game(bandit, world, generator.integers(2**32, size=2, dtype=np.uint32), schedule.batch_size)
     game, progress = cast((game, _first_progress(bandit, gaps.shape, schedule)), double)
     leaves, structure = jax.tree.flatten((game, progress))
@@ -85,12 +86,12 @@ def _first_progress(bandit: Snapshot, shape: tuple[int, int], schedule: Schedule
     statistics = jax.tree.map(lambda leaf: np.repeat(leaf, n_runs, axis=-1), bandit.statistics)
     pool, refused = np.zeros(0, np.uint32), np.zeros(n_runs)
     progress = Progress(
-        statistics, np.zeros(shape), pool, refused, refused != 0, refused != 0, None, None, None
+        statistics, np.zeros(shape), pool, refused, refused != 0, refused != 0, None, None, None, None, None
     )
-    if schedule.batch_size == 1 and schedule.delay == 0:
+    if schedule.batch_size == 1 and schedule.delay == 0 and bandit.retention is None:
         return progress
-    in_flight = np.full((schedule.delay + 1, n_runs), -1)
-    return replace(progress, pulls=np.zeros(shape), arrived=statistics, in_flight=in_flight)
+    in_flight, none = np.full((schedule.delay + 1, n_runs), -1), np.zeros(shape)
+    return replace(progress, pulls=none, waiting=none, flying=none, arrived=statistics, in_flight=in_flight)
 
 
 def cast(tree: Any, double: bool) -> Any:

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, differs_by_arm
+from probbandit.arrays import Array
 from probbandit.bandit import Bandit
 from probbandit.checks import ModelError
-from probbandit.engines import SampledEngine
 from probbandit.logs import Arms, Log
 from probbandit.simulation.worlds import HistogramWorld, LogWorld, ModelWorld, World
 from probbandit.structure import Likelihood, Model, Run, declare, map_prior
@@ -102,10 +101,8 @@ def _named_arms(log: Log, labels: list[Any]) -> Array:
 def _require_exchangeable(bandits: Mapping[str, Bandit]) -> None:
     for name, bandit in bandits.items():
         snapshot = bandit.snapshot()
-        differs = differs_by_arm((snapshot.engine, snapshot.policy))
-        if isinstance(snapshot.engine, SampledEngine):
-            differs |= snapshot.engine.target.tells_arms_apart()
-        if differs or snapshot.statistics.count.any():
+        differs = snapshot.tells_arms_apart()
+        if differs or snapshot.n_rewards:
             raise ValueError(
                 f"The bandit {name!r} holds {'values that differ by arm' if differs else 'rewards'}, "
                 "which would not belong to arms picked at random. Name its arms by the labels of a log of "

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
+from probbandit.structure.sites import require_working_jax
+
 
 class Program:
     """A function of a model, traced once in double precision.
@@ -43,6 +45,7 @@ def map_last_axis(program: Program, inputs: Any) -> Any:
 
 def map_draws(program: Program, inputs: Any) -> Any:
     """Apply a program along the last axis of NumPy arrays, padded to bound the number of compilations."""
+    require_working_jax()
     n_draws = jax.tree.leaves(inputs)[0].shape[-1]
     padded = np.arange(max(64, 1 << (n_draws - 1).bit_length())) % n_draws
     with jax.enable_x64(True):

@@ -1,5 +1,6 @@
 """Running a model once, with its latents supplied, and recording what it declares."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ Model: TypeAlias = Callable[..., Any]
 
 # NumPyro keeps one handler stack for the whole process.
 _ONE_MODEL_AT_A_TIME = threading.RLock()
+_STARTED_IN: dict[str, int] = {}
 
 
 @dataclass(frozen=True)
@@ -161,6 +163,15 @@ class _Recorder(Messenger):  # type: ignore[misc]
         self.run.values[name] = site["value"]
 
 
+def require_working_jax() -> None:
+    """JAX's threads do not survive a fork, and it would wait for them for ever."""
+    if _STARTED_IN.setdefault("process", os.getpid()) != os.getpid():
+        raise RuntimeError(
+            "This needs JAX, which cannot run in a process that was forked after it started. Start workers "
+            'with multiprocessing.get_context("spawn"), or make the first bandit after the fork.'
+        )
+
+
 def run_model(
     model: Model,
     n_arms: int,
@@ -170,6 +181,7 @@ def run_model(
     given: frozenset[str] = frozenset(),
 ) -> Run:
     """Run the model in double precision. Nothing is sampled."""
+    require_working_jax()
     recorder = _Recorder(source, given)
     with _ONE_MODEL_AT_A_TIME, jax.enable_x64(True), np.errstate(all="ignore"), recorder:
         model(n_arms, arm, reward=reward)

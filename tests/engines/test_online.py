@@ -25,7 +25,7 @@ HISTORY = {"a": [1.0, 2.0, 1.4, 0.9], "b": [1.6, 0.8], "c": [0.2, 1.1, 0.7]}
 
 
 def refits(bandit):
-    return bandit._engine.n_refits
+    return bandit._running.memory.sampled.n_refits
 
 
 def test_an_engine_that_cannot_serve_the_model_is_an_error():
@@ -83,7 +83,7 @@ def test_a_thousand_refits_compile_little_keep_little_and_end_where_a_cold_fit_d
     arm = rng.integers(3, size=(1000, 5))
     reward = np.round(arm + rng.normal(size=arm.shape), 1)
     bandit = trained(model, {0: [0], 1: [], 2: []})
-    engine = bandit._engine
+    engine = bandit._running.memory.sampled
     with compilations() as compiled:
         for step in range(1000):
             if step == 900:
@@ -130,7 +130,7 @@ def test_threads_lose_no_update(model):
     bandit = pb.Bandit(model, 3, seed=0)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: play(bandit, [1.0, 2.0] * 50), range(4)))
-    assert bandit.summary()["n"].sum() == bandit._engine.copy()._state.count.item() == 400
+    assert bandit.summary()["n"].sum() == bandit._running.memory.sampled.copy()._state.count.item() == 400
 
 
 def test_chains_that_disagree_warn_once_with_advice():

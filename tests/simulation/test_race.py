@@ -89,7 +89,7 @@ def test_vague_priors_break_ties_fairly(model, best):
 def test_the_seed_decides_the_result_on_any_number_of_cores(monkeypatch):
     bandit, results = pb.Bandit(GAUSSIAN, 5), []
     for cores in (1, 3):
-        monkeypatch.setattr(race, "_usable_cores", lambda n=cores: n)
+        monkeypatch.setattr(race, "usable_cores", lambda n=cores: n)
         results.append(run(GAUSSIAN, bandit, runs=1300).regret)
     pd.testing.assert_frame_equal(*results)
     assert results[0].query("it > 0")["it"].is_unique

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array, differs_by_arm
+from probbandit.engines.base import reward_moments
 from probbandit.engines.sampling.observations import Summarised
 from probbandit.engines.sampling.target import Target, at_cells
 from probbandit.families import Statistics
@@ -37,6 +38,11 @@ class CollapsedTarget(Target):
 
     def tells_arms_apart(self) -> bool:
         return differs_by_arm(self._worth) or super().tells_arms_apart()
+
+    def reward_moments(self, table: Any, generator: np.random.Generator) -> tuple[Array, Array]:
+        return reward_moments(
+            table, np.broadcast_shapes(*(leaf.shape[-2:] for leaf in jax.tree.leaves(table))), generator
+        )
 
     def no_observations(self) -> Summarised:
         return Summarised(Statistics.empty(self.n_arms, self._n_categories))

@@ -13,10 +13,12 @@ from probbandit.engines.sampling.nuts import Chains
 from probbandit.engines.sampling.observations import Summarised
 from probbandit.engines.sampling.pool import Pool, PoolPosterior
 from probbandit.engines.sampling.sampler import Fit, Sampler, unstarted
-from probbandit.engines.sampling.target import Observations, Target
+from probbandit.engines.sampling.target import Held, Observations, Target
 from probbandit.families import Statistics
+from probbandit.structure.sites import require_working_jax
 
 _LEAST_EFFECTIVE_SHARE = 0.25
+_LEAST_RETAINED = 0.9
 _USES_OF_A_DRAW = 2
 _MOST_REWEIGHTED = 256
 """Rewards a run. More than this at once go straight to a refit."""
@@ -58,12 +60,21 @@ class _State:
 class SampledEngine:
     """Decisions come from a pool that is reweighted by each reward and redrawn when that wears thin."""
 
-    def __init__(self, target: Target, generator: np.random.Generator, start: _State | None = None) -> None:
-        self.target, self.name = target, target.name
+    def __init__(
+        self,
+        target: Target,
+        generator: np.random.Generator,
+        retention: float | None,
+        summary_seed: int = 0,
+        start: _State | None = None,
+    ) -> None:
+        """`retention` is the share of the past that each reward leaves, if it forgets."""
+        self.target, self.name, self._retention = target, target.name, retention
         self._generator, self._effort = generator, _LIVE if start is None else _SIMULATED
-        self._summary_seed = int(generator.integers(2**63))
-        chains = unstarted(target, 1, _LIVE.n_chains)
-        self._state = start or _State(target.no_observations(), chains, None, np.zeros(1), np.zeros(1))
+        self._summary_seed, self._unstarted = summary_seed, unstarted(target, 1, _LIVE.n_chains)
+        self._state = start or _State(
+            target.no_observations(), self._unstarted, None, np.zeros(1), np.zeros(1)
+        )
         self._uses = np.zeros(len(self._state.count))
         self._inspected: tuple[float, Pool, Fit | None] | None = None
         self._warned: dict[int, bool] = {}
@@ -80,20 +91,25 @@ class SampledEngine:
         else:
             self._state = self._absorbed(replace(state, recent=[*state.recent, (cell, reward)]))
 
-    def add_counted(self, cell: Array, reward: Array, count: Array) -> None:
-        """Take rows that each stand for many rewards of one run."""
-        state = self._absorbed(self._state)
-        self._outgrow(state, state.observations.added(cell, reward, count), count.sum())
+    def add_many(self, batch: Held) -> None:
+        """Take one run's rewards together. Statistics serve unless the target `needs_each_reward`."""
+        if size := (batch.count if isinstance(batch, Statistics) else batch[2]).sum():
+            state = self._absorbed(self._state)
+            past = state.observations.faded(self._retention**size) if self._retention else state.observations
+            self._state = _State(
+                _joined(past, batch), state.chains, None, state.count + size, state.fitted_count
+            )
 
-    def add_statistics(self, batch: Statistics) -> None:
-        """Take one run's statistics, unless the target `needs_each_reward`."""
-        state = self._absorbed(self._state)
-        assert isinstance(state.observations, Summarised)
-        self._outgrow(state, state.observations.merged(batch), batch.count.sum())
+    def held(self) -> Held:
+        return self._absorbed(self._state).observations.held()
 
-    def _outgrow(self, state: _State, observations: Observations, more: float) -> None:
-        if more:
-            self._state = _State(observations, state.chains, None, state.count + more, state.fitted_count)
+    def restore(self, held: Held, n_rewards: float) -> None:
+        """Start a new engine from what another `held`."""
+        self._state = replace(
+            self._state,
+            observations=_joined(self._state.observations, held),
+            count=np.full(1, float(n_rewards)),
+        )
 
     def used(self, n_decisions: int) -> None:
         self._uses += n_decisions
@@ -104,6 +120,8 @@ class SampledEngine:
         due = self._uses >= _USES_OF_A_DRAW * self._effort.n_draws
         # Heavy tails can keep the weights even while the posterior moves away, so doubling refits too.
         due |= state.count > 2 * state.fitted_count + 2 * self.target.n_arms
+        if self._retention:  # Reweighting takes new rewards in, but cannot let old ones go.
+            due |= self._retention ** (state.count - state.fitted_count) < _LEAST_RETAINED
         due |= True if state.pool is None else ~(state.pool.effective_share >= _LEAST_EFFECTIVE_SHARE)
         if due.any():
             self._refit(np.flatnonzero(due))
@@ -129,7 +147,7 @@ class SampledEngine:
 
     def copy(self) -> Self:
         """A copy of the rewards, from which to start runs."""
-        other = type(self)(self.target, np.random.default_rng(0))
+        other = type(self)(self.target, np.random.default_rng(0), self._retention)
         other._state = replace(self._absorbed(self._state), recent=[])
         return other
 
@@ -138,7 +156,10 @@ class SampledEngine:
         state, chains = self._absorbed(self._state), unstarted(self.target, n_runs, _SIMULATED.n_chains)
         count = np.repeat(state.count, n_runs)
         return type(self)(
-            self.target, generator, _State(state.observations.repeated(n_runs), chains, None, count, count)
+            self.target,
+            generator,
+            self._retention,
+            start=_State(state.observations.repeated(n_runs), chains, None, count, count),
         )
 
     def _absorbed(self, state: _State) -> _State:
@@ -154,7 +175,16 @@ class SampledEngine:
             np.add.at(log_weights, touched % n_runs, np.where(np.isnan(gains), -np.inf, gains))
             pool = Pool(pool.positions, pool.table, log_weights)
         count = state.count + np.bincount(cell % n_runs, minlength=n_runs)
-        return _State(state.observations.added(cell, reward), state.chains, pool, count, state.fitted_count)
+        past, weights = state.observations, None
+        if self._retention:
+            # The rewards of one call are simultaneous.
+            sizes = np.array([len(part) for part in cells])
+            later = (len(cell) - sizes.cumsum()) / n_runs
+            past, weights = (
+                past.faded(self._retention ** (len(cell) / n_runs)),
+                np.repeat(self._retention**later, sizes),
+            )
+        return _State(past.added(cell, reward, weights), state.chains, pool, count, state.fitted_count)
 
     def _refit(self, runs: Array) -> None:
         state, effort = self._state, self._effort
@@ -192,14 +222,13 @@ class SampledEngine:
         if self._is_at_prior(state):
             most = max(_SUMMARY_BLOCKS * _LIVE.n_draws, 2_000_000 // self.target.n_arms)
             return Pool.of(self.target, self.target.prior_positions[None, :most]), None
-        count, earlier, chains = state.count.item(), self._inspected, state.chains
-        if earlier is not None and earlier[2] is not None and earlier[0] > state.fitted_count.item():
-            chains = earlier[2].chains
-        generator = np.random.default_rng([self._summary_seed, int(count), n_blocks])
+        # From new chains, so that the result depends on the rewards alone and not on what was asked before.
+        generator, chains = np.random.default_rng([self._summary_seed, n_blocks]), self._unstarted
         fit = self._fit(state.observations.for_runs(np.zeros(1, int)), chains, n_blocks, generator)
         return Pool.of(self.target, fit.draws), fit
 
     def _fit(self, data: Any, chains: Chains, n_blocks: int, generator: np.random.Generator) -> Fit:
+        require_working_jax()
         with jax.enable_x64(True):
             data = jax.device_put(data)
         fit = Sampler(self.target, data, self._effort.n_slots, generator).fit(
@@ -213,3 +242,10 @@ class SampledEngine:
                 message = f"MCMC is still unhealthy after trying harder ({health}). {health.advice()}"
                 warnings.warn(message, SamplerWarning, stacklevel=2)
         return fit
+
+
+def _joined(observations: Observations, more: Held) -> Observations:
+    if not isinstance(more, Statistics):
+        return observations.added(*more)
+    assert isinstance(observations, Summarised)
+    return observations.merged(more)

@@ -102,6 +102,7 @@ class GeneralTarget(Target):
             self._stand_ins, self._known_support = stand_ins.categories, True
         elif self._transformed:
             self.support = REAL
+        self.keeps_statistics = self._stand_ins is not None
         self.needs_each_reward = self._stand_ins is None or self._transformed
         self._known_support |= distribution.support is constraints.real and not self._transformed
         # The later half lie far out, for a support that moves with the latents.
@@ -133,6 +134,9 @@ class GeneralTarget(Target):
                 doubtful = doubtful[~np.isfinite(log_prob).any(axis=1)]
         allowed[doubtful] = False
         return reward, allowed
+
+    def reward_moments(self, table: Any, generator: np.random.Generator) -> tuple[Array, Array]:
+        return table["mean"], table["variance"]
 
     def no_observations(self) -> Observations:
         if self._stand_ins is not None:

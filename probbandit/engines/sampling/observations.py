@@ -12,6 +12,7 @@ from probbandit.families import Statistics
 
 _BLOCK = 16
 _CHUNKS = 32
+_FORGOTTEN = 1e-6
 _FEWEST_BLOCKS = 8
 """In a chunk. Each time the rows outgrow the chunks, these grow 16 times and NUTS is compiled again."""
 
@@ -33,6 +34,12 @@ class Summarised:
 
     def merged(self, batch: Statistics) -> Self:
         return replace(self, statistics=self.statistics.merged(batch))
+
+    def faded(self, kept: float) -> Self:
+        return replace(self, statistics=self.statistics.faded(kept))
+
+    def held(self) -> Statistics:
+        return self.statistics
 
     def repeated(self, n_runs: int) -> Self:
         statistics = jax.tree.map(lambda leaf: np.repeat(leaf, n_runs, axis=-1), self.statistics)
@@ -58,10 +65,13 @@ class Rows:
     reward: Array
     count: Array
     n_runs: int = 1
-    later: tuple[Any, Array, Array, Array | None] | None = None
+    later: tuple[Any, Array, Array, Array] | None = None
     n_later: int = 0
+    scale: float = 1.0
+    """What every count is to be multiplied by, so that forgetting need not touch each."""
 
     def added(self, cell: Array, reward: Array, count: Array | None = None) -> Self:
+        count = (np.ones(len(cell)) if count is None else count) / self.scale
         grown = replace(self, later=(self.later, cell, reward, count), n_later=self.n_later + len(cell))
         # Sorting only when the rows have doubled keeps the cost of a reward constant on average.
         return grown._sorted() if grown.n_later > max(len(self.cell), 64) else grown
@@ -70,9 +80,26 @@ class Rows:
         parts, link = [(self.cell, self.reward, self.count)], self.later
         while link is not None:
             link, cell, reward, count = link
-            parts.append((cell, reward, np.ones(len(cell)) if count is None else count))
+            parts.append((cell, reward, count))
         cell, reward, count = distinct(*map(np.concatenate, zip(*parts, strict=True)))
-        return replace(self, cell=cell, reward=reward, count=count, later=None, n_later=0)
+        kept = count * self.scale > _FORGOTTEN
+        return replace(
+            self,
+            cell=cell[kept],
+            reward=reward[kept],
+            count=count[kept] * self.scale,
+            later=None,
+            n_later=0,
+            scale=1.0,
+        )
+
+    def faded(self, kept: float) -> Self:
+        faded = replace(self, scale=self.scale * kept)
+        return faded._sorted() if faded.scale < _FORGOTTEN else faded
+
+    def held(self) -> tuple[Array, Array, Array]:
+        own = self._sorted()
+        return own.cell, own.reward, own.count
 
     def repeated(self, n_runs: int) -> Self:
         own = self._sorted()
@@ -82,7 +109,7 @@ class Rows:
 
     def for_runs(self, runs: Array) -> tuple[Array, Array, Array, Array]:
         """Arms, rewards and counts as runs by chunks by blocks, and how many chunks are in use."""
-        own = self._sorted() if self.later else self
+        own = self._sorted() if self.later or self.scale != 1 else self
         run_of_row = own.cell % self.n_runs
         rows_by_run = [np.flatnonzero(run_of_row == run) for run in runs]
         layouts = [blocks_of(own.cell[rows], _BLOCK) for rows in rows_by_run]

@@ -59,6 +59,11 @@ class PoolPosterior:
     observations: Observations
     statistics: Statistics
 
+    draws_are_exact = False
+
+    def of_arms(self, arms: Array) -> None:
+        return None
+
     def in_columns(self) -> Self:
         return self
 
@@ -83,6 +88,9 @@ class PoolPosterior:
         return None
 
     def quantile(self, level: float) -> None:
+        return None
+
+    def cdf(self, worth: Array) -> None:
         return None
 
     def own_draws(self) -> Array | None:

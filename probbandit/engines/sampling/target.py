@@ -6,13 +6,14 @@ draws; an array that the arms share has one cell a run.
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeAlias
 
 import jax
 import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
+from probbandit.engines.base import draws_for_moments
 from probbandit.engines.sampling.nuts import Density
 from probbandit.families import Statistics
 from probbandit.families.support import Support
@@ -21,11 +22,19 @@ from probbandit.variates import Variates
 
 MAX_COORDINATES = 20_000
 
+Held: TypeAlias = Statistics | tuple[Array, Array, Array]
+"""Rewards as the likelihood sees them: their statistics; or cells, rewards and counts."""
+
 
 class Observations(Protocol):
     """Rewards by cell, as little of them as the likelihood needs. Adding gives a new object."""
 
     def added(self, cell: Array, reward: Array, count: Array | None = None) -> Self: ...
+
+    def faded(self, kept: float) -> Self:
+        """With every reward counting for this share of what it did."""
+
+    def held(self) -> Held: ...
 
     def repeated(self, n_runs: int) -> Self:
         """One run's rewards, for each of many."""
@@ -38,6 +47,8 @@ class Target(ABC):
     name: str
     support: Support
     density: Density
+    keeps_statistics = True
+    """As opposed to rows."""
     needs_each_reward = False
     """Whether the likelihood needs more than each arm's count, mean and variance."""
 
@@ -85,6 +96,17 @@ class Target(ABC):
     def observed(self, arm: Array, reward: Array) -> tuple[Array, Array]:
         """Rewards, or categories, as the likelihood sees them, and whether it allows each."""
         return reward, np.True_
+
+    def prior_moments(self, generator: np.random.Generator) -> tuple[Array, Array]:
+        """Draws of the mean and variance of a reward, as arms by draws; NaN if the prior cannot be drawn."""
+        if not self.can_draw_prior:
+            return np.full((1, 1), np.nan), np.full((1, 1), np.nan)
+        return self.reward_moments(
+            self.table(self.prior_positions[None, : draws_for_moments(self.n_arms)]), generator
+        )
+
+    @abstractmethod
+    def reward_moments(self, table: Any, generator: np.random.Generator) -> tuple[Array, Array]: ...
 
     @abstractmethod
     def no_observations(self) -> Observations: ...

@@ -1,0 +1,74 @@
+"""Giving a history to a model, which need not be the one that it was made for."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+
+from probbandit.bandit.history import History
+from probbandit.bandit.reading import Reading
+from probbandit.checks import ModelError
+from probbandit.engines import Held, Target
+from probbandit.families import Statistics
+from probbandit.logs import Rows
+
+
+def _plain_rows(history: History) -> Rows | None:
+    """The rewards as they were given, if they were kept."""
+    tallies = history.statistics.tallies
+    if tallies is not None and history.values is not None:
+        category, arm = np.nonzero(tallies)
+        return Rows(arm, history.values[category], tallies[category, arm])
+    return history.observed if isinstance(history.observed, Rows) and history.lens is None else None
+
+
+def statistics_for(reading: Reading, history: History) -> Statistics:
+    held, rewards, rows = copy.deepcopy(history.statistics), reading.rewards(None), _plain_rows(history)
+    if not history.seen.any():
+        return Statistics.empty(len(held.count), rewards.n_categories)
+    if rows is not None:
+        rewards.check_rows(rows.reward, lambda _: "those that the bandit holds")
+    elif not np.all(
+        rewards.support.can_give(held.mean, held.squares / np.maximum(held.count, 1e-300))
+        | (held.count < 1e-200)
+    ):
+        raise ModelError(f"The model needs rewards that are {rewards.description}, and the bandit's are not.")
+    if reading.values is None:
+        return replace(held, tallies=None)
+    if np.array_equal(reading.values, history.values):  # type: ignore[arg-type]
+        return held
+    if rows is None:
+        raise _too_little()
+    return replace(
+        held,
+        tallies=Statistics.of_rows(
+            len(held.count), rows.arm, rows.reward, reading.values, rows.count
+        ).tallies,
+    )
+
+
+def observed_for(target: Target, reading: Reading, history: History, statistics: Statistics) -> Held:
+    kept, rows = history.observed, _plain_rows(history)
+    lenses = reading.lens, history.lens
+    same_lens = lenses[0] == lenses[1] if None in lenses else np.allclose(*lenses, 1e-6)  # type: ignore[arg-type]
+    same_values = np.array_equal(reading.values, history.values)  # type: ignore[arg-type]
+    if isinstance(kept, Statistics) and same_lens and same_values and target.keeps_statistics:
+        return kept
+    if isinstance(kept, Rows) and same_lens and rows is None:
+        return kept.arm, kept.reward, kept.count
+    if target.keeps_statistics and reading.lens is None:
+        return statistics
+    if rows is None:
+        raise _too_little()
+    rewards = reading.rewards(None)
+    observed, allowed = target.observed(rows.arm, rewards.for_model(rows.reward))
+    if not allowed.all():
+        raise rewards.refusal(rows.reward.item(allowed.argmin()), "in those that the bandit holds")
+    return rows.arm, observed, rows.count
+
+
+def _too_little() -> ModelError:
+    return ModelError(
+        "The model needs the rewards themselves, and the bandit has kept only what its own model needed. "
+        "Make a new bandit, and give it the log with update_many."
+    )

@@ -1,0 +1,75 @@
+"""Noticing rewards that are plainly impossible under the prior."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import numpyro.distributions as dist
+
+from probbandit.arrays import Array
+from probbandit.engines import ExactEngine, Target
+from probbandit.families import Statistics
+from probbandit.structure import Declaration
+
+_FEW = 5
+"""Fewer rewards than this say little about their own noise."""
+_WAY_OUT = (
+    "The prior is probably on the wrong scale, which can starve arms or keep the bandit exploring. Fit it to "
+    "logged rewards with pb.fit_prior, or widen it. To keep the rewards so far, save the bandit and load it "
+    "with the new model and carry_over=True."
+)
+
+
+class PriorConflictWarning(UserWarning):
+    """An arm's rewards are plainly impossible under the prior."""
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """Bounds far beyond any of many prior draws, for each arm or for all."""
+
+    typical: Array
+    least: Array
+    most: Array
+    """These three are of the mean reward."""
+    noise: Array
+    """The least, typical and greatest variance of a reward."""
+    has_light_tails: bool
+    """Whether a sample's variance says anything about the true one."""
+
+    @classmethod
+    def of(
+        cls, source: ExactEngine | Target, declaration: Declaration, generator: np.random.Generator
+    ) -> Self:
+        with np.errstate(all="ignore"):
+            mean, variance = source.prior_moments(generator)
+            if mean.shape[1] < 256:  # Too few for each arm's own range.
+                mean, variance = mean.reshape(1, -1), variance.reshape(1, -1)
+            (low, typical, high), noise = (
+                np.sort(part)[:, [0, part.shape[1] // 2, -1]].T for part in (mean, variance)
+            )
+            is_light = type(declaration.table.reward) in (dist.Normal, dist.Exponential)
+            return cls(typical, 2 * low - typical, 2 * high - typical, noise, is_light)
+
+    def finding(self, held: Statistics, labels: list[Any]) -> str | None:
+        count, (quietest, typical_noise, loudest) = held.count, self.noise
+        with np.errstate(all="ignore"):
+            variance = held.squares / np.maximum(count - 1, 1)
+            error = (np.fmax(variance, typical_noise) / count) ** 0.5
+            margin = np.where(count >= _FEW, 6 * error, 100 * error if self.has_light_tails else np.inf)
+            off_centre = (held.mean - margin > self.most) | (held.mean + margin < self.least)
+            # Equal rewards are common in ratings, and say nothing of scale.
+            off_scale = (variance > 25 * loudest) | (
+                (variance > 1e-20 * held.mean**2) & (variance < quietest / 400)
+            )
+        off_scale &= self.has_light_tails & (count >= 2 * _FEW)
+        if not (off_centre | off_scale).any():
+            return None
+        arm = int((off_centre | off_scale).argmax())
+        own = arm % len(self.typical)
+        found = (
+            f"average {held.mean[arm]:.6g}, where the prior expects about {self.typical[own]:.6g}"
+            if off_centre[arm]
+            else f"vary by {variance[arm] ** 0.5:.3g}, where the prior expects about {typical_noise[own] ** 0.5:.3g}"
+        )
+        return f"The rewards of arm {labels[arm]!r} {found}. {_WAY_OUT}"

@@ -1,0 +1,110 @@
+"""What changes a bandit: rewards, and arms that come and go."""
+
+import warnings
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from probbandit.bandit.base import Base
+from probbandit.bandit.conflict import PriorConflictWarning
+from probbandit.bandit.running import Running
+from probbandit.checks import ModelError
+from probbandit.fitting import Prior
+from probbandit.logs import as_log
+from probbandit.saving import encode_label
+from probbandit.structure import Model
+
+
+class Learning(Base):
+    def update(self, arm: Hashable, reward: float) -> None:
+        """Learn from one reward."""
+        self._lock.acquire()
+        try:
+            running = self._running
+            index, memory, category = running.arms.index(arm), running.memory, None
+            given = reward = running.rewards.number(reward, arm)
+            if not running.is_plain:
+                reward, category = running.prepare(index, reward)
+            statistics = memory.ledger.add(index, reward, category)
+            memory.n_rewards += 1
+            if running.lookahead is not None:
+                running.lookahead.arm_changed(index, statistics)
+            elif memory.pending.item(index):
+                memory.pending[index] = max(memory.pending.item(index) - 1, 0)
+            if memory.n_rewards < running.next_check and running.usual_low <= given <= running.usual_high:
+                return
+            conflict = running.conflict(given)
+        finally:
+            self._lock.release()
+        self._warn_once(conflict)
+
+    def update_many(self, log: Any, *, batch_id: Hashable | None = None) -> bool:
+        """Learn from a `Log`, or a source with the default column names. It is all or nothing.
+
+        A batch whose `batch_id` has been seen before is not applied again, and then the result is False.
+        """
+        batch_id = batch_id.item() if isinstance(batch_id, np.generic) else batch_id
+        encode_label(batch_id)  # An id that cannot be saved would stop every later save.
+        if batch_id in self._running.memory.batch_ids:
+            return False
+        log = as_log(log)
+        with self._lock:
+            running = self._running
+            if batch_id in running.memory.batch_ids:
+                return False
+            running.learn(log)
+            if batch_id is not None:
+                running.memory.batch_ids[batch_id] = None
+            conflict = running.conflict()
+        self._warn_once(conflict)
+        return True
+
+    def add_arm(self, label: Hashable, *, model: Model | None = None) -> None:
+        """Add an arm, which starts from the prior or from what a hierarchy has learnt; or bring back a retired one.
+
+        Args:
+            model: The model for all the arms, with the new one last. Needed if values differ by arm.
+        """
+        with self._lock:
+            running = self._running
+            blueprint = running.blueprint()
+            if label in running.arms and running.memory.retired[running.arms.index(label)]:
+                blueprint.history.retired[running.arms.index(label)] = False
+                reading = running.reading
+            else:
+                blueprint = replace(
+                    blueprint, arms=running.arms.with_arm(label), history=blueprint.history.with_new_arm()
+                )
+                reading, old = None, running.settings.model
+                if model is None and (
+                    (isinstance(old, Prior) and old.arms) or running.reading.tells_arms_apart()
+                ):
+                    raise ModelError(
+                        "The model has values that differ by arm, so it has none for a new one. Pass a model "
+                        f"for all {len(blueprint.arms)} arms: add_arm(label, model=...)."
+                    )
+            if model is not None:
+                blueprint, reading = (
+                    replace(blueprint, settings=replace(blueprint.settings, model=model)),
+                    None,
+                )
+            self._running = Running(blueprint, reading)
+
+    def retire_arm(self, label: Hashable) -> None:
+        """Never choose this arm again. It stays in the summary, and its late rewards still count."""
+        with self._lock:
+            running = self._running
+            blueprint = running.blueprint()
+            blueprint.history.retired[running.arms.index(label)] = True
+            if blueprint.history.retired.all():
+                raise ValueError(f"{label!r} is the last arm in play. Add another before you retire it.")
+            self._running = Running(blueprint, running.reading)
+
+    def _warn_once(self, conflict: str | None) -> None:
+        if conflict is not None:
+            with self._lock:
+                is_first, self._has_warned = not self._has_warned, True
+            if is_first:
+                warnings.warn(conflict, PriorConflictWarning, stacklevel=3)

@@ -1,0 +1,67 @@
+"""A history while it grows."""
+
+import copy
+
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.bandit.carry import observed_for, statistics_for
+from probbandit.bandit.history import History
+from probbandit.bandit.reading import Reading
+from probbandit.engines import Engine, SampledEngine, Target
+from probbandit.families import Ledger
+from probbandit.logs import Rows
+
+
+class Memory:
+    def __init__(
+        self,
+        history: History,
+        reading: Reading,
+        half_life: float | None,
+        generator: np.random.Generator,
+        seed: int,
+    ) -> None:
+        """The history may have been made for another model. It is an error if this one cannot take it."""
+        self._reading = reading
+        self.retention = None if half_life is None else 0.5 ** (1 / half_life)
+        """The share of the past that each reward leaves."""
+        self.ledger = Ledger(statistics_for(reading, history))
+        self.pending, self.retired = history.pending.copy(), history.retired.copy()
+        self.batch_ids = dict.fromkeys(history.batch_ids)
+        self.n_rewards = round(history.seen.sum())
+        self._forgotten = history.seen - history.statistics.count
+        self.sampled: SampledEngine | None = None
+        self.engine: Engine | None
+        if isinstance(reading.source, Target):
+            self.engine = self.sampled = SampledEngine(reading.source, generator, self.retention, seed)
+            if history.seen.any():
+                self.sampled.restore(
+                    observed_for(reading.source, reading, history, self.ledger.totals()), self.n_rewards
+                )
+        else:
+            self.engine = reading.source
+
+    @property
+    def seen(self) -> Array:
+        return self.ledger.totals().count + self._forgotten
+
+    def forget(self, n_rewards: float) -> None:
+        """Make room for rewards that arrive together. A sampled engine does so itself."""
+        if self.retention is not None:
+            kept = self.retention**n_rewards
+            self._forgotten += (1 - kept) * self.ledger.totals().count
+            self.ledger.fade(kept)
+
+    def history(self) -> History:
+        observed = None if self.sampled is None else self.sampled.held()
+        return History(
+            copy.deepcopy(self.ledger.totals()),
+            self.seen.round(6),
+            self.pending.copy(),
+            self.retired.copy(),
+            list(self.batch_ids),
+            Rows(*observed) if isinstance(observed, tuple) else observed,
+            self._reading.values,
+            self._reading.lens,
+        )

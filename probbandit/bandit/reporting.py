@@ -1,0 +1,82 @@
+"""Looking at a bandit, which never changes its decisions."""
+
+import copy
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probbandit import posterior
+from probbandit.bandit.base import Base
+from probbandit.bandit.describe import explain
+from probbandit.bandit.snapshot import Snapshot
+from probbandit.checks import MAX_DRAWN_VALUES, positive_numbers, whole_number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Reporting(Base):
+    def draws(self, n: int) -> NDArray[np.float64]:
+        """Posterior draws of each arm's worth, as an array of `n` by arms."""
+        with self._lock:
+            running = self._running
+            n = whole_number("n", n, least=0, most=MAX_DRAWN_VALUES // len(running.arms))
+            current, seed = running.posterior("draws", n), running.streams.draws.integers(2**63)
+        return np.asarray(posterior.draws(current, len(running.arms), n, np.random.default_rng(seed)))
+
+    def summary(self, *, control: Hashable | None = None, interval: float = 0.9) -> "pd.DataFrame":
+        """Each arm's rewards `n`; the posterior `mean`, `sd`, `lower` and `upper` bounds of its worth; its
+        chance of being the best, `prob_best`; and the `expected_loss` a round from committing to it.
+
+        With a `control`, also the `lift` in worth over that arm, that as a share of the control's mean
+        (`relative_lift`), its bounds `lift_lower` and `lift_upper`, and `prob_beats_control`.
+        """
+        import pandas as pd
+
+        if not 0 < interval < 1:
+            raise ValueError(f"interval must be between 0 and 1, not {interval!r}.")
+        with self._lock:
+            running, memory = self._running, self._running.memory
+            index = None if control is None else running.arms.index(control)
+            current, counts = running.posterior("summary"), {"n": memory.seen.round().astype(int)}
+            if memory.retention is not None:
+                counts["effective_n"] = memory.ledger.totals().count.copy()
+        columns = posterior.Summary(current, ~memory.retired, self.minimize).columns(interval, index)
+        retired = {"retired": memory.retired} if memory.retired.any() else {}
+        return pd.DataFrame({**counts, **columns, **retired}, running.arms.as_index())
+
+    def should_stop(self, max_loss: float) -> bool:
+        """Whether committing to the best arm now has an `expected_loss` of at most `max_loss` a round."""
+        max_loss = positive_numbers("max_loss", max_loss, ndim=0, or_zero=True)
+        with self._lock:
+            current, active = self._running.posterior("should_stop"), ~self._running.memory.retired
+        summary = posterior.Summary(current, active, self.minimize)
+        return bool(np.isfinite(summary.sd[active]).all() and summary.contest.loss[active].min() <= max_loss)
+
+    def explain(self) -> str:
+        """The engine and the reason for it, the prior or the sampler's health, and the policy."""
+        with self._lock:
+            running, health = self._running, None
+            if running.memory.sampled is not None:
+                running.posterior("explain")
+                health = running.memory.sampled.health
+        no_model = "Without a model, the policy works from each arm's count, mean and variance."
+        selection = running.reading.selection
+        return explain(self.snapshot(), selection.reason if selection else no_model, health)
+
+    def snapshot(self) -> Snapshot:
+        """A copy of the present state, from which `simulate` starts each run."""
+        with self._lock:
+            running, memory = self._running, self._running.memory
+            return Snapshot(
+                self.policy,
+                memory.engine if memory.sampled is None else memory.sampled.copy(),
+                copy.deepcopy(memory.ledger.totals()),
+                running.rewards,
+                float(memory.n_rewards),
+                running.active,
+                memory.retention,
+                bool(self.minimize),
+            )

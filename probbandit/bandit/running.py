@@ -1,0 +1,121 @@
+"""A bandit's working parts, built from a blueprint. Its caller holds the lock."""
+
+import copy
+import math
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.bandit.batches import read_batch
+from probbandit.bandit.blueprint import Blueprint
+from probbandit.bandit.decisions import Decisions
+from probbandit.bandit.memory import Memory
+from probbandit.bandit.reading import Reading, read_model
+from probbandit.engines import ExactEngine, Lookahead, Posterior
+from probbandit.logs import Log
+from probbandit.policies import Thompson
+
+
+class Running:
+    def __init__(self, blueprint: Blueprint, reading: Reading | None = None) -> None:
+        self.settings, self.arms, self.streams = settings, arms, streams = (
+            blueprint.settings,
+            blueprint.arms,
+            blueprint.streams,
+        )
+        if reading is None:
+            settings.policy.check(len(arms))
+            reading = read_model(settings.model, arms, settings.engine, settings.model_seed)
+        self.reading, self.rewards = reading, reading.rewards(settings.binarize)
+        self.memory = memory = Memory(
+            blueprint.history, reading, settings.half_life, streams.sampler, settings.model_seed
+        )
+        self.active = ~memory.retired if memory.retired.any() else None
+        self.decisions = Decisions(
+            settings.policy, memory, settings.minimize, streams.decisions, settings.model_seed
+        )
+        self.lookahead: Lookahead | None = None
+        if (
+            isinstance(memory.engine, ExactEngine)
+            and type(settings.policy) is Thompson
+            and memory.retention is None
+        ):
+            self.lookahead = Lookahead(
+                memory.engine, memory.ledger, streams.decisions, settings.minimize, memory.retired
+            )
+        self.is_plain = not (self.rewards.needs_each_reward or memory.sampled or memory.retention)
+        # The rewards are compared with the prior as their number doubles, or when one leaves this range.
+        self.next_check, self.usual_low, self.usual_high = 0.0, math.inf, -math.inf
+
+    def blueprint(self) -> Blueprint:
+        return Blueprint(self.settings, self.arms, self.memory.history(), copy.deepcopy(self.streams))
+
+    def renew_streams(self) -> None:
+        for generator in vars(self.streams).values():
+            generator.bit_generator.state = np.random.PCG64().state
+        if self.lookahead is not None:
+            self.lookahead.forget_variates()
+
+    def available(self, exclude: Iterable[Hashable] | None) -> Array | None:
+        """A mask of the arms to choose among, or None for all."""
+        if exclude is None:
+            return self.active
+        mask = ~self.memory.retired
+        mask[
+            list(
+                map(
+                    self.arms.index,
+                    [exclude] if isinstance(exclude, str) or not isinstance(exclude, Iterable) else exclude,
+                )
+            )
+        ] = False
+        if not mask.any():
+            raise ValueError("Every arm is excluded or retired, so there is none to choose.")
+        return mask
+
+    def prepare(self, index: int, reward: float) -> tuple[float, int | None]:
+        """Do all that one reward needs before the ledger takes it, and give it back with its category."""
+        reward, category = self.rewards.encoded(reward, self.streams.decisions)
+        if (sampled := self.memory.sampled) is not None:
+            arm = np.array([index])
+            observed, allowed = sampled.target.observed(arm, self.rewards.for_model(np.array([reward])))
+            if not allowed.all():
+                raise self.rewards.refusal(reward, f"for arm {self.arms.labels[index]!r}")
+            sampled.add(arm, observed)
+        self.memory.forget(1)
+        return reward, category
+
+    def learn(self, log: Log) -> None:
+        memory = self.memory
+        batch = read_batch(
+            log, self.arms, self.rewards, self.reading.noise, memory.sampled, self.streams.decisions
+        )
+        count = batch.statistics.count
+        if memory.sampled is not None:
+            batch.pass_to(memory.sampled)
+        memory.forget(count.sum())
+        memory.ledger.merge(batch.statistics)
+        memory.n_rewards += math.ceil(count.sum() - 1e-6)
+        np.maximum(memory.pending - count, 0, out=memory.pending)
+        if self.lookahead is not None:
+            self.lookahead.discard()
+
+    def conflict(self, reward: float | None = None) -> str | None:
+        """How the rewards conflict with the prior, if they do."""
+        self.next_check = 2 * self.memory.n_rewards
+        if reward is not None and not self.usual_low <= reward <= self.usual_high:
+            low, high = min(self.usual_low, reward), max(self.usual_high, reward)
+            self.usual_low, self.usual_high = low - (high - low) / 2, high + (high - low) / 2
+        envelope = self.reading.envelope
+        return envelope and envelope.finding(self.memory.ledger.totals(), self.arms.labels)
+
+    def posterior(self, method: str, n_draws: int = 0) -> Posterior:
+        engine: Any = self.memory.engine
+        if engine is None:
+            raise ValueError(f"{method}() needs a posterior, and this bandit was made without a model.")
+        if self.memory.sampled is not None:
+            return self.memory.sampled.inspect(self.memory.ledger.totals(), n_draws)
+        found: Posterior = engine.posterior(self.memory.ledger.totals())
+        return found

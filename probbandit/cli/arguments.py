@@ -1,0 +1,133 @@
+"""The commands and their options."""
+
+import argparse
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import probbandit
+from probbandit.cli.demo import demo
+from probbandit.cli.fit import fit
+from probbandit.cli.inputs import LOG_OPTIONS
+from probbandit.cli.recommend import recommend
+from probbandit.cli.reproduce import reproduce
+from probbandit.cli.simulate import simulate
+
+_LOG = "a CSV, TSV, Parquet, JSON Lines or xlsx file, or a glob of them in quotes"
+_MODEL = 'a ready-made name such as normal_gamma or "gaussian(reward_sd=2)", or file.py:function'
+_KEYWORDS = "|".join([*LOG_OPTIONS, "method", "model", "carry_over"])
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    root = _Parser(prog="probbandit", description=probbandit.__doc__)
+    root.add_argument("--version", action="version", version=f"probbandit {probbandit.__version__}")
+    commands = root.add_subparsers(required=True, metavar="command")
+
+    def add(function: Callable[[argparse.Namespace], None], about: str) -> Any:
+        command = commands.add_parser(function.__name__, help=about, description=about, allow_abbrev=False)
+        command.set_defaults(command=function)
+        return command
+
+    command = add(fit, "fit a prior to a log of past experiments")
+    command.add_argument("log", help=_LOG)
+    command.add_argument("--model", required=True, help=_MODEL)
+    command.add_argument(
+        "-o", "--output", type=Path, help="the prior file to write; without it nothing is saved"
+    )
+    command.add_argument(
+        "--method", choices=["marginal", "moments"], default="marginal", help="(%(default)s)"
+    )
+    command.add_argument("--no-regularize", action="store_true", help="allow zero spread between arms")
+    command.add_argument(
+        "--arms", nargs="+", help="the labels in the model's order, if its values differ by arm"
+    )
+    command.add_argument("--plot", type=Path, help="save a picture of raw against posterior means")
+    _add_common(command)
+
+    command = add(recommend, "summarise a running experiment, and give its traffic weights")
+    command.add_argument(
+        "prior", nargs="?", help="a file from `probbandit fit`; or leave it out and give --model"
+    )
+    command.add_argument("log", help=_LOG)
+    _add_bandit(command, "all the arms, with any that have no rows yet (those in the log)")
+    command.add_argument(
+        "--policy", default="Thompson", help='such as TopTwo or "Horizon(5000)" (%(default)s)'
+    )
+    command.add_argument("--floor", type=float, default=0.0, help="the least weight of any arm (%(default)s)")
+    command.add_argument("--control", help="the arm against which to measure lift")
+    command.add_argument("-o", "--output", type=Path, help="also write the table as CSV")
+    _add_common(command)
+
+    command = add(simulate, "race policies before you deploy one")
+    command.add_argument(
+        "prior", nargs="?", help="a file from `probbandit fit`; or leave it out and give --model"
+    )
+    command.add_argument("--log", help=f"draw rewards from this log, not from the prior: {_LOG}")
+    _add_bandit(command, "a number of arms, or their labels (the prior's, or 10)")
+    command.add_argument(
+        "--policy", action="append", help="repeat it to race several (Thompson, Horizon and Uniform)"
+    )
+    command.add_argument("--horizon", type=int, default=1000, help="decisions in a run (%(default)s)")
+    command.add_argument("--batch-size", type=int, default=1, help="decisions between updates (%(default)s)")
+    command.add_argument(
+        "--delay", type=int, default=0, help="decisions before a reward arrives (%(default)s)"
+    )
+    command.add_argument("--min-count", type=int, default=50, help="rewards a logged arm needs (%(default)s)")
+    command.add_argument("-o", "--output", type=Path, help="also write the table as CSV")
+    command.add_argument("--plot", type=Path, help="save a picture of regret over time")
+    _add_runs(command, 1000)
+    _add_common(command)
+
+    command = add(demo, "fit a prior to real film ratings, and race bandits on others")
+    command.add_argument(
+        "--output", type=Path, default="probbandit-demo.png", help="where to save (%(default)s)"
+    )
+    _add_runs(command, 5000)
+
+    command = add(reproduce, "rerun the papers' experiments, as pictures and CSV")
+    figures = "varts-1, varts-2, varts-3, moss-1 or moss-2 (all of them)"
+    command.add_argument("figures", nargs="*", metavar="figure", help=figures)
+    command.add_argument("--output", type=Path, default="reproduction", help="where to save (%(default)s)")
+    _add_runs(command, 1000)
+    return root
+
+
+def _add_runs(command: Any, runs: int) -> None:
+    command.add_argument("--runs", type=int, default=runs, help="simulated runs (%(default)s)")
+    command.add_argument("--seed", type=int, default=0, help="makes the result repeatable (%(default)s)")
+
+
+def _add_bandit(command: Any, arms: str) -> None:
+    command.add_argument("--model", help=f"{_MODEL}; needed with the prior of a custom model")
+    command.add_argument(
+        "--carry-over", action="store_true", help="use the prior with a model that has changed"
+    )
+    command.add_argument("--arms", nargs="+", help=arms)
+    command.add_argument("--minimize", action="store_true", help="rewards are costs")
+
+
+def _add_common(command: Any) -> None:
+    command.add_argument("--json", action="store_true", help="print JSON for a program")
+    group = command.add_argument_group("reading the log")
+    for name, about in LOG_OPTIONS.items():
+        how: dict[str, Any] = {"action": "store_true"} if name == "drop_missing" else {"metavar": "NAME"}
+        how = {"choices": ["error", "sum", "last"]} if name == "repeats" else how
+        group.add_argument(f"--{name.replace('_', '-')}", help=about, default=argparse.SUPPRESS, **how)
+
+
+def as_options(message: str) -> str:
+    """A library's message, with advice such as `repeats="sum"` in the form `--repeats sum`."""
+
+    def option(keyword: re.Match[str]) -> str:
+        return f"--{keyword[1].replace('_', '-')}" + (f" {keyword[2]}" if keyword[2] else "")
+
+    message = re.sub(r"read_log\(\.\.\., (.*?)\)", r"\1", message.replace(" to read_log", ""))
+    message = message.replace("fit_prior(model, log, arms=[...])", "--arms")
+    message = message.replace("pb.fit_prior(model, log)", "`probbandit fit`")
+    return re.sub(rf"""(?<= )({_KEYWORDS})=(?:True|"([^"]*)"|(?=[ .,]))""", option, message)

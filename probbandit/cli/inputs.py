@@ -1,0 +1,119 @@
+"""Turning options into the library's objects."""
+
+import argparse
+import ast
+import inspect
+import re
+import runpy
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import probbandit as pb
+
+LOG_OPTIONS = {
+    "arm": 'the column of labels (arm), or "" if each row is an arm',
+    "reward": "the column of rewards (reward)",
+    "experiment": "the column within which labels are local (experiment, if there is one)",
+    "trials": "with --successes, for rows that are many rewards of 0 or 1",
+    "successes": "see --trials",
+    "count": "with --reward, for a histogram; or with --mean, and --sd or --variance",
+    "mean": "with --count, or with --se",
+    "sd": "see --count",
+    "variance": "see --count",
+    "se": "the standard error of --mean",
+    "repeats": "where aggregated rows repeat an arm: add them up, or take the last running total",
+    "drop_missing": "skip rows with an empty cell",
+    "decimal": '"." or ",", where numbers could be read either way',
+    "encoding": "the text encoding, such as cp1250",
+    "sheet": "the sheet to read, if several have a log",
+}
+
+
+def log(options: argparse.Namespace) -> "pb.Log":
+    given = {name: getattr(options, name) or None for name in LOG_OPTIONS if name in options}
+    return pb.read_log(options.log, **given)
+
+
+def model(text: str) -> Any:
+    """From `name`, `file.py:name`, or either with literal arguments in brackets."""
+    if in_file := re.fullmatch(r"(.+\.py):(.+)", text):
+        path, text = Path(in_file[1]).expanduser(), in_file[2]
+        found = _names_in(path)
+        return _call(text, found, str(path)) if "(" in text else _pick(text, found, str(path))
+    if text.endswith(".py"):
+        raise ValueError(f"Name the function too, as in --model {text}:my_model.")
+    return _call(text, {name: getattr(pb.models, name) for name in pb.models.__all__}, "pb.models")
+
+
+def prior(options: argparse.Namespace) -> Any:
+    """A saved prior, or a model with all its values."""
+    given = None if options.model is None else model(options.model)
+    if options.prior is not None:
+        return pb.Prior.load(options.prior, given, carry_over=options.carry_over)
+    if given is None:
+        raise ValueError("Give a prior file, or --model.")
+    return given
+
+
+def policy(text: str, horizon: int | None = None) -> Any:
+    """One that needs a horizon gets this one, unless the text has its own."""
+    kinds = {
+        name: getattr(pb.policies, name) for name in pb.policies.__all__ if name not in ("Policy", "State")
+    }
+    if (
+        horizon
+        and "(" not in text
+        and "horizon" in inspect.signature(_pick(text, kinds, "pb.policies")).parameters
+    ):
+        text += f"({horizon})"
+    return _call(text, kinds, "pb.policies")
+
+
+def check_outputs(options: argparse.Namespace) -> None:
+    """Refuse, before any work, a place that cannot be written or that holds an input."""
+    inputs = [Path(path).expanduser() for name in ("log", "prior") if (path := getattr(options, name, None))]
+    for output in filter(None, (getattr(options, name, None) for name in ("output", "plot"))):
+        if not output.parent.is_dir():
+            raise FileNotFoundError(f"There is no folder {output.parent} to save {output.name} in.")
+        if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise ValueError(f"{output} is an input, and would be overwritten.")
+
+
+def _names_in(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    sys.path.insert(0, str(path.parent))
+    try:
+        return {name: value for name, value in runpy.run_path(str(path)).items() if callable(value)}
+    except Exception as error:
+        raise ValueError(f"{path} failed. {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(str(path.parent))
+
+
+def _pick(name: str, known: Mapping[str, Callable[..., Any]], where: str) -> Any:
+    from probbandit.checks import suggestion
+
+    def plain(text: str) -> str:
+        return re.sub("[-_ ]", "", text).casefold()
+
+    matches = [name] if name in known else [own for own in known if plain(own) == plain(name)]
+    if not matches:
+        raise ValueError(f"There is no {name!r} in {where}. {suggestion(name, known)}")
+    return known[matches[0]]
+
+
+def _call(text: str, known: Mapping[str, Callable[..., Any]], where: str) -> Any:
+    name, bracket, rest = text.partition("(")
+    function = _pick(name, known, where)
+    try:
+        call: Any = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
+        args = list(map(ast.literal_eval, call.args))
+        kwargs = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+    except (AttributeError, SyntaxError, ValueError):
+        raise ValueError(
+            f"{text!r} is not a name with numbers in brackets, such as gaussian(0, 1, 2)."
+        ) from None
+    return function(*args, **kwargs)

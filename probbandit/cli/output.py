@@ -1,0 +1,64 @@
+"""Tables for people, for programs and for spreadsheets. Labels stay text in each."""
+
+import csv
+import json
+import math
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from probbandit.saving import write_whole
+
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
+
+
+def printable(text: str) -> str:
+    """Without characters that a terminal would act on, or cannot show."""
+    encoding = sys.stdout.encoding or "utf-8"
+    text = text.encode(encoding, "backslashreplace").decode(encoding)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def show(table: Any) -> None:
+    def brief(number: float) -> str:
+        return f"{number:,.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:.5g}"
+
+    shown = table.rename(index=lambda label: printable(str(label))).rename_axis(None)
+    print(shown.to_string(float_format=brief, na_rep="-"))
+
+
+def records(table: Any) -> list[dict[str, Any]]:
+    return list(table.reset_index().to_dict("records"))
+
+
+def show_json(data: dict[str, Any]) -> None:
+    """JSON has no inf or NaN, so those are null."""
+
+    def finite(value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, dict):
+            return {key: finite(part) for key, part in value.items()}
+        if isinstance(value, list):
+            return list(map(finite, value))
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    print(json.dumps(finite(data), indent=2, default=str))
+
+
+def save_csv(table: Any, path: Path) -> None:
+    """A spreadsheet would run a label that looks like a formula, unless an apostrophe comes first."""
+    safe = table.rename(
+        index=lambda label: f"'{label}" if isinstance(label, str) and _FORMULA.match(label) else label
+    )
+    text = safe.to_csv(quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    # Excel takes a file without a byte-order mark for a Windows code page.
+    write_whole(path, text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+
+
+def save_plot(draw: Any, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4.2), layout="constrained")
+    draw(figure.subplots())
+    figure.savefig(path, dpi=120)
