@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-distributed lint benchmark
 
 demo: $(VENV)/installed-examples
 	$(BIN)/probbandit demo
 
 test: $(VENV)/installed-test
 	$(BIN)/pytest -q -n 2
+
+test-distributed: $(VENV)/installed-test-distributed
+	$(BIN)/pytest -q tests/distributed
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

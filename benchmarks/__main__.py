@@ -6,7 +6,7 @@ import platform
 import sys
 from importlib.metadata import version
 
-NAMES = ["live", "simulation", "sampling", "fitting", "regret", "rates", "priors"]
+NAMES = ["live", "serving", "simulation", "sampling", "fitting", "regret", "rates", "priors", "stopping"]
 
 if __name__ == "__main__":
     packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "numpyro"))

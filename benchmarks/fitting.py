@@ -16,7 +16,8 @@ import probbandit as pb
 _REPORT = "\nimport resource; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)"
 _FIT = "import sys, probbandit as pb; pb.fit_prior(pb.models.normal_gamma(), sys.argv[1])"
 _GROUP_BY = """import sys, duckdb
-duckdb.sql(f"SELECT arm, count(*), avg(reward), var_samp(reward) FROM '{sys.argv[1]}' GROUP BY arm").fetchall()"""
+query = f"SELECT arm, count(*), avg(reward), var_samp(reward) FROM '{sys.argv[1]}' GROUP BY arm"
+duckdb.sql(query).fetchall()"""
 _TWO_LEVELS = """import sys, probbandit as pb
 from benchmarks.upworthy import halves, two_levels
 pb.fit_prior(two_levels, halves(sys.argv[1])[0])"""

@@ -68,9 +68,7 @@ def main(path):
     }
     for name, score in scores.items():
         behind = scores["Two levels"] - score
-        print(
-            f"{name}: log score {score.mean():.3f} a test, {behind.mean():.3f} ± {stats.sem(behind):.3f} behind"
-        )
+        print(f"{name}: log score {score.mean():.3f}, {behind.mean():.3f} ± {stats.sem(behind):.3f} behind")
     priors = dict(zip(scores, [levels, pooled, pb.models.beta_bernoulli()], strict=True))
     policies = {"Thompson": pb.policies.Thompson(), "Horizon": pb.policies.Horizon(_ROUNDS)}
     bandits = {

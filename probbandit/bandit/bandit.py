@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self, cast
 
 import cloudpickle
 
@@ -125,7 +125,10 @@ class Bandit(Serving, Learning, Reporting):
 
     def __setstate__(self, state: bytes) -> None:
         blueprint, reading = cloudpickle.loads(state)
-        self._start(replace(blueprint, streams=Streams.seeded(None)), reading)
+        try:
+            self._start(replace(blueprint, streams=Streams.seeded(None)), reading)
+        except RuntimeError as error:
+            self._running, self._lock = cast(Running, _Unusable(error)), threading.Lock()
 
     def __repr__(self) -> str:
         with self._lock:
@@ -135,6 +138,16 @@ class Bandit(Serving, Learning, Reporting):
         return (
             f"<Bandit of {running.arms}: {family}; {self.policy}; {rewards:,} reward{'s' * (rewards != 1)}>"
         )
+
+
+class _Unusable:
+    """Puts an error off until first use, since a process pool hangs if a worker cannot unpickle its task."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise self._error
 
 
 def _after_fork() -> None:

@@ -45,11 +45,18 @@ class Envelope:
             mean, variance = source.prior_moments(generator)
             if mean.shape[1] < 256:  # Too few for each arm's own range.
                 mean, variance = mean.reshape(1, -1), variance.reshape(1, -1)
-            (low, typical, high), noise = (
-                np.sort(part)[:, [0, part.shape[1] // 2, -1]].T for part in (mean, variance)
+            n = mean.shape[1]
+            (lowest, low, typical, high, highest), (quietest, _, typical_noise, loud, loudest) = (
+                np.sort(part)[:, [0, n // 20, n // 2, -1 - n // 20, -1]].T for part in (mean, variance)
             )
-            is_light = type(declaration.table.reward) in (dist.Normal, dist.Exponential)
-            return cls(typical, 2 * low - typical, 2 * high - typical, noise, is_light)
+            # The heavier a tail is among the draws, the further it is taken to go on beyond them.
+            least, most = (
+                typical + (end - typical) * np.fmax(2, (end - typical) / (inner - typical))
+                for end, inner in [(lowest, low), (highest, high)]
+            )
+            noise = np.array([quietest / 400, typical_noise, loudest * np.fmax(25, (loudest / loud) ** 2)])
+        is_light = type(declaration.table.reward) in (dist.Normal, dist.Exponential, dist.Poisson)
+        return cls(typical, least, most, noise, is_light)
 
     def finding(self, held: Statistics, labels: list[Any]) -> str | None:
         count, (quietest, typical_noise, loudest) = held.count, self.noise
@@ -59,9 +66,7 @@ class Envelope:
             margin = np.where(count >= _FEW, 6 * error, 100 * error if self.has_light_tails else np.inf)
             off_centre = (held.mean - margin > self.most) | (held.mean + margin < self.least)
             # Equal rewards are common in ratings, and say nothing of scale.
-            off_scale = (variance > 25 * loudest) | (
-                (variance > 1e-20 * held.mean**2) & (variance < quietest / 400)
-            )
+            off_scale = (variance > loudest) | ((variance > 1e-20 * held.mean**2) & (variance < quietest))
         off_scale &= self.has_light_tails & (count >= 2 * _FEW)
         if not (off_centre | off_scale).any():
             return None
@@ -70,6 +75,7 @@ class Envelope:
         found = (
             f"average {held.mean[arm]:.6g}, where the prior expects about {self.typical[own]:.6g}"
             if off_centre[arm]
-            else f"vary by {variance[arm] ** 0.5:.3g}, where the prior expects about {typical_noise[own] ** 0.5:.3g}"
+            else f"vary by {variance[arm] ** 0.5:.3g}, "
+            f"where the prior expects about {typical_noise[own] ** 0.5:.3g}"
         )
         return f"The rewards of arm {labels[arm]!r} {found}. {_WAY_OUT}"

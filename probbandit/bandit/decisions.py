@@ -14,7 +14,7 @@ _DRAWS_FOR_WEIGHTS = 4096
 
 
 class Decisions:
-    """Turns a policy's scores into arms. `available` is a mask of the arms to choose among, or None for all."""
+    """Turns a policy's scores into arms. `available` masks the arms to choose among, or is None for all."""
 
     def __init__(
         self,

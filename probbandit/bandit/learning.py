@@ -62,7 +62,7 @@ class Learning(Base):
         return True
 
     def add_arm(self, label: Hashable, *, model: Model | None = None) -> None:
-        """Add an arm, which starts from the prior or from what a hierarchy has learnt; or bring back a retired one.
+        """Add an arm, or bring back a retired one. A new arm starts from the prior, or from its hierarchy.
 
         Args:
             model: The model for all the arms, with the new one last. Needed if values differ by arm.

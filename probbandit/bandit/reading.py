@@ -36,7 +36,7 @@ class Reading:
 
     @property
     def source(self) -> ExactEngine | Target | None:
-        return self.selection and self.selection.source
+        return None if self.selection is None else self.selection.source
 
     def rewards(self, binarize: Any) -> Rewards:
         if self.selection is None:

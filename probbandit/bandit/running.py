@@ -20,11 +20,8 @@ from probbandit.policies import Thompson
 
 class Running:
     def __init__(self, blueprint: Blueprint, reading: Reading | None = None) -> None:
-        self.settings, self.arms, self.streams = settings, arms, streams = (
-            blueprint.settings,
-            blueprint.arms,
-            blueprint.streams,
-        )
+        settings, arms, streams = blueprint.settings, blueprint.arms, blueprint.streams
+        self.settings, self.arms, self.streams = settings, arms, streams
         if reading is None:
             settings.policy.check(len(arms))
             reading = read_model(settings.model, arms, settings.engine, settings.model_seed)
@@ -63,14 +60,9 @@ class Running:
         if exclude is None:
             return self.active
         mask = ~self.memory.retired
-        mask[
-            list(
-                map(
-                    self.arms.index,
-                    [exclude] if isinstance(exclude, str) or not isinstance(exclude, Iterable) else exclude,
-                )
-            )
-        ] = False
+        is_one_label = isinstance(exclude, str) or not isinstance(exclude, Iterable)
+        labels: Iterable[Any] = [exclude] if is_one_label else exclude
+        mask[list(map(self.arms.index, labels))] = False
         if not mask.any():
             raise ValueError("Every arm is excluded or retired, so there is none to choose.")
         return mask
@@ -109,7 +101,7 @@ class Running:
             low, high = min(self.usual_low, reward), max(self.usual_high, reward)
             self.usual_low, self.usual_high = low - (high - low) / 2, high + (high - low) / 2
         envelope = self.reading.envelope
-        return envelope and envelope.finding(self.memory.ledger.totals(), self.arms.labels)
+        return None if envelope is None else envelope.finding(self.memory.ledger.totals(), self.arms.labels)
 
     def posterior(self, method: str, n_draws: int = 0) -> Posterior:
         engine: Any = self.memory.engine

@@ -66,7 +66,7 @@ def read(
             data["binarize"] and tuple(data["binarize"]),
             int(data["model_seed"]),
         )
-        observed = data["observed"] and _decode_arrays(data["observed"])
+        observed: Any = data["observed"] and _decode_arrays(data["observed"])
         history = History(
             Statistics(**_decode_arrays(data["statistics"])),
             **{name: _decode_array(data[name]) for name in ("values", "seen", "pending", "retired")},
@@ -96,8 +96,8 @@ def _restore_model(data: dict[str, Any], model: Model | None, n_arms: int, carry
             np.allclose(given[name], saved[name], 1e-9, 0) for name in saved
         ):
             raise ModelError(
-                "The prior's values are not those that the bandit was saved with. To use its rewards with this "
-                "prior, pass carry_over=True."
+                "The prior's values are not those that the bandit was saved with. To use its rewards with "
+                "this prior, pass carry_over=True."
             )
         model = model.model
     model = restore_model(data["model"], model, n_arms, saved, carry_over=False)

@@ -32,7 +32,7 @@ LOG_OPTIONS = {
 
 
 def log(options: argparse.Namespace) -> "pb.Log":
-    given = {name: getattr(options, name) or None for name in LOG_OPTIONS if name in options}
+    given: dict[str, Any] = {name: getattr(options, name) or None for name in LOG_OPTIONS if name in options}
     return pb.read_log(options.log, **given)
 
 

@@ -11,8 +11,8 @@ def simulate(options: argparse.Namespace) -> None:
     inputs.check_outputs(options)
     prior = inputs.prior(options)
     arms = options.arms or getattr(prior, "arms", None) or 10
-    if options.arms and len(arms) == 1 and arms[0].isdecimal():
-        arms = int(arms[0])
+    if options.arms and len(options.arms) == 1 and options.arms[0].isdecimal():
+        arms = int(options.arms[0])
     bandits = {
         text: pb.Bandit(prior, arms, policy=inputs.policy(text, options.horizon), minimize=options.minimize)
         for text in options.policy or ["Thompson", "Horizon", "Uniform"]

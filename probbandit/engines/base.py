@@ -58,7 +58,8 @@ class Negated:
         return self.costs.draws_are_exact
 
     def of_arms(self, arms: Array) -> "Negated | None":
-        return (some := self.costs.of_arms(arms)) and Negated(some)
+        some = self.costs.of_arms(arms)
+        return None if some is None else Negated(some)
 
     def in_columns(self) -> "Negated":
         return Negated(self.costs.in_columns())

@@ -27,7 +27,7 @@ class Mixture(Conjugacy):
         return self.parts[0].support
 
     @property
-    def log_base_measure(self) -> Any:  # type: ignore[override]
+    def log_base_measure(self) -> Any:
         return self.parts[0].log_base_measure
 
     def with_noise(self, reward_sd: Array) -> Self:

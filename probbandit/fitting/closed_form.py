@@ -74,7 +74,7 @@ def _recognise(declaration: Declaration) -> ClosedForm:
 
 
 def _same(one: tuple[Array, Conjugacy], other: tuple[Array, Conjugacy]) -> bool:
-    return jax.tree.structure(one) == jax.tree.structure(other) and all(
+    return len({jax.tree.structure(one), jax.tree.structure(other)}) == 1 and all(
         np.allclose(np.atleast_1d(first)[..., 0], np.atleast_1d(second)[..., 0], 1e-9, 0)
         for first, second in zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
     )

@@ -34,7 +34,7 @@ class Evidence:
         self._total = summed(of_experiment, np.array([len(sizes)]))
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
-        """The log evidence at each row of unconstrained params, less the terms' constant, and its gradient."""
+        """The log evidence at each row of unconstrained params, less a constant, and its gradient."""
         results = self._total(np.zeros(len(points), int), points)
         return results[:, 0], results[:, GRADIENT]
 

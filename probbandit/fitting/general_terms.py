@@ -58,7 +58,10 @@ def general_terms(declaration: Declaration, params: Params, sample: Sample) -> T
     def run_at(point: Array) -> tuple[Any, Array, Array]:
         with with_params(params.at(point[:n_params])):
             run, terms = coordinates.terms(point[n_params:])
-        return run, *(sum(terms[name] for name in terms if (name in own) == side) for side in (False, True))
+        shared, by_arm = (
+            sum(terms[name] for name in terms if (name in own) == side) for side in (False, True)
+        )
+        return run, shared, by_arm
 
     def of_experiment(point: Array, _: Array) -> tuple[Array, float]:
         return run_at(jnp.append(point, np.zeros(is_own.sum())))[1], 0.0
@@ -139,7 +142,7 @@ def _adds_up(whole: Declaration, single: Declaration, own: Collection[str]) -> b
 def _observed_rows(
     declaration: Declaration, params: Params, sample: Sample, position: Array
 ) -> tuple[Rows, float]:
-    """Rewards as the likelihood sees them; and 0, or NaN if their log density is known only up to a constant."""
+    """Rewards as the likelihood sees them; and 0, or NaN if their log density lacks a constant."""
     log, distribution = sample.log, declaration.table.reward
     if sample.se is not None:
         if known_noise(declaration) is None:

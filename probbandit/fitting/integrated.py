@@ -91,7 +91,7 @@ class _Search:
         return float(self.objective(None, point[None])[0][0])
 
     def summit(self, start: Array, root: Array) -> tuple[Array, Array, dict[int, Array]]:
-        """The peak and its root; and for each coordinate that is at an edge, the move that takes it one error away.
+        """The peak, its root, and for each coordinate at an edge the move that takes it one error away.
 
         The likelihood is flat towards a variance of zero, so a climb that starts there must look further.
         """

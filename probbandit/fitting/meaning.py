@@ -41,7 +41,7 @@ def meaning(model: Model, n_arms: int) -> dict[str, float]:
 
 
 def _from_draws(declaration: Declaration) -> tuple[Any, ...]:
-    """The mean of an arm's mean, its variance within an experiment, the noise's, and that between experiments."""
+    """The typical reward, and the variances between arms, of the noise and between experiments."""
     n_arms, generator = declaration.n_arms, np.random.default_rng(0)
     mean, variance = map_prior(
         declaration, lambda run: run.moments(declaration.values), max(_CELLS // n_arms, 200), generator

@@ -53,7 +53,7 @@ class Params:
         return {name: transform(free[name]) for name, transform in self._transforms.items()}
 
     def nudged(self) -> dict[str, Array]:
-        """Arbitrary values. A form that holds there holds wherever the fit goes; declared ones may be special."""
+        """Arbitrary values, unlike declared ones: a form that holds there holds wherever the fit goes."""
         nudge = np.random.default_rng(0).uniform(0.05, 0.1, self.start.shape)
         return self.at(self.start + nudge * np.where(self.start, self.start, 1))
 
@@ -71,5 +71,6 @@ class Params:
         se[se == 0] = np.nan  # The log says nothing about such a param.
         reach = scipy.special.ndtri((1 + INTERVAL) / 2) * (loadings / se[:, None]) @ estimate.root.T
         ends = [np.diag(flat(estimate.point + side * reach)) for side in (-1, 1)]
-        parts: list[Any] = [unravel(part.reshape(centre.shape)) for part in (se, *ends)]
+        columns: list[Array] = [se, *ends]
+        parts: list[Any] = [unravel(part.reshape(centre.shape)) for part in columns]
         return {name: np.array([part[name] for part in parts]) for name in self._transforms}

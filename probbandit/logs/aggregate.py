@@ -67,7 +67,8 @@ def _gaps(layout: Layout) -> nw.Expr:
         column = nw.col(role)
         return column.is_null() | column.is_nan() if role in layout.numbers else column.is_null()
 
-    return functools.reduce(operator.or_, layout.gaps(nw.col, is_empty).values())
+    has_gap: nw.Expr = functools.reduce(operator.or_, layout.gaps(nw.col, is_empty).values())
+    return has_gap
 
 
 def _complete(frame: Lazy, layout: Layout) -> Lazy:

@@ -74,7 +74,7 @@ class Files:
                 cells, layout = reduce(self._scanned(connection))
                 if not any(cells[key].astype(str).str.strip().eq("").any() for key in layout.keys):
                     return cells, layout
-            pieces = []
+            pieces: list[str] = []
             for table in self.tables():
                 if len(table.cells):
                     pieces.append(str(Path(folder) / f"{len(pieces)}.parquet"))

@@ -31,7 +31,8 @@ def frame_source(source: Any, layout: Layout) -> Source:
     if isinstance(frame, nw.LazyFrame) and texts:
         raise ValueError(f"Column {texts[0]!r} holds {types[texts[0]]} values. Cast it to a type of number.")
     is_large = isinstance(frame, nw.LazyFrame) or (len(frame) > ROWS_AT_ONCE and not texts)
-    return _Frame(frame.select(**layout.columns), layout, is_large)
+    columns = {role: str(name) for role, name in layout.columns.items()}
+    return _Frame(frame.select(**columns), layout, is_large)
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Log:
     """The file or pattern, if there was one. Its labels match others by how they print."""
 
     def __len__(self) -> int:
-        return round(self.statistics.count.sum())
+        return round(float(self.statistics.count.sum()))
 
     @property
     def n_experiments(self) -> int:
@@ -93,7 +93,8 @@ class Log:
                 arm = int(wrong.argmax())
                 raise ValueError(
                     f"The mean in {self.describe(arm)} is {held.mean[arm]:g} and the deviation "
-                    f"{variance[arm] ** 0.5:g}, which cannot come from rewards that are {rewards.description}."
+                    f"{variance[arm] ** 0.5:g}, which cannot come from rewards that are "
+                    f"{rewards.description}."
                 )
 
     def __repr__(self) -> str:

@@ -31,7 +31,7 @@ class Notation:
     whole: bool
 
     def read(self, cells: list[str], describe: Callable[[int], str]) -> Array:
-        """Distinct texts as floats: NaN if empty, and inf if unreadable. One with two readings is an error."""
+        """Distinct texts as floats: NaN if empty, inf if unreadable, and an error if ambiguous."""
         if not _PLAIN.fullmatch("".join(cells)):
             cells = [cell.strip().casefold().replace("\u2212", "-") for cell in cells]
         filled = np.flatnonzero([cell not in _NO_NUMBER for cell in cells])

@@ -31,7 +31,8 @@ class Sheet:
         fitting = [name for name, rows in tops.items() if layout.likeness(rows[above[name]])[1]]
         if len(fitting) > 1:
             raise ValueError(
-                f"{path} has a log on each of the sheets {', '.join(map(repr, fitting))}. Choose one with sheet=."
+                f"{path} has a log on each of the sheets {', '.join(map(repr, fitting))}. "
+                "Choose one with sheet=."
             )
         name = (fitting or list(tops))[0]
         return cls(path, name, above[name], *layout.found(tops[name][above[name]], path))

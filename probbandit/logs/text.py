@@ -131,12 +131,8 @@ class TextFile:
             marks.add(notation.decimal)
             is_truth = {text.casefold() for text in texts} <= {"true", "false", ""}
             types[self.positions[role]] = "BOOLEAN" if is_truth else "DOUBLE"
-        marks.discard(None)
-        return (
-            None
-            if len(marks) > 1
-            else (types, marks.pop() if marks else "," if self.separator == ";" else ".")
-        )
+        decimal, *others = [mark for mark in marks if mark] or ["," if self.separator == ";" else "."]
+        return None if others else (types, decimal)
 
     def _warn_of_guess(self, table: Table) -> bool:
         labels = (label for key in self.layout.keys for label in table.cells[key].unique())

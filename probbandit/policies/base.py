@@ -41,7 +41,7 @@ class State:
         )
 
     def is_short(self, needed: Array) -> Array:
-        """Whether some arm to choose among lacks this many rewards. One that is half forgotten still counts."""
+        """Whether an arm on offer lacks this many rewards. One that is half forgotten still counts."""
         return -self.offered(-self.statistics.count).max(axis=0) < needed - 0.5
 
 

@@ -34,7 +34,7 @@ def integrated_contest(posterior: Posterior, available: Array, with_loss: bool =
         return None
     mean = moments[0]
     leader = int(np.nan_to_num(mean, nan=np.inf).argmax())
-    with_loss &= mean[leader] > -np.inf and np.count_nonzero(~(mean < np.inf)) < 2
+    with_loss &= bool(mean[leader] > -np.inf and np.count_nonzero(~(mean < np.inf)) < 2)
     no_random = NumpyVariates(np.random.default_rng(0))
     low, centre, high = (rivals.bound(z, no_random)[leader] for z in (-1.0, 0.0, 1.0))
     if not (scale := (high - low) / 2) > 0:
@@ -45,7 +45,8 @@ def integrated_contest(posterior: Posterior, available: Array, with_loss: bool =
         arm, point = np.nonzero(needed)
         found, pairs = np.zeros(needed.shape), rivals.of_arms(arm)
         assert pairs is not None
-        found[arm, point] = np.log(np.maximum(pairs.cdf(centre + scale * np.sinh(at[point])), 1e-300))
+        below: Array = pairs.cdf(centre + scale * np.sinh(at[point]))
+        found[arm, point] = np.log(np.maximum(below, 1e-300))
         return found
 
     def shortfall(at: Array, logs: Array) -> Array:

@@ -18,7 +18,7 @@ def tabulated_pairs(posterior: Posterior, n_arms: int, control: int) -> tuple[Ar
     The points of a Fibonacci lattice have far less error than as many random draws.
     """
     z = np.linspace(-_REACH, _REACH, int(np.clip(200_000 // n_arms, 25, 1001)))
-    table = [posterior.quantile(level) for level in scipy.special.ndtr(z)]
+    table: list[Array] = [posterior.quantile(level) for level in scipy.special.ndtr(z)]
     if table[0] is None:
         return None
     at = max(int(np.searchsorted(_FIBONACCI, _CELLS // n_arms)) - 1, 1)

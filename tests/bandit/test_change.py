@@ -27,7 +27,11 @@ def test_a_new_arm_is_as_if_it_had_always_been_there(model):
 
 def test_values_by_arm_need_a_new_model():
     bandit = trained(pb.models.gaussian([0, 1], 1, 1), {"a": [1.0], "b": []})
-    for options, message in [({}, "model="), ({"model": pb.models.gaussian([0, 1], 1, 1)}, "3 arms"), ({"model": MODELS["mcmc"]}, "rewards themselves")]:
+    for options, message in [
+        ({}, "model="),
+        ({"model": pb.models.gaussian([0, 1], 1, 1)}, "3 arms"),
+        ({"model": MODELS["mcmc"]}, "rewards themselves"),
+    ]:
         with pytest.raises(pb.ModelError, match=message):
             bandit.add_arm("c", **options)
     with pytest.raises(ValueError, match="'a' is repeated"):
@@ -51,7 +55,12 @@ def test_a_retired_arm_is_counted_and_never_chosen(model):
     bandit.retire_arm("a")
     for _ in range(30):
         bandit.update("a", 2.5)
-        assert "a" not in [bandit.choose(), bandit.decide(floor=0.5).arm, *bandit.rank(2), *bandit.choose_many(9)]
+        assert "a" not in [
+            bandit.choose(),
+            bandit.decide(floor=0.5).arm,
+            *bandit.rank(2),
+            *bandit.choose_many(9),
+        ]
     summary = bandit.summary()
     assert summary.loc["a", ["n", "prob_best", "retired"]].tolist() == [34, 0, True]
     assert summary["prob_best"].sum() == pytest.approx(1)
@@ -69,7 +78,9 @@ def test_forgetting_on_paper():
     for _ in range(4):
         bandit.update(1, 0)
     summary, failures = bandit.summary(), sum(0.5 ** (np.arange(4) / 4))
-    np.testing.assert_allclose(summary[["n", "effective_n", "mean"]], [[8, 4, 5 / 6], [4, failures, 1 / (2 + failures)]])
+    np.testing.assert_allclose(
+        summary[["n", "effective_n", "mean"]], [[8, 4, 5 / 6], [4, failures, 1 / (2 + failures)]]
+    )
     assert "Forgetting" in bandit.explain()
 
 
@@ -98,24 +109,35 @@ def test_sampled_engines_forget_as_the_exact_one_does(engine):
     np.testing.assert_allclose(count, [4, 2 + (1 + 0.5**0.5) / 4, 7])
 
 
-@pytest.mark.parametrize(("policy", "batch_size", "delay"), [(pb.policies.Thompson(), 1, 0), (pb.policies.TS14(), 5, 7)])
+@pytest.mark.parametrize(
+    ("policy", "batch_size", "delay"), [(pb.policies.Thompson(), 1, 0), (pb.policies.TS14(), 5, 7)]
+)
 def test_simulation_forgets_as_a_live_bandit_does(policy, batch_size, delay):
     pools = {"a": [0.5, 1.5, 2.5], "b": [-0.5, 0.5, 1.5]}
 
     def live(seed):
-        rng, bandit = np.random.default_rng(seed), pb.Bandit(EXACT, ["a", "b"], policy=policy, half_life=6, seed=seed)
+        rng, bandit = (
+            np.random.default_rng(seed),
+            pb.Bandit(EXACT, ["a", "b"], policy=policy, half_life=6, seed=seed),
+        )
         pulled, learnt = [], 0
         while len(pulled) < 100:
             pulled += bandit.choose_many(batch_size)
             due = pulled[learnt : max(len(pulled) - delay, 0)]
             learnt += len(due)
             rewards = [pools[arm][rng.integers(3)] + rng.normal(0, 1e-3) for arm in due]
-            bandit.update(*due, *rewards) if batch_size == 1 else bandit.update_many({"arm": due, "reward": rewards})
+            bandit.update(*due, *rewards) if batch_size == 1 else bandit.update_many(
+                {"arm": due, "reward": rewards}
+            )
         return pulled.count("b")
 
     regrets = [live(seed) for seed in range(100)]
-    bandits = {half_life: pb.Bandit(EXACT, ["a", "b"], policy=policy, half_life=half_life) for half_life in (6, None)}
-    summary = pb.simulate(table(pools), bandits, horizon=100, runs=1000, batch_size=batch_size, delay=delay, seed=0).summary()
+    bandits = {
+        half_life: pb.Bandit(EXACT, ["a", "b"], policy=policy, half_life=half_life) for half_life in (6, None)
+    }
+    summary = pb.simulate(
+        table(pools), bandits, horizon=100, runs=1000, batch_size=batch_size, delay=delay, seed=0
+    ).summary()
     assert_same_mean(*summary.iloc[0][["regret", "se"]], np.mean(regrets), stats.sem(regrets))
     assert summary["regret"].iloc[0] > 1.5 * summary["regret"].iloc[1]
 
@@ -143,7 +165,9 @@ def test_estimates_summaries_and_binarized_histograms():
     bandit.update_many(pb.read_log({"arm": [0, 0], "reward": [1, 9], "count": [8e5, 2e5]}, count="count"))
     assert bandit.summary()["mean"][0] == pytest.approx(0.4, abs=0.002)
     with pytest.raises(ValueError, match="cannot come from rewards that are 0 or 1"):
-        pb.Bandit(pb.models.beta_bernoulli(), 1).update_many({"arm": [0], "count": [50], "mean": [0.5], "sd": [0.1]})
+        pb.Bandit(pb.models.beta_bernoulli(), 1).update_many(
+            {"arm": [0], "count": [50], "mean": [0.5], "sd": [0.1]}
+        )
 
 
 @every_engine
@@ -174,7 +198,9 @@ def test_other_conflicts(model, rewards):
         trained(model, {"a": rewards})
 
 
-@pytest.mark.parametrize("model", [model for model, _ in FAMILIES.values()] + [pb.models.normal_gamma(0, 1, 0.6, 1)])
+@pytest.mark.parametrize(
+    "model", [model for model, _ in FAMILIES.values()] + [pb.models.normal_gamma(0, 1, 0.6, 1)]
+)
 def test_rewards_from_the_model_itself_raise_no_alarm(model):
     arm = np.tile(np.arange(300), 40)
     sites = numpyro.handlers.trace(numpyro.handlers.seed(model, 0)).get_trace(300, arm)

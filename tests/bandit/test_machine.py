@@ -20,8 +20,15 @@ ARMS = st.integers(0, 20)
 class Life(RuleBasedStateMachine):
     @initialize(half_life=st.sampled_from([None, 3, 40]))
     def start(self, half_life):
-        self.bandit = pb.Bandit(pb.models.normal_gamma(MU, KAPPA, ALPHA, BETA), ["a", 1], half_life=half_life, seed=0)
-        self.half_life, self.rows, self.retired, self.batches = half_life or np.inf, {"a": [], 1: []}, set(), set()
+        self.bandit = pb.Bandit(
+            pb.models.normal_gamma(MU, KAPPA, ALPHA, BETA), ["a", 1], half_life=half_life, seed=0
+        )
+        self.half_life, self.rows, self.retired, self.batches = (
+            half_life or np.inf,
+            {"a": [], 1: []},
+            set(),
+            set(),
+        )
         self.clock = 0
 
     def arm(self, index):

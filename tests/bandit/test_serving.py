@@ -87,8 +87,14 @@ def test_a_slate_is_distinct_and_in_order():
 
 @every_policy
 def test_minimizing_is_maximizing_the_negative(policy):
-    gains = trained(pb.models.normal_gamma(-1, 0.5, 3, 2), {arm: -np.array(own) for arm, own in ENOUGH.items()}, policy=policy)
-    np.testing.assert_allclose(trained(EXACT, ENOUGH, policy=policy, minimize=True).weights(), gains.weights(), atol=0.045)
+    gains = trained(
+        pb.models.normal_gamma(-1, 0.5, 3, 2),
+        {arm: -np.array(own) for arm, own in ENOUGH.items()},
+        policy=policy,
+    )
+    np.testing.assert_allclose(
+        trained(EXACT, ENOUGH, policy=policy, minimize=True).weights(), gains.weights(), atol=0.045
+    )
 
 
 @every_engine
@@ -99,7 +105,9 @@ def test_minimizing_prefers_the_cheap_arm_and_reports_costs(model):
         bandit.update("a", 1.0)
     summary = bandit.summary(control="c")
     assert bandit.rank(3) == ["a", "c", "b"]
-    np.testing.assert_allclose(summary[["mean", "expected_loss", "lift"]], [[1, 0, -1], [3, 2, 1], [2, 1, 0]], atol=0.15)
+    np.testing.assert_allclose(
+        summary[["mean", "expected_loss", "lift"]], [[1, 0, -1], [3, 2, 1], [2, 1, 0]], atol=0.15
+    )
     assert summary["prob_beats_control"]["a"] > 0.999
     assert bandit.should_stop(0.01)
 
@@ -122,7 +130,10 @@ def test_simulation_knows_costs_and_retired_arms(model):
     [
         ({"trials": [1000, 400], "successes": [300, 200]}, "Bernoulli"),
         ({"count": [1000, 400], "mean": [0.3, 0.5], "sd": [2, 1]}, "Normal"),
-        ({"arm": [0, 0, 0, 1, 1], "reward": [-2, 0, 5, -1, 2], "count": [60, 310, 60, 50, 50]}, "logged rewards"),
+        (
+            {"arm": [0, 0, 0, 1, 1], "reward": [-2, 0, 5, -1, 2], "count": [60, 310, 60, 50, 50]},
+            "logged rewards",
+        ),
     ],
 )
 def test_aggregated_logs_as_truths(log, words):
@@ -131,6 +142,10 @@ def test_aggregated_logs_as_truths(log, words):
     simulation = pb.simulate(source, {"it": greedy}, horizon=3, runs=4000, seed=0)
     assert words in simulation.truth
     # After one pull each, the third goes to the arm whose reward was higher.
-    wrong = {"Bernoulli": 0.3 * 0.5 + 0.5 / 2, "Normal": stats.norm.cdf(-0.2 / 5**0.5), "logged rewards": (370 + 60) / 860}[words]
+    wrong = {
+        "Bernoulli": 0.3 * 0.5 + 0.5 / 2,
+        "Normal": stats.norm.cdf(-0.2 / 5**0.5),
+        "logged rewards": (370 + 60) / 860,
+    }[words]
     gap = np.ptp(source.statistics.mean)
     assert_same_mean(*simulation.summary().loc["it", ["regret", "se"]], gap * (1 + wrong), 0)

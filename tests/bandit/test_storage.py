@@ -53,7 +53,9 @@ def test_the_original_and_a_resumed_copy_go_on_identically(model, half_life, pat
 
 @every_policy
 def test_every_policy_and_setting_is_saved(policy, path):
-    bandit = pb.Bandit(EXACT if policy.uses_posterior else None, 3, policy=policy, minimize=True, binarize=(0, 3), seed=0)
+    bandit = pb.Bandit(
+        EXACT if policy.uses_posterior else None, 3, policy=policy, minimize=True, binarize=(0, 3), seed=0
+    )
     carry_on_blind = lambda it: [it.update(it.choose(), 1.5) or it.choose_many(3) for _ in range(30)]  # noqa: E731
     carry_on_blind(bandit)
     bandit.save(path)
@@ -65,7 +67,9 @@ def test_every_policy_and_setting_is_saved(policy, path):
 def test_labels_keep_their_types(path):
     labels = [1, "1", 2.5, None, ("a", 1), date(2020, 1, 2), uuid.UUID(int=5), "=é\n"]
     pb.Bandit(EXACT, labels).save(path)
-    assert [(type(label), label) for label in pb.Bandit.load(path).arms] == [(type(label), label) for label in labels]
+    assert [(type(label), label) for label in pb.Bandit.load(path).arms] == [
+        (type(label), label) for label in labels
+    ]
     with pytest.raises(TypeError, match="cannot be saved"):
         pb.Bandit(EXACT, [object()]).save(path)
     assert pb.Bandit.load(path).arms == labels
@@ -86,7 +90,11 @@ def test_load_choose_save_does_not_repeat_itself(options, path):
 def test_each_worker_has_its_own_stream(model, path):
     bandit = trained(model, HISTORY)
     bandit.save(path)
-    workers = [pb.Bandit.load(path, model), pb.Bandit.load(path, model), *map(pickle.loads, [pickle.dumps(bandit)] * 2)]
+    workers = [
+        pb.Bandit.load(path, model),
+        pb.Bandit.load(path, model),
+        *map(pickle.loads, [pickle.dumps(bandit)] * 2),
+    ]
     assert len({tuple(worker.choose_many(100)) for worker in [bandit, *workers]}) == 5
     pd.testing.assert_frame_equal(workers[-1].summary(), bandit.summary())
 
@@ -120,7 +128,8 @@ def inherited(_):
     except RuntimeError as error:
         return str(error)
 with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-    print(len(set(pool.map(work, [None, None, bandit, bandit], 1))), "spawn" in pool.apply(inherited, [0]), "spawn" in pool.apply(work, [sampled]))
+    print(len(set(pool.map(work, [None, None, bandit, bandit], 1))), end=" ")
+    print("spawn" in pool.apply(inherited, [0]), "spawn" in pool.apply(work, [sampled]))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
     assert done.stdout == "4 True True\n", done.stderr
@@ -131,14 +140,20 @@ def test_a_fitted_prior_loads_with_its_values(path):
     for model, again in [(pb.models.gamma_poisson(), None), (visits(), visits())]:
         prior = pb.fit_prior(model, log)
         pb.Bandit(prior, 3).save(path)
-        assert repr(pb.Bandit.load(path, again).model) == repr(pb.Bandit.load(path, prior).model) == repr(prior)
+        assert (
+            repr(pb.Bandit.load(path, again).model) == repr(pb.Bandit.load(path, prior).model) == repr(prior)
+        )
     with pytest.raises(pb.ModelError, match="values are not those"):
         pb.Bandit.load(path, prior.replace(shape=9))
 
 
 def test_another_model_needs_carry_over(path):
     trained(visits(), {"a": [1, 3], "b": []}).save(path)
-    for model, message in [(None, "custom model"), (visits(start=2.0), "carry_over"), (visits(rate=3.0), "carry_over")]:
+    for model, message in [
+        (None, "custom model"),
+        (visits(start=2.0), "carry_over"),
+        (visits(rate=3.0), "carry_over"),
+    ]:
         with pytest.raises(pb.ModelError, match=message):
             pb.Bandit.load(path, model)
     assert pb.Bandit.load(path, visits(rate=3.0), carry_over=True).summary()["mean"].tolist() == [1, 1 / 3]
@@ -150,9 +165,15 @@ def test_another_model_needs_carry_over(path):
 def test_rows_carry_over_to_any_model(path):
     stars = {"a": [1, 5, 5], "b": [3], "c": []}
     categorical = pb.models.dirichlet_categorical([5, 3, 1], 1)
-    for old, new in [(MODELS["mcmc"], categorical), (categorical, MODELS["mcmc"]), (MODELS["mcmc"], MODELS["collapsed"])]:
+    for old, new in [
+        (MODELS["mcmc"], categorical),
+        (categorical, MODELS["mcmc"]),
+        (MODELS["mcmc"], MODELS["collapsed"]),
+    ]:
         trained(old, stars).save(path)
-        pd.testing.assert_frame_equal(pb.Bandit.load(path, new, carry_over=True).summary(), trained(new, stars).summary(), atol=0.05)
+        pd.testing.assert_frame_equal(
+            pb.Bandit.load(path, new, carry_over=True).summary(), trained(new, stars).summary(), atol=0.05
+        )
 
 
 def test_a_custom_policy_is_passed_again(path):
@@ -174,7 +195,10 @@ def test_a_custom_policy_is_passed_again(path):
         (lambda text: "", "cut short"),
         (lambda text: text.replace('"minimize": false', '"minimize": true'), "edited"),
         (lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade"),
-        (lambda text: text.replace("probbandit bandit", "probbandit prior"), "not a saved bandit, but a probbandit prior"),
+        (
+            lambda text: text.replace("probbandit bandit", "probbandit prior"),
+            "not a saved bandit, but a probbandit prior",
+        ),
     ],
 )
 def test_a_bad_file_gets_its_cause(path, change, message):
@@ -235,7 +259,9 @@ def test_a_batch_delivered_twice_counts_once(model, path):
         assert sum(pool.map(lambda _: bandit.update_many(table(HISTORY), batch_id=0), range(8))) == 1
     bandit.save(path)
     restarted = pb.Bandit.load(path, model)
-    assert [restarted.update_many(table(HISTORY), batch_id=name) for name in (np.int64(0), "0", None, None)] == [False, True, True, True]
+    assert [
+        restarted.update_many(table(HISTORY), batch_id=name) for name in (np.int64(0), "0", None, None)
+    ] == [False, True, True, True]
     assert restarted.snapshot().n_rewards == 36
 
 
@@ -257,7 +283,12 @@ def test_threads_lose_nothing_while_arms_change_and_it_is_saved(path):
 
 def test_files_of_version_1_open():
     exact = pb.Bandit.load(SAVED / "bandit-1-exact.json")
-    assert (exact.arms, exact.retired, exact.policy, exact.half_life) == ([1, "b", ("c", 2)], ["b"], pb.policies.Horizon(50), 3)
+    assert (exact.arms, exact.retired, exact.policy, exact.half_life) == (
+        [1, "b", ("c", 2)],
+        ["b"],
+        pb.policies.Horizon(50),
+        3,
+    )
     assert exact.summary()["mean"].tolist() == pytest.approx([(2 + 1) / (8 + 1.5), 2 / 8, 2 / 11])
     assert not exact.update_many({"arm": [1], "reward": [1]}, batch_id="monday")
     sampled = pb.Bandit.load(SAVED / "bandit-1-mcmc.json", MODELS["mcmc"], resume=True)

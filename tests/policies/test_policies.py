@@ -155,7 +155,7 @@ def test_bayes_ucb_is_the_normal_quantile():
 def test_a_reward_range_is_a_change_of_units(kind):
     rewards = {"a": np.array([0.1, 0.9, 0.4]), "b": np.linspace(0.4, 0.5, 400)}
     moved = {arm: 20 + 50 * values for arm, values in rewards.items()}
-    np.testing.assert_allclose(scores(kind((20, 70)), moved), 20 + 50 * scores(kind(), rewards))
+    np.testing.assert_allclose(scores(kind((20, 70)), moved, None), 20 + 50 * scores(kind(), rewards, None))
 
 
 def test_epsilon_greedy_explores_at_its_rate():

@@ -1,0 +1,127 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import probbandit as pb
+from probbandit.cli import main
+
+MODEL = """
+import numpyro, numpyro.distributions as dist
+from numpyro.distributions.constraints import positive
+
+def visits(n_arms, arm, reward=None):
+    shape, rate = (numpyro.param(name, 1.0, constraint=positive) for name in ("shape", "rate"))
+    with numpyro.plate("arms", n_arms):
+        mean = numpyro.sample("mean", dist.Gamma(shape, rate))
+    numpyro.sample("reward", dist.Poisson(mean[arm]), obs=reward)
+"""
+CLICKS = ["--model", "beta_bernoulli"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    generator = np.random.default_rng(0)
+    arm = np.repeat(np.arange(40), 60)
+    reward = generator.poisson(generator.gamma(4, 0.5, 40)[arm])
+    pd.DataFrame({"page": arm, "visits": reward}).to_csv("past.csv", index=False)
+    Path("now.csv").write_text("arm,trials,successes\n007,100,10\nNA,100,20\n")
+    Path("mine.py").write_text(MODEL)
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments):
+        assert main(arguments) == 0, capsys.readouterr().err
+        printed = capsys.readouterr().out
+        return json.loads(printed) if "--json" in arguments else printed
+
+    return run
+
+
+@pytest.mark.parametrize(("model", "again"), [("gamma-poisson", []), ("mine.py:visits", ["--model"])])
+def test_from_a_log_to_traffic_weights(run, model, again):
+    columns = ["--arm", "page", "--reward", "visits"]
+    fitted = run("fit", "past.csv", "--model", model, *columns, "-o", "prior.json", "--json")
+    expected = pb.fit_prior(pb.models.gamma_poisson(), pb.read_log("past.csv", arm="page", reward="visits"))
+    assert fitted["params"] == pytest.approx(expected.params, rel=1e-5)
+    shape, rate = fitted["params"]["shape"], fitted["params"]["rate"]
+
+    options = [*again, model] if again else []
+    arms = run("recommend", "prior.json", "now.csv", *options, "--floor", "0.1", "--json")["arms"]
+    assert [arm["arm"] for arm in arms] == ["007", "NA"]
+    assert [arm["mean"] for arm in arms] == pytest.approx((shape + np.array([10, 20])) / (rate + 100))
+    assert [arm["weight"] for arm in arms] == pytest.approx([0.1, 0.9])
+
+
+def test_fit_prints_what_the_prior_means_and_saves_a_picture(run):
+    options = ["--arm", "page", "--reward", "visits", "--plot", "shrunk.png"]
+    printed = run("fit", "past.csv", "--model", "gamma_poisson", *options)
+    assert all(words in printed for words in ("2,400 rewards", "typical reward", "give --output"))
+    assert Path("shrunk.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_recommend_knows_new_arms_costs_and_a_control(run):
+    options = ["--arms", "NA", "007", "new", "--control", "007", "--minimize", "--json"]
+    arms = run("recommend", "now.csv", "--model", "beta_bernoulli(2, 8)", *options)["arms"]
+    assert [arm["lift"] for arm in arms] == pytest.approx([10 / 110, 0, 0.2 - 12 / 110])
+    assert max(arms, key=lambda arm: arm["weight"])["arm"] == "007"
+
+
+def test_simulate_is_the_librarys(run):
+    found = run(
+        "simulate",
+        *CLICKS,
+        *["--arms", "3", "--horizon", "200", "--runs", "64", "--policy", "Thompson", "--json"],
+    )
+    model = pb.models.beta_bernoulli()
+    expected = pb.simulate(model, {"Thompson": pb.Bandit(model, 3)}, horizon=200, runs=64, seed=0)
+    assert found["bandits"][0]["regret"] == pytest.approx(expected.summary()["regret"].item())
+
+
+def test_labels_stay_text_in_a_spreadsheet_and_a_terminal(run):
+    labels = ["=1+1", "@SUM(A1)", "-2+3", "café", "\x1b[2Jplain"]
+    pd.DataFrame({"arm": labels, "reward": 1}).to_csv("odd.csv", index=False)
+    assert "\x1b" not in run("recommend", "odd.csv", *CLICKS, "-o", "table.csv")
+    with Path("table.csv").open(encoding="utf-8-sig", newline="") as file:
+        written = [cells[0] for cells in csv.reader(file)][1:]
+    assert written == ["'=1+1", "'@SUM(A1)", "'-2+3", *labels[3:]]
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("fit absent.csv --model gaussian", "absent.csv"),
+        ("fit past.csv --model gausian", "Did you mean 'gaussian'?"),
+        ("fit past.csv --model gaussian", "--arm"),
+        ("fit past.csv --model mine.py", "Name the function"),
+        ("fit past.csv --model mine.py:visit", "Did you mean 'visits'?"),
+        ("fit past.csv --model gaussian(open('x'))", "numbers in brackets"),
+        ("fit now.csv --model beta_bernoulli -o now.csv", "would be overwritten"),
+        ("fit now.csv --model beta_bernoulli -o absent/prior.json", "no folder"),
+        ("recommend now.csv", "Give a prior file, or --model"),
+        ("recommend past.csv now.csv", "past.csv"),
+        ("recommend now.csv --model normal_gamma", "probbandit fit"),
+        ("recommend now.csv --model beta_bernoulli([1,2],[2,1])", "--arms"),
+        ("recommend now.csv --model beta_bernoulli --floor 0.6", "floor must be"),
+        ("recommend now.csv --model beta_bernoulli --control 07", "Did you mean '007'?"),
+        ("simulate --model beta_bernoulli --horizon 0", "horizon"),
+    ],
+)
+def test_an_error_is_one_line_that_names_the_cause(command, words, capsys):
+    assert main(command.split()) == 1
+    printed = capsys.readouterr()
+    (line,) = printed.err.splitlines()
+    assert words in line
+    assert not printed.out
+
+
+def test_a_wrong_option_is_one_line_too(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["fit", "past.csv"])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "--model" in line
