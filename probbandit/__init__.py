@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from probbandit import bounds, models, plots, policies
     from probbandit.bandit import Bandit, Decision, PriorConflictWarning
     from probbandit.checks import ModelError
+    from probbandit.diagnostics import Check, check, compare_models
     from probbandit.engines import SamplerWarning
     from probbandit.fitting import Prior, fit_prior, match_moments
     from probbandit.logs import Log, read_log
@@ -16,6 +17,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Bandit",
+    "Check",
     "Decision",
     "Log",
     "ModelError",
@@ -24,6 +26,8 @@ __all__ = [
     "SamplerWarning",
     "Simulation",
     "bounds",
+    "check",
+    "compare_models",
     "fit_prior",
     "match_moments",
     "models",
@@ -36,6 +40,7 @@ __all__ = [
 # Parts load on first use, so that `probbandit --help` does not wait for JAX.
 _HOMES = {
     "Bandit": "bandit",
+    "Check": "diagnostics",
     "Decision": "bandit",
     "Log": "logs",
     "ModelError": "checks",
@@ -43,6 +48,8 @@ _HOMES = {
     "PriorConflictWarning": "bandit",
     "SamplerWarning": "engines",
     "Simulation": "simulation",
+    "check": "diagnostics",
+    "compare_models": "diagnostics",
     "fit_prior": "fitting",
     "match_moments": "fitting",
     "read_log": "logs",

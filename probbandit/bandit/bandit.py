@@ -10,6 +10,7 @@ from typing import Any, NoReturn, Self, cast
 
 import cloudpickle
 
+from probbandit import display
 from probbandit.bandit import storage
 from probbandit.bandit.blueprint import Blueprint, Settings, Streams
 from probbandit.bandit.history import History
@@ -138,6 +139,9 @@ class Bandit(Serving, Learning, Reporting):
         return (
             f"<Bandit of {running.arms}: {family}; {self.policy}; {rewards:,} reward{'s' * (rewards != 1)}>"
         )
+
+    def _repr_html_(self) -> str:
+        return display.as_html(repr(self)[1:-1], None if self.engine is None else self.summary())
 
 
 class _Unusable:

@@ -9,6 +9,7 @@ from probbandit.bandit.carry import observed_for, statistics_for
 from probbandit.bandit.history import History
 from probbandit.bandit.reading import Reading
 from probbandit.engines import Engine, SampledEngine, Target
+from probbandit.engines.sampling import Fit
 from probbandit.families import Ledger
 from probbandit.logs import Rows
 
@@ -52,6 +53,10 @@ class Memory:
             kept = self.retention**n_rewards
             self._forgotten += (1 - kept) * self.ledger.totals().count
             self.ledger.fade(kept)
+
+    def full_fit(self) -> Fit | None:
+        """The MCMC draws behind a summary, if it rests on any."""
+        return None if self.sampled is None else self.sampled.full_fit()
 
     def history(self) -> History:
         observed = None if self.sampled is None else self.sampled.held()

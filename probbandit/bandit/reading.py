@@ -87,18 +87,23 @@ def _read_pair(recipe: str) -> Reading | None:
 
 def _read(declaration: Declaration, engine: str, seed: int) -> Reading:
     declaration.require_values()
-    model, generator = declaration.model, np.random.default_rng(seed)
+    generator = np.random.default_rng(seed)
     selection = select_engine(declaration, engine, generator)
     is_plain = not isinstance(selection.source, Target) or declaration.observes_reward_itself()
-    function, params = (model.model, model.params) if isinstance(model, Prior) else (model, {})
     return Reading(
         selection,
         declaration.values,
         None if is_plain else _lens(declaration),
         known_noise(declaration),
         Envelope.of(selection.source, declaration, generator) if is_plain else None,
-        describe_model(function, declaration.n_arms, params),
+        identify(declaration),
     )
+
+
+def identify(declaration: Declaration) -> dict[str, Any]:
+    model = declaration.model
+    function, params = (model.model, model.params) if isinstance(model, Prior) else (model, {})
+    return describe_model(function, declaration.n_arms, params)
 
 
 def _lens(declaration: Declaration) -> list[float]:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,12 @@ from probbandit.bandit.base import Base
 from probbandit.bandit.describe import explain
 from probbandit.bandit.snapshot import Snapshot
 from probbandit.checks import MAX_DRAWN_VALUES, positive_numbers, whole_number
+from probbandit.logs import as_log
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray
+    from matplotlib.axes import Axes
 
 
 class Reporting(Base):
@@ -59,12 +62,33 @@ class Reporting(Base):
         """The engine and the reason for it, the prior or the sampler's health, and the policy."""
         with self._lock:
             running, health = self._running, None
-            if running.memory.sampled is not None:
-                running.posterior("explain")
-                health = running.memory.sampled.health
+            if (fit := running.memory.full_fit()) is not None:
+                health = fit.health[0]
         no_model = "Without a model, the policy works from each arm's count, mean and variance."
         selection = running.reading.selection
         return explain(self.snapshot(), selection.reason if selection else no_model, health)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Each arm's posterior mean and 90% interval."""
+        from probbandit import plots
+
+        return plots.posteriors(self.summary(), ax=ax)
+
+    def to_arviz(self, log: Any = None) -> "xarray.DataTree":
+        """Posterior and prior draws of the model's sites and of each arm's `worth`, for ArviZ.
+
+        Args:
+            log: The rewards that the bandit has learnt from. It adds the observed data, their pointwise
+                log likelihood and the posterior predictive.
+        """
+        from probbandit.bandit.export import export
+
+        log = None if log is None else as_log(log)
+        with self._lock:
+            running, memory = self._running, self._running.memory
+            running.posterior("to_arviz")
+            statistics, fit, seen = copy.deepcopy(memory.ledger.totals()), memory.full_fit(), memory.seen
+        return export(running.settings, running.reading, running.arms, statistics, fit, seen, log)
 
     def snapshot(self) -> Snapshot:
         """A copy of the present state, from which `simulate` starts each run."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import probbandit
+from probbandit.cli.check import check
 from probbandit.cli.demo import demo
 from probbandit.cli.fit import fit
 from probbandit.cli.inputs import LOG_OPTIONS
@@ -16,7 +17,7 @@ from probbandit.cli.simulate import simulate
 
 _LOG = "a CSV, TSV, Parquet, JSON Lines or xlsx file, or a glob of them in quotes"
 _MODEL = 'a ready-made name such as normal_gamma or "gaussian(reward_sd=2)", or file.py:function'
-_KEYWORDS = "|".join([*LOG_OPTIONS, "method", "model", "carry_over"])
+_KEYWORDS = "|".join([*LOG_OPTIONS, "arms", "method", "model", "carry_over"])
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,12 +51,18 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument("--plot", type=Path, help="save a picture of raw against posterior means")
     _add_common(command)
 
-    command = add(recommend, "summarise a running experiment, and give its traffic weights")
-    command.add_argument(
-        "prior", nargs="?", help="a file from `probbandit fit`; or leave it out and give --model"
-    )
+    command = add(check, "see whether a model suits a log")
+    _add_prior(command, "the labels in the model's order, if its values differ by arm")
     command.add_argument("log", help=_LOG)
+    command.add_argument(
+        "--plot", type=Path, default="probbandit-check.png", help="where to save (%(default)s)"
+    )
+    command.add_argument("--seed", type=int, default=0, help="makes the result repeatable (%(default)s)")
+    _add_common(command)
+
+    command = add(recommend, "summarise a running experiment, and give its traffic weights")
     _add_bandit(command, "all the arms, with any that have no rows yet (those in the log)")
+    command.add_argument("log", help=_LOG)
     command.add_argument(
         "--policy", default="Thompson", help='such as TopTwo or "Horizon(5000)" (%(default)s)'
     )
@@ -65,9 +72,6 @@ def parser() -> argparse.ArgumentParser:
     _add_common(command)
 
     command = add(simulate, "race policies before you deploy one")
-    command.add_argument(
-        "prior", nargs="?", help="a file from `probbandit fit`; or leave it out and give --model"
-    )
     command.add_argument("--log", help=f"draw rewards from this log, not from the prior: {_LOG}")
     _add_bandit(command, "a number of arms, or their labels (the prior's, or 10)")
     command.add_argument(
@@ -103,12 +107,19 @@ def _add_runs(command: Any, runs: int) -> None:
     command.add_argument("--seed", type=int, default=0, help="makes the result repeatable (%(default)s)")
 
 
-def _add_bandit(command: Any, arms: str) -> None:
+def _add_prior(command: Any, arms: str) -> None:
+    command.add_argument(
+        "prior", nargs="?", help="a file from `probbandit fit`; or leave it out and give --model"
+    )
     command.add_argument("--model", help=f"{_MODEL}; needed with the prior of a custom model")
     command.add_argument(
         "--carry-over", action="store_true", help="use the prior with a model that has changed"
     )
     command.add_argument("--arms", nargs="+", help=arms)
+
+
+def _add_bandit(command: Any, arms: str) -> None:
+    _add_prior(command, arms)
     command.add_argument("--minimize", action="store_true", help="rewards are costs")
 
 

@@ -57,8 +57,12 @@ def save_csv(table: Any, path: Path) -> None:
 
 
 def save_plot(draw: Any, path: Path) -> None:
+    save_figure(lambda figure: draw(figure.subplots()), path)
+
+
+def save_figure(draw: Any, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 4.2), layout="constrained")
-    draw(figure.subplots())
+    draw(figure)
     figure.savefig(path, dpi=120)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpyro import handlers
 
-from probbandit import saving
+from probbandit import display, saving
 from probbandit.arrays import Array
 from probbandit.checks import suggestion
 from probbandit.fitting.meaning import meaning, posterior_means
@@ -169,3 +169,6 @@ class Prior:
         how = self.method + (f", by {self.approximation}" if self.approximation else "")
         evidence = "" if self.log_evidence is None else f"; log evidence {self.log_evidence:,.2f}"
         return f"<Prior {getattr(self.model, '__name__', 'model')}({values}); {how}{evidence}>"
+
+    def _repr_html_(self) -> str:
+        return display.as_html(repr(self)[1:-1], self.summary())

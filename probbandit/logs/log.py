@@ -20,6 +20,16 @@ class Rows:
     count: Array | None = None
     """How many rewards each row stands for, if that is not 1."""
 
+    def at_most(self, most: int, generator: np.random.Generator) -> "Rows":
+        """One row for each reward, in order; or for a random `most` of them."""
+        ends = (
+            np.arange(1, len(self.arm) + 1) if self.count is None else self.count.round().astype(int).cumsum()
+        )
+        total = int(ends[-1]) if len(ends) else 0
+        picked = np.arange(total) if total <= most else np.sort(generator.choice(total, most, replace=False))
+        row = ends.searchsorted(picked, side="right")
+        return Rows(self.arm[row], self.reward[row])
+
 
 class Detail(Protocol):
     """What a log knows of its rows, which may still be in their source."""
@@ -73,6 +83,11 @@ class Log:
                 "serve Normal, Bernoulli, Poisson and Exponential rewards, without binarize."
             )
         return self.detail.rows(self)
+
+    @property
+    def observations(self) -> Rows:
+        """What a likelihood scores: the rewards, or one estimate for each arm."""
+        return self.rows if self.se is None else Rows(np.arange(len(self.labels)), self.statistics.mean)
 
     def describe(self, arm: int, reward: float | None = None) -> str:
         return f"{self.detail.place(self, arm, reward)} (arm {self.labels[arm]!r})"

@@ -13,15 +13,14 @@ from probbandit.bandit.decisions import best_arms
 from probbandit.engines import SampledEngine
 from probbandit.families import Statistics
 from probbandit.policies.base import turn_scores
-from probbandit.simulation.runner import Outcome, Schedule
+from probbandit.simulation.runner import Outcome, Schedule, leaders
 from probbandit.simulation.worlds import World
-from probbandit.variates import JaxVariates, NumpyVariates, random_words
+from probbandit.variates import NumpyVariates, with_variates
 
 
 @jax.jit
 def _draw_rewards(world: World, arm: Array, seed: Array) -> Array:
-    key, pool_key = jax.random.split(jax.random.wrap_key_data(seed, impl="philox4x32"))
-    return world.reward(arm, JaxVariates(key, random_words(pool_key, (2 * len(arm),)), arm.shape))
+    return with_variates(functools.partial(world.reward, arm), seed, arm.shape)
 
 
 def play_sampled_runs(
@@ -59,6 +58,7 @@ def play_sampled_runs(
             Statistics(1.0 * (np.arange(n_arms)[:, None] == arm), rounded, 0.0),
         )
 
+    best, leaders_pulls = leaders(gaps), []
     checkpoints = set(schedule.checkpoints.tolist())
     for t in range(max(checkpoints)):
         if t % schedule.batch_size == 0:
@@ -79,4 +79,5 @@ def play_sampled_runs(
         report(1)
         if t + 1 in checkpoints:
             regret.append(np.einsum("ar,ar->r", pulls, gaps))
-    return Outcome(np.array(regret), pulls, engine.n_refits, engine.n_poor_refits)
+            leaders_pulls.append(np.take_along_axis(pulls, best, axis=0))
+    return Outcome(np.array(regret), pulls, np.array(leaders_pulls), engine.n_refits, engine.n_poor_refits)

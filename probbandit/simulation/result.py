@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from probbandit import display
 from probbandit.arrays import Array
+from probbandit.checks import suggestion
 from probbandit.simulation.runner import Outcome
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ class Record:
     found_best: Array
     """Whether the most pulled arm was a best one."""
     best_share: Array
+    leaders_pulls: Array
+    """As in `Outcome`, summed over each batch of runs."""
 
     @classmethod
     def of(cls, outcome: Outcome, gaps: Array, n_runs: int) -> Self:
@@ -30,7 +34,8 @@ class Record:
         favourite = outcome.pulls == outcome.pulls.max(axis=0)
         found = (favourite & is_best).sum(axis=0) / favourite.sum(axis=0)
         share = (outcome.pulls * is_best).sum(axis=0) / outcome.pulls.sum(axis=0)
-        return cls(outcome.regret[:, :n_runs], found[:n_runs], share[:n_runs])
+        leaders_pulls = outcome.leaders_pulls[..., :n_runs].sum(axis=-1, keepdims=True)
+        return cls(outcome.regret[:, :n_runs], found[:n_runs], share[:n_runs], leaders_pulls)
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
@@ -96,12 +101,31 @@ class Simulation:
 
         return pd.concat([curve(*item) for item in self._records.items()], ignore_index=True)
 
+    def allocation(self, name: str) -> "pd.DataFrame":
+        """One bandit's shares of traffic, since the round of the row before, by the arms' true ranks."""
+        import pandas as pd
+
+        if name not in self._records:
+            raise ValueError(f"There is no bandit {name!r}. {suggestion(name, self._records)}")
+        record = self._records[name]
+        pulls = record.leaders_pulls.sum(axis=-1) / len(record.found_best)
+        shares = np.diff(pulls, axis=0, prepend=0) / np.diff(self._rounds, prepend=0)[:, None]
+        ranks = ["best", "second", "third", "fourth"][: shares.shape[1]]
+        table = pd.DataFrame(shares, pd.Index(self._rounds, name="round"), ranks)
+        rest = 1 - shares.sum(axis=1)
+        return table.assign(others=rest.clip(0)) if rest.max() > 1e-9 else table
+
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Mean regret over time, in bands of two standard errors."""
         from probbandit import plots
 
         return plots.regret(self.curves(), ax=ax)
 
+    def _title(self) -> str:
+        return f"{len(self.regret):,} runs of {self._rounds[-1]:,} rounds on {self.truth}"
+
     def __repr__(self) -> str:
-        table = self.summary().to_string(float_format="{:.4g}".format)
-        return f"{len(self.regret):,} runs of {self._rounds[-1]:,} rounds on {self.truth}\n{table}"
+        return f"{self._title()}\n{self.summary().to_string(float_format='{:.4g}'.format)}"
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._title(), self.summary())

@@ -15,6 +15,7 @@ from probbandit.checks import ModelError
 from probbandit.simulation.loop import Game, Progress, play, pool_size
 from probbandit.simulation.worlds import World
 
+_LEADERS = 4
 _COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 
@@ -32,8 +33,15 @@ class Outcome:
     """Checkpoints by runs."""
     pulls: Array
     """Arms by runs."""
+    leaders_pulls: Array
+    """Checkpoints by the truly best few arms, best first, by runs."""
     n_refits: int = 0
     n_poor_refits: int = 0
+
+
+def leaders(gaps: Array) -> Array:
+    """The best few arms of each run, whose pulls are recorded over time."""
+    return np.where(gaps < 0, np.inf, gaps).argsort(axis=0, kind="stable")[:_LEADERS]
 
 
 def play_runs(
@@ -60,6 +68,7 @@ def play_runs(
         progress, pool=generator.integers(np.iinfo(word).max, size=n_words, dtype=word, endpoint=True)
     )
     regret = np.empty((len(schedule.checkpoints), gaps.shape[1]))
+    best, leaders_pulls = leaders(gaps), []
     with jax.enable_x64(double):
         game, played = jax.device_put(game), -1
         for index, checkpoint in enumerate(schedule.checkpoints.tolist()):
@@ -69,6 +78,7 @@ def play_runs(
             else:
                 pulls = np.asarray(progress.pulls, float)
             regret[index] = np.einsum("ar,ar->r", pulls, gaps)
+            leaders_pulls.append(np.take_along_axis(pulls, best, axis=0))
             if (refused := np.asarray(progress.any_refused)).any():
                 reward = np.asarray(progress.refused)[refused].item(0)
                 raise bandit.rewards.refusal(reward, f"that the truth gave the bandit {name!r}")
@@ -78,7 +88,7 @@ def play_runs(
                 )
             report(checkpoint - max(played, 0))
             played = checkpoint
-    return Outcome(regret, pulls)
+    return Outcome(regret, pulls, np.array(leaders_pulls))
 
 
 def _first_progress(bandit: Snapshot, shape: tuple[int, int], schedule: Schedule) -> Progress:

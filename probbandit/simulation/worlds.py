@@ -5,13 +5,10 @@ from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
 
 from probbandit.arrays import Array, record
-from probbandit.structure import Likelihood
+from probbandit.structure import Likelihood, draw_rewards
 from probbandit.variates import JaxVariates
-
-_LARGE_RATE = 1e4
 
 
 class World(ABC):
@@ -96,34 +93,7 @@ class ModelWorld(World):
 
     def reward(self, arm: Array, random: JaxVariates) -> Array:
         leaves = [_pulled(leaf, arm) if leaf.shape[1] > 1 else leaf[:, 0] for leaf in self.leaves]
-        distribution = self.likelihood.distribution(leaves)
-        kind = type(distribution)
-        if kind is dist.Normal:
-            return distribution.loc.ravel() + distribution.scale.ravel() * random.normal()
-        if kind is dist.BernoulliProbs:
-            return (random.uniform() < distribution.probs.ravel()).astype(float)
-        if kind is dist.Beta:
-            return random.beta(distribution.concentration1.ravel(), distribution.concentration0.ravel())
-        if kind is dist.Poisson:
-            return _poisson(distribution.rate.ravel(), random)
-        keys = _default_keys(random, (len(arm),))
-        drawn = jax.vmap(lambda row, key: row.sample(key))(distribution, keys).ravel()
-        return drawn.astype(float) if self.values is None else self.values[drawn]
+        return draw_rewards(self.likelihood.distribution(leaves), self.values, random)
 
     def for_runs(self, runs: Array) -> "ModelWorld":
         return ModelWorld([leaf[runs] for leaf in self.leaves], self.values, self.likelihood)
-
-
-def _default_keys(random: JaxVariates, shape: tuple[int, ...]) -> Array:
-    """Some of JAX's samplers take only its default kind of key."""
-    return jax.random.wrap_key_data(
-        jax.random.bits(random.key(), (*shape, 2), jnp.uint32), impl="threefry2x32"
-    )
-
-
-def _poisson(rate: Array, random: JaxVariates) -> Array:
-    """JAX's sampler works in single precision, so large rates take a skew-corrected normal instead."""
-    z = random.normal()
-    large = jnp.round(rate + jnp.sqrt(rate) * z + (z * z - 1) / 6)
-    small = jax.random.poisson(_default_keys(random, ()), jnp.minimum(rate, _LARGE_RATE))
-    return jnp.where(rate > _LARGE_RATE, large, small)

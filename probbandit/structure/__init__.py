@@ -11,6 +11,7 @@ from probbandit.structure.likelihood import Likelihood
 from probbandit.structure.mixtures import recognise_mixed_hierarchy, recognise_mixture
 from probbandit.structure.prior_draws import map_prior
 from probbandit.structure.program import Program, map_draws
+from probbandit.structure.reward_draws import draw_rewards
 from probbandit.structure.sites import Model, Run, with_params
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 
@@ -29,6 +30,7 @@ __all__ = [
     "Worth",
     "check_many_rows",
     "declare",
+    "draw_rewards",
     "is_bounded",
     "known_noise",
     "map_draws",

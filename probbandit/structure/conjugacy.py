@@ -6,7 +6,7 @@ polynomials that agree at a random point are the same, so a numeric round trip s
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import jax
 import numpy as np
@@ -78,6 +78,8 @@ class Conjugate(Generic[Form_co]):
     probe: Probe
     read: Callable[[], Form_co]
     """Reads the prior again, as under `with_params`."""
+    run: Callable[[Parameters], Run]
+    """The model at the latents that give the arms these reward distributions."""
 
     @property
     def declaration(self) -> Declaration:
@@ -94,7 +96,11 @@ def recognise(declaration: Declaration) -> Conjugate[Family]:
         _check_form_on_many_rows(probe, few)
         prior, standardise = family.read(probe)
         check_round_trip(probe, standardise)
-        return Conjugate(prior, _worth(probe, prior, standardise, few), probe, lambda: family.read(probe)[0])
+
+        def run(parameters: Parameters) -> Run:
+            return probe.run(standardise(parameters))
+
+        return Conjugate(prior, _worth(probe, prior, run, few), probe, lambda: family.read(probe)[0], run)
 
 
 def _check_form_on_many_rows(probe: Probe, few: Dependence) -> None:
@@ -117,7 +123,7 @@ def check_round_trip(probe: Probe, standardise: Standardise) -> None:
             )
 
 
-def _worth(probe: Probe, prior: Family, standardise: Standardise, found: Dependence) -> Worth:
+def _worth(probe: Probe, prior: Family, run: Callable[[Parameters], Run], found: Dependence) -> Worth:
     n_arms = probe.declaration.n_arms
     if found.expected_reward is None:
         return AffineWorth(np.ones(n_arms), np.zeros(n_arms))
@@ -127,11 +133,9 @@ def _worth(probe: Probe, prior: Family, standardise: Standardise, found: Depende
         affine = affine_worth(probe, prior)
         if affine is not None:
             return affine
-
-    def expected_reward(parameters: Parameters) -> Any:
-        return probe.run(standardise(parameters)).expected_reward
-
-    return ModelWorth(expected_reward, probe.parameters(probe.declaration.table))
+    return ModelWorth(
+        lambda parameters: run(parameters).expected_reward, probe.parameters(probe.declaration.table)
+    )
 
 
 def affine_worth(probe: Probe, prior: Family) -> AffineWorth | None:

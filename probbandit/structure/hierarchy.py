@@ -15,6 +15,7 @@ from probbandit.structure.coordinates import Coordinates
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.forms import NotConjugate
 from probbandit.structure.program import Program
+from probbandit.structure.sites import Run
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 
 
@@ -27,6 +28,8 @@ class Hierarchy:
     """From a position to its log prior density and the arms' prior. Shared hyperparameters have one entry."""
     worth: Worth
     """A `ModelWorth` also takes the position."""
+    run: Callable[[Parameters], Run]
+    """As `Conjugate.run`, with a "position" among the parameters."""
 
     @cached_property
     def program(self) -> Program:
@@ -76,13 +79,13 @@ def recognise_hierarchy(declaration: Declaration) -> Hierarchy:
             **{name: value if name in by_arm else value[..., :1] for name, value in values}
         )
 
-    def expected_reward(parameters: Parameters) -> Array:
+    def run(parameters: Parameters) -> Run:
         probe = probe_at(parameters["position"])[0]
-        return probe.run(probe.family.read(probe)[1](parameters)).expected_reward
+        return probe.run(probe.family.read(probe)[1](parameters))
 
-    origin = np.zeros(len(coordinates.sites))
-    worth = line or ModelWorth(expected_reward, {**conjugate.probe.parameters(table), "position": origin})
-    return Hierarchy(coordinates, conjugate.prior, describe, worth)
+    example = {**conjugate.probe.parameters(table), "position": np.zeros(len(coordinates.sites))}
+    worth = line or ModelWorth(lambda parameters: run(parameters).expected_reward, example)
+    return Hierarchy(coordinates, conjugate.prior, describe, worth, run)
 
 
 def _same_line(one: AffineWorth, other: AffineWorth | None) -> bool:

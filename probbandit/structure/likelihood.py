@@ -46,3 +46,9 @@ class Likelihood:
         # NumPyro's own check of the support does not survive unflattening.
         log_prob = jnp.where(distribution.support(reward), distribution.log_prob(reward), -jnp.inf)
         return log_prob * (1.0 if scale is None else scale)
+
+    @jax.jit(static_argnums=0)
+    def log_probs(self, leaves: list[Array], reward: Array) -> Array:
+        """Rows by draws, from leaves that end in those two axes."""
+        over_draws = jax.vmap(self.log_prob, in_axes=(-1, None))
+        return jax.vmap(over_draws, in_axes=(-2, 0))(leaves, reward[:, None])[..., 0]

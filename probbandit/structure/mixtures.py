@@ -38,9 +38,9 @@ def recognise_mixture(declaration: Declaration) -> Conjugate[Conjugacy]:
         run = declaration.run(declaration.point)
         return Mixture([part.read() for part in parts], [_log_share(run, chosen) for chosen in choices])
 
-    return Conjugate(
-        Mixture([part.prior for part in parts], log_shares), parts[0].worth, parts[0].probe, read
-    )
+    # The parts differ in their priors alone, so any of them maps rewards' parameters back to the latents.
+    first, prior = parts[0], Mixture([part.prior for part in parts], log_shares)
+    return Conjugate(prior, first.worth, first.probe, read, first.run)
 
 
 def recognise_mixed_hierarchy(declaration: Declaration) -> Hierarchy:
@@ -59,7 +59,7 @@ def recognise_mixed_hierarchy(declaration: Declaration) -> Hierarchy:
         )
 
     example = Mixture([part.example for part in parts], [np.zeros(1)] * len(parts))
-    return Hierarchy(coordinates, example, describe, parts[0].worth)
+    return Hierarchy(coordinates, example, describe, parts[0].worth, parts[0].run)
 
 
 def _choices(declaration: Declaration, shared: list[str]) -> list[dict[str, int]]:

@@ -65,6 +65,8 @@ class Run:
     reward_shape: tuple[int, ...] = ()
     reward_scale: Array | None = None
     observed: Array = None
+    deterministics: dict[str, Array] = field(default_factory=dict)
+    """All but the two below."""
     expected_reward: Array = None
     reward_values: Array | None = None
     reweighted: list[str] = field(default_factory=list)
@@ -127,6 +129,8 @@ class _Recorder(Messenger):  # type: ignore[misc]
             self._param(site["name"], site)
         elif site["type"] == "deterministic" and name in ("expected_reward", "reward_values"):
             setattr(self.run, name, site["value"])
+        elif site["type"] == "deterministic":
+            self.run.deterministics[site["name"]] = site["value"]
 
     def _param(self, name: str, site: dict[str, Any]) -> None:
         unset = site["value"] is None

@@ -1,6 +1,7 @@
 """Variates for compiled simulations. JAX's own gamma, beta and Student-t samplers are slow on a CPU."""
 
 import math
+from collections.abc import Callable
 from typing import Self
 
 import jax
@@ -105,3 +106,11 @@ def _unit_interval(words: Array) -> Array:
 
 def _normal(uniform: Array) -> Array:
     return math.sqrt(2) * jax.lax.erf_inv(2 * uniform - 1)
+
+
+def with_variates(draw: Callable[[JaxVariates], Array], seed: Array, shape: tuple[int, ...]) -> Array:
+    """Call `draw` once, under `jit`, with a pool of the size that it needs. `seed` is two words."""
+    key, pool_key = jax.random.split(jax.random.wrap_key_data(seed, impl="philox4x32"))
+    counter = JaxVariates(key, None, shape)
+    draw(counter)
+    return draw(JaxVariates(key, random_words(pool_key, (counter.spent,)), shape))

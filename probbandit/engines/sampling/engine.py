@@ -79,6 +79,8 @@ class SampledEngine:
         self._inspected: tuple[float, Pool, Fit | None] | None = None
         self._warned: dict[int, bool] = {}
         """By the size of the fit, so that a warning about decisions does not silence one about a summary."""
+        self.warns = start is None
+        """Of poor health. A simulation or a check reports that in its own way."""
         self.refit_health: Health | None = None
         """Of the last refit for decisions."""
         self.n_refits = self.n_poor_refits = 0
@@ -130,20 +132,20 @@ class SampledEngine:
 
     def inspect(self, statistics: Statistics, n_draws: int = 0) -> PoolPosterior:
         """A larger fit to every reward, from its own random stream, which leaves decisions alone."""
-        state = self._absorbed(self._state)
-        count, n_blocks = state.count.item(), min(-(-n_draws // _LIVE.n_draws), _MOST_BLOCKS)
-        if self._inspected is None or self._inspected[0] != count:
-            self._inspected = count, *self._fit_for_inspection(state, _SUMMARY_BLOCKS)
-        pool = self._inspected[1]
+        state, n_blocks = self._absorbed(self._state), min(-(-n_draws // _LIVE.n_draws), _MOST_BLOCKS)
+        pool = self._inspection(state)[0]
         if n_blocks * _LIVE.n_draws > pool.log_weights.size:
             pool = self._fit_for_inspection(state, n_blocks)[0]
         return PoolPosterior(self.target, pool, state.observations, statistics)
 
-    @property
-    def health(self) -> Health | None:
-        """Of the fit behind the last `inspect`, or None if that drew from the prior."""
-        fit = self._inspected and self._inspected[2]
-        return fit.health[0] if fit else None
+    def full_fit(self) -> Fit | None:
+        """The fit behind `inspect`, or None if that draws from the prior."""
+        return self._inspection(self._absorbed(self._state))[1]
+
+    def _inspection(self, state: _State) -> tuple[Pool, Fit | None]:
+        if self._inspected is None or self._inspected[0] != state.count.item():
+            self._inspected = state.count.item(), *self._fit_for_inspection(state, _SUMMARY_BLOCKS)
+        return self._inspected[1:]
 
     def copy(self) -> Self:
         """A copy of the rewards, from which to start runs."""
@@ -235,7 +237,7 @@ class SampledEngine:
             chains, n_blocks, self._effort.n_retries
         )
         health = fit.health[0]
-        if self._effort is _LIVE:
+        if self.warns:
             warn = not (health.is_good or self._warned.get(n_blocks))
             self._warned[n_blocks] = not health.is_good
             if warn:

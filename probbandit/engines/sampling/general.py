@@ -64,13 +64,6 @@ class _Density:
         return value + sum((gradient[at] * move).sum() for at, move in moves.items())
 
 
-@jax.jit(static_argnums=0)
-def _log_probs(likelihood: Likelihood, leaves: list[Array], reward: Array) -> Array:
-    """Rows by draws, from leaves that end in those two axes."""
-    over_draws = jax.vmap(likelihood.log_prob, in_axes=(-1, None))
-    return jax.vmap(over_draws, in_axes=(-2, 0))(leaves, reward[:, None])[..., 0]
-
-
 class GeneralTarget(Target):
     name = "mcmc"
 
@@ -152,8 +145,8 @@ class GeneralTarget(Target):
         # Padding to a power of four bounds the number of compilations.
         padded = np.arange(4 ** (((len(cell) - 1).bit_length() + 1) // 2)) % len(cell)
         with jax.enable_x64(True):
-            log_prob = _log_probs(
-                self._likelihood, at_cells(table["leaves"], cell[padded]), reward[padded].astype(self._type)
+            log_prob = self._likelihood.log_probs(
+                at_cells(table["leaves"], cell[padded]), reward[padded].astype(self._type)
             )
         return cell, np.asarray(log_prob)[: len(cell)]
 

@@ -13,6 +13,10 @@ Density: TypeAlias = Callable[[Array, Any], Array]
 """The log density of a position given one run's data. Equal ones share their compiled code."""
 
 
+SAMPLE_STATS = ("diverging", "lp", "energy", "acceptance_rate", "n_steps", "step_size")
+"""Under ArviZ's names. A thinned draw is diverging if any transition since the last draw was."""
+
+
 @record
 class Chains:
     """Where sampling left off. The first axes are runs and chains."""
@@ -38,6 +42,8 @@ class Plan:
 class Stretch:
     draws: Array
     """Runs by chains by slots by coordinates, of which the first `n_keep` slots are filled."""
+    sample_stats: Array
+    """The same by `SAMPLE_STATS`."""
     position: Array
     step: Array
     divergences: Array
@@ -62,7 +68,7 @@ def advance(density: Density, n_slots: int, chains: Chains, data: Any, plan: Pla
         key, identity = jax.random.wrap_key_data(seed, impl="philox4x32"), jnp.ones_like(start)
 
         def transition(index: Array, carry: Any) -> Any:
-            state, tuning, log_steps, draws, divergences = carry
+            state, tuning, log_steps, draws, stats, divergences = carry
             momentum_key, tree_key = jax.random.split(jax.random.fold_in(key, index))
             adapting = index < plan.n_adapt
             state = state._replace(r=jax.random.normal(momentum_key, start.shape))
@@ -73,18 +79,22 @@ def advance(density: Density, n_slots: int, chains: Chains, data: Any, plan: Pla
             state = state._replace(
                 z=tree.z_proposal, potential_energy=tree.z_proposal_pe, z_grad=tree.z_proposal_grad
             )
-            tuning = tune(plan.acceptance - tree.sum_accept_probs / tree.num_proposals, tuning)
+            accepted = tree.sum_accept_probs / tree.num_proposals
+            tuning = tune(plan.acceptance - accepted, tuning)
             log_steps = jnp.where(adapting, jnp.stack(tuning[:2]), log_steps)
-            draws = draws.at[jnp.maximum(index - plan.n_adapt, 0) // plan.thin].set(state.z)
-            return state, tuning, log_steps, draws, divergences + (tree.diverging & ~adapting)
+            slot, diverged = jnp.maximum(index - plan.n_adapt, 0) // plan.thin, tree.diverging & ~adapting
+            row = [jnp.maximum(stats[slot, 0], diverged), -state.potential_energy, tree.z_proposal_energy]
+            stats = stats.at[slot].set(jnp.array([*row, accepted, tree.num_proposals, size]))
+            return state, tuning, log_steps, draws.at[slot].set(state.z), stats, divergences + diverged
 
         first, log_step = begin(jnp.zeros_like(start), jnp.zeros_like(start)), jnp.log(step)
-        carry = (first, begin_tuning(log_step), jnp.full(2, log_step), jnp.zeros((n_slots, len(start))), 0)
+        slots = (jnp.zeros((n_slots, size)) for size in (len(start), len(SAMPLE_STATS)))
+        carry = (first, begin_tuning(log_step), jnp.full(2, log_step), *slots, 0)
         n_transitions = plan.n_adapt + plan.n_keep * plan.thin
-        last, _, log_steps, draws, divergences = jax.lax.fori_loop(0, n_transitions, transition, carry)
+        last, _, log_steps, draws, stats, divergences = jax.lax.fori_loop(0, n_transitions, transition, carry)
         start_density = jnp.where(jnp.isfinite(first.z_grad).all(), -first.potential_energy, jnp.nan)
         return Stretch(
-            jax.vmap(place)(draws), place(last.z), jnp.exp(log_steps[1]), divergences, start_density
+            jax.vmap(place)(draws), stats, place(last.z), jnp.exp(log_steps[1]), divergences, start_density
         )
 
     one_run = jax.vmap(one_chain, in_axes=(None, None, 0, 0, 0))

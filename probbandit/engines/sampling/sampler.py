@@ -25,7 +25,9 @@ _RETRIES = [(0.95, 3), (0.99, 6)]
 @dataclass(frozen=True)
 class Fit:
     draws: Array
-    """Runs by draws by coordinates."""
+    """Runs by draws by coordinates, chain after chain."""
+    sample_stats: Array
+    """Runs by chains by draws by `SAMPLE_STATS`."""
     chains: Chains
     health: list[Health]
 
@@ -63,7 +65,8 @@ class Sampler:
             health = [
                 old if keep else new for keep, old, new in zip(good, fit.health, retry.health, strict=True)
             ]
-            fit = Fit(np.where(good[:, None, None], fit.draws, retry.draws), retry.chains, health)
+            retry.draws[good], retry.sample_stats[good] = fit.draws[good], fit.sample_stats[good]
+            fit = replace(retry, health=health)
         return fit
 
     def _advance(self, chains: Chains, plan: Plan) -> Stretch:
@@ -152,16 +155,19 @@ class Sampler:
         return chains, False
 
     def _sampled(self, chains: Chains, n_blocks: int, plan: Plan) -> Fit:
-        blocks, divergences = [], 0
+        blocks, stats, divergences = [], [], 0
         for block in range(n_blocks):
             stretch = self._advance(chains, replace(plan, n_adapt=0) if block else plan)
             chains = Chains(stretch.position, stretch.step, chains.root)
             blocks.append(stretch.draws)
+            stats.append(stretch.sample_stats)
             divergences += stretch.divergences.mean(axis=1)
         draws = np.concatenate(blocks, axis=2)
         shares = np.asarray(divergences) / (n_blocks * self.n_slots * plan.thin)
         health = [Health.of(*run, self.target.sites) for run in zip(draws, shares, strict=True)]
-        return Fit(draws.reshape(len(draws), -1, draws.shape[-1]), chains, health)
+        return Fit(
+            draws.reshape(len(draws), -1, draws.shape[-1]), np.concatenate(stats, axis=2), chains, health
+        )
 
 
 def _whitened(root: Array, draws: Array) -> tuple[Array, Array]:

@@ -1,0 +1,22 @@
+"""`probbandit check`."""
+
+import argparse
+
+import probbandit as pb
+from probbandit.cli import inputs, output
+
+
+def check(options: argparse.Namespace) -> None:
+    inputs.check_outputs(options)
+    result = pb.check(inputs.prior(options), inputs.log(options), arms=options.arms, seed=options.seed)
+    table = result.summary()
+    output.save_figure(result.plot, options.plot)
+    if options.json:
+        output.show_json(
+            {"passed": result.passed, "findings": result.findings, "checks": output.records(table)}
+        )
+        return
+    output.show(table.drop(columns="finding"))
+    print(
+        "", *map(output.printable, repr(result).split("\n")), f"Saved the figure to {options.plot}.", sep="\n"
+    )

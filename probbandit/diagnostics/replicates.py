@@ -1,0 +1,79 @@
+"""The log beside replicates of it. In every array, the first column is the log and the rest are replicates."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.diagnostics.trial import Prediction
+from probbandit.families import Statistics
+
+_MANY = 100
+"""Rewards whose mean is near enough to Normal."""
+
+
+@dataclass(frozen=True)
+class Replicates:
+    arm: Array
+    """For each row, in order."""
+    rewards: Array
+    sample_means: Array
+    """Of each arm's rows."""
+    arm_means: Array
+    """Of all its rewards where that can be replicated, and otherwise of its rows. NaN if it has none."""
+
+    @classmethod
+    def of(
+        cls,
+        prediction: Prediction,
+        arm: Array,
+        observed: Array,
+        whole: Statistics | None,
+        generator: np.random.Generator,
+    ) -> Self:
+        """The rows are a sample of the rewards, whose statistics are `whole` unless the model transforms them."""
+        rewards = np.column_stack([observed, prediction.rewards.sample(arm, generator)])
+        size = np.bincount(arm, minlength=len(prediction.mean))[:, None]
+        total = np.zeros((len(size), rewards.shape[1]))
+        present, starts = np.unique(arm, return_index=True)
+        total[present] = np.add.reduceat(rewards, starts)
+        sample_means = arm_means = total / size
+        if whole is not None:
+            count = whole.count[:, None]
+            rest = count - size
+            noise = (rest * prediction.variance) ** 0.5 * generator.standard_normal(prediction.mean.shape)
+            means = np.column_stack([whole.mean, (total[:, 1:] + rest * prediction.mean + noise) / count])
+            is_sound = np.isfinite(means).all(axis=1, keepdims=True) & ((count >= _MANY) | (not len(arm)))
+            arm_means = np.where(is_sound, means, sample_means)
+        return cls(arm, rewards, sample_means, arm_means)
+
+    @property
+    def has_mean(self) -> Array:
+        return ~np.isnan(self.arm_means[:, 0])
+
+    def statistics(self) -> dict[str, Array]:
+        means = self.arm_means[self.has_mean]
+        found = {"mean": means.mean(axis=0)}
+        if len(means) > 1:
+            found["spread between arms"] = means.std(axis=0, ddof=1)
+        # Of rewards that can only be 0 or 1, the mean says everything.
+        if ((self.rewards == 0) | (self.rewards == 1)).all():
+            return found
+        if freedom := len(self.arm) - len(np.unique(self.arm)):
+            deviation = abs(self.rewards - self.sample_means[self.arm])
+            spread = (np.einsum("rd,rd->d", deviation, deviation) / freedom) ** 0.5
+            found |= {"spread": spread, "tail": np.where(spread > 0, deviation.max(axis=0) / spread, 0)}
+        return found | {"zeros": (self.rewards == 0).mean(axis=0)}
+
+    def distances(self) -> Array:
+        """How far each arm's mean is from its median over the columns, in units of their spread."""
+        low, middle, high = np.quantile(self.arm_means, [0.05, 0.5, 0.95], axis=1, keepdims=True)
+        gap = abs(self.arm_means - middle)
+        return np.nan_to_num(gap / np.where(high > low, (high - low) / 3.29, gap.max(axis=1, keepdims=True)))
+
+    def coverage(self, arms: Array) -> Array:
+        """The share of the arms in this mask whose mean is inside its central 90% interval."""
+        means = self.arm_means[arms & self.has_mean]
+        low, high = np.quantile(means, [0.05, 0.95], axis=1, keepdims=True)
+        return ((low <= means) & (means <= high)).sum(axis=0) / len(means)

@@ -1,0 +1,92 @@
+"""Pictures of a bandit's arms. Of many arms, the `top` most likely to be best get a row each."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from probbandit.checks import whole_number
+from probbandit.plots.style import COLOURS, GREY, axes, label_rows, legend
+
+if TYPE_CHECKING:
+    import xarray
+    from matplotlib.axes import Axes
+
+
+def _leaders(table: pd.DataFrame, top: int) -> tuple[pd.DataFrame, pd.DataFrame, list[Any]]:
+    """The arms with a row each, the rest, and the rows' labels."""
+    n_shown = whole_number("top", top) + (len(table) == top + 1)
+    order = np.lexsort((table["expected_loss"], -table["prob_best"]))
+    shown, rest = table.iloc[order[:n_shown]], table.iloc[order[n_shown:]]
+    return shown, rest, [*shown.index, *[f"{len(rest):,} others"] * (not rest.empty)]
+
+
+def posteriors(summary: pd.DataFrame, *, ax: "Axes | None" = None, top: int = 15) -> "Axes":
+    """Each arm's posterior mean and interval, from `Bandit.summary`. The other arms' means share a row."""
+    shown, rest, labels = _leaders(summary, top)
+    ax, row = axes(ax, labels), np.arange(len(shown))
+    ax.hlines(row, shown["lower"], shown["upper"], color=COLOURS[0], linewidth=2)
+    ax.plot(shown["mean"], row, "o", color=COLOURS[0])
+    ax.plot(rest["mean"], np.full(len(rest), len(shown)), "|", color=GREY, markersize=10, alpha=0.6)
+    ax.set(xlabel="Worth (posterior mean and interval)")
+    label_rows(ax, labels)
+    return ax
+
+
+def prob_best(summary: pd.DataFrame, *, ax: "Axes | None" = None, top: int = 15) -> "Axes":
+    """Each arm's probability of being the best, from `Bandit.summary`."""
+    shown, rest, labels = _leaders(summary, top)
+    ax, chances = axes(ax, labels), [*shown["prob_best"], rest["prob_best"].sum()][: len(labels)]
+    bars = ax.barh(range(len(labels)), chances, 0.7, color=[COLOURS[0]] * len(shown) + [GREY])
+    ax.bar_label(bars, fmt="{:.1%}", padding=3)
+    ax.margins(x=0.15)
+    ax.set(xlabel="Probability of being the best")
+    label_rows(ax, labels)
+    return ax
+
+
+def prior_posterior(
+    tree: "xarray.DataTree", *, ax: "Axes | None" = None, site: str = "worth", top: int = 10
+) -> "Axes":
+    """The prior and posterior of a site with one value an arm, from `Bandit.to_arviz`.
+
+    Of many arms, it shows `top` that are spread evenly from the highest posterior median to the lowest.
+    """
+    if "prior" not in tree.children:
+        raise ValueError("The model's prior cannot be drawn from, so there is none to plot.")
+    if site not in tree["posterior"] or tree["posterior"][site].dims != ("chain", "draw", "arm"):
+        raise ValueError(f"The model has no site {site!r} with one value for each arm.")
+    names = tree["posterior"]["arm"].to_numpy()
+    prior, posterior = (
+        tree[group][site].to_numpy().reshape(-1, len(names)) for group in ("prior", "posterior")
+    )
+    ranks = np.linspace(0, len(names) - 1, min(whole_number("top", top), len(names))).round().astype(int)
+    arms = np.argsort(-np.median(posterior, axis=0))[ranks]
+    ax = axes(ax, list(names[arms]))
+    ends = np.append(
+        np.quantile(prior[:, arms], [0.02, 0.98]), np.quantile(posterior[:, arms], [0.002, 0.998])
+    )
+    for row, arm in enumerate(arms):
+        fills = []
+        for draws, colour, alpha in [(prior[:, arm], GREY, 0.4), (posterior[:, arm], COLOURS[0], 0.8)]:
+            x, height = _density(draws, ends.min(), ends.max())
+            fills.append(
+                ax.fill_between(x, row + 0.4, row + 0.4 - 0.8 * height, color=colour, alpha=alpha, lw=0)
+            )
+    legend(
+        ax, fills, ["Prior", "Posterior"], loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0
+    )
+    some = f"; {len(arms)} of {len(names):,} arms" * (len(arms) < len(names))
+    ax.set_xlabel(f"{site} (densities scaled to one height{some})", parse_math=False)
+    label_rows(ax, list(names[arms]))
+    return ax
+
+
+def _density(draws: Any, low: float, high: float) -> tuple[Any, Any]:
+    """A smoothed histogram, with a peak of 1, over the part of the draws' bulk that is within the limits."""
+    from scipy.ndimage import gaussian_filter1d
+
+    first, last = np.clip(np.quantile(draws, [0.001, 0.999]), low, high)
+    counts, edges = np.histogram(draws, 80, (first, last))
+    smooth = gaussian_filter1d(counts.astype(float), 3)
+    return (edges[1:] + edges[:-1]) / 2, smooth / (smooth.max() or 1)

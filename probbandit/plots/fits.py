@@ -1,0 +1,54 @@
+"""Pictures of how a model meets a log."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from probbandit.plots.style import COLOURS, GREY, axes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def shrinkage(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
+    """Each arm's raw mean against its posterior mean. Arms with few rewards lie furthest from the diagonal.
+
+    `table` has the columns `n`, `raw` and `posterior`, as from `Prior.shrinkage`.
+    """
+    from matplotlib.colors import LogNorm
+
+    ax = axes(ax)
+    table = table.sort_values("n")
+    many = len(table) > 1000
+    style: dict[str, Any] = {"s": 6 if many else 28, "linewidths": 0, "rasterized": many}
+    if table["n"].nunique() > 1:
+        points = ax.scatter(
+            table["raw"], table["posterior"], c=table["n"], norm=LogNorm(), cmap="viridis_r", **style
+        )
+        ax.figure.colorbar(points, ax=ax, label="Rewards")
+    else:
+        ax.scatter(table["raw"], table["posterior"], color=COLOURS[0], **style)
+    ends = [table["raw"].min(), table["raw"].max()]
+    ax.plot(ends, ends, color=GREY, linestyle="--", linewidth=1, zorder=0, label="No shrinkage")
+    ax.set(xlabel="Raw mean", ylabel="Posterior mean")
+    ax.legend(frameon=False, loc="upper left")
+    return ax
+
+
+def predictive_check(
+    replicates: ArrayLike, observed: float, *, label: str = "Statistic", ax: "Axes | None" = None
+) -> "Axes":
+    """A statistic of the log against its values in replicates, without their outer 1% at each end."""
+    ax, values = axes(ax), np.asarray(replicates, float)
+    values = values[np.isfinite(values)]
+    ends = np.quantile(values, [0.01, 0.99]) if len(values) else []
+    low, high = min([*ends, observed]), max([*ends, observed])
+    margin = 0.05 * (high - low or abs(high) or 1)
+    ax.hist(values, 30, (low - margin, high + margin), color=GREY, label="Replicates")
+    ax.axvline(observed, color=COLOURS[1], linewidth=2, label="The log")
+    ax.set(xlabel=label, ylabel="Replicates")
+    ax.locator_params(nbins=4)
+    ax.legend(frameon=False, fontsize="small")
+    return ax

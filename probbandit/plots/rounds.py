@@ -1,0 +1,70 @@
+"""Pictures of what happens over time."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from probbandit.plots.style import COLOURS, GREY, axes, legend
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_BANDS = {"se": (2, "s.e."), "sd": (1, "s.d.")}
+_LINES = ["-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))]
+_MOST_BANDS = 6
+
+
+def regret(
+    curves: pd.DataFrame,
+    *,
+    ax: "Axes | None" = None,
+    x: str = "round",
+    band: str = "se",
+    bounds: Mapping[str, Callable[[int], float]] | None = None,
+) -> "Axes":
+    """Mean regret against `x`, in bands of two standard errors or, with band="sd", one deviation over runs.
+
+    `curves` has the columns `bandit`, `regret`, `x` and `band`, as from `Simulation.curves`. `bounds` are
+    names and functions of `x`. They are often far above the regret, so with any the axis is logarithmic.
+    """
+    widths, unit = _BANDS[band]
+    ax, lines, names = axes(ax), [], []
+    styles = zip(itertools.cycle(COLOURS), itertools.cycle(_LINES))
+    for (name, curve), (colour, line) in zip(curves.groupby("bandit", sort=False), styles, strict=False):
+        lines += ax.plot(curve[x], curve["regret"], color=colour, linestyle=line)
+        margin = widths * curve[band].fillna(0)
+        ax.fill_between(
+            curve[x], curve["regret"] - margin, curve["regret"] + margin, color=colour, alpha=0.2, lw=0
+        )
+        names.append(name)
+    at = np.unique(curves[x]).tolist()
+    for (name, bound), line in zip((bounds or {}).items(), itertools.cycle(_LINES), strict=False):
+        lines += ax.plot(at, list(map(bound, at)), color="black", linestyle=line, linewidth=0.8)
+        names.append(name)
+        ax.set_yscale("log")
+    ax.set(xlabel=x.capitalize(), ylabel=f"Regret (mean ± {widths} {unit})")
+    legend(ax, lines, names)
+    return ax
+
+
+def allocation(shares: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
+    """Stacked shares of traffic. Of many arms, those with the least traffic share a band.
+
+    `shares` has a row for each time and a column for each arm, as from `Simulation.allocation` or from
+    `Bandit.weights` day by day. It may hold counts instead, and NaN for an arm that was not in play.
+    """
+    shares = shares.fillna(0).div(shares.sum(axis=1), axis=0)
+    bands, names, colours = shares.to_numpy().T, list(shares.columns), COLOURS[:_MOST_BANDS] + [GREY]
+    if len(names) > _MOST_BANDS + 1:
+        leaders, rest = np.split(np.argsort(-np.nansum(bands, axis=1), kind="stable"), [_MOST_BANDS])
+        bands = np.vstack([bands[leaders], bands[rest].sum(axis=0)])
+        names = [*(names[arm] for arm in leaders), f"{len(rest):,} others"]
+    ax = axes(ax)
+    areas = ax.stackplot(shares.index, bands, colors=colours, edgecolor="white", linewidth=0.5)
+    ax.set(xlabel=str(shares.index.name or "time").capitalize(), ylabel="Share of traffic", ylim=(0, 1))
+    ax.margins(x=0)
+    legend(ax, areas[::-1], names[::-1], loc="center left", bbox_to_anchor=(1, 0.5))
+    return ax

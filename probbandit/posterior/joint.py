@@ -1,0 +1,74 @@
+"""Joint draws of all of a model's sites, on any engine. Draws are on the last axis of everything."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from probbandit.arrays import Array, as_columns
+from probbandit.engines import ExactEngine, Target
+from probbandit.engines.sampling import Fit
+from probbandit.families import Statistics
+from probbandit.families.base import Parameters
+from probbandit.structure import (
+    Coordinates,
+    Declaration,
+    Program,
+    Run,
+    map_draws,
+    recognise_mixed_hierarchy,
+    recognise_mixture,
+)
+from probbandit.variates import NumpyVariates
+
+
+class Joint:
+    """An engine draws the arms' reward distributions, or a position for NUTS. This runs the model there."""
+
+    def __init__(
+        self, declaration: Declaration, source: ExactEngine | Target, describe: Callable[[Run], Any]
+    ) -> None:
+        self._declaration, self._source, self._describe = declaration, source, describe
+        self._program: Program | None = None
+        self._run: Callable[[Parameters], Run]
+        if source.name == "exact":
+            self._run = recognise_mixture(declaration).run
+        elif source.name == "collapsed":
+            self._run = recognise_mixed_hierarchy(declaration).run
+        else:
+            coordinates = Coordinates(declaration, declaration.table.latents)
+            self._run = lambda inputs: coordinates.run(inputs["position"])[0]
+
+    @property
+    def can_draw_prior(self) -> bool:
+        return isinstance(self._source, ExactEngine) or self._source.can_draw_prior
+
+    def prior(self, n_draws: int, generator: np.random.Generator) -> Any:
+        nothing = Statistics.empty(self._declaration.n_arms, self._declaration.table.n_categories)
+        return self.posterior(nothing, None, n_draws, generator)
+
+    def posterior(
+        self, statistics: Statistics, fit: Fit | None, n_draws: int, generator: np.random.Generator
+    ) -> Any:
+        """A fit is thinned to `n_draws`, which divides its size. Without one, positions are the prior's."""
+        source, inputs = self._source, {}
+        if isinstance(source, ExactEngine):
+            family = as_columns(source.prior)
+        else:
+            if fit is None:
+                positions = generator.choice(source.prior_positions, n_draws, replace=False)
+            else:
+                positions = fit.draws[0, :: fit.draws.shape[1] // n_draws]
+            inputs["position"] = positions.T
+            family = source.table(positions[None]) if source.name == "collapsed" else None
+        if family is not None:
+            random = NumpyVariates(generator, (self._declaration.n_arms, n_draws))
+            for name, value in family.updated(statistics.as_columns()).draw(random).items():
+                inputs[name] = np.broadcast_to(value, np.broadcast_shapes(np.shape(value), random.shape))
+        return self._at(inputs)
+
+    def _at(self, inputs: dict[str, Array]) -> Any:
+        if self._program is None:
+            example = {name: np.array(value[..., 0]) for name, value in inputs.items()}
+            self._program = Program(lambda one: self._describe(self._run(one)), example)
+        return map_draws(self._program, inputs)

@@ -1,0 +1,91 @@
+"""Scoring and replicating rewards under many draws of the arms' distributions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from probbandit.arrays import Array
+from probbandit.families.support import nearest_category
+from probbandit.structure import Declaration, Likelihood, draw_rewards
+from probbandit.variates import with_variates
+
+_CELLS_AT_ONCE = 1 << 16
+"""One size of block, so that each likelihood is compiled once."""
+
+
+def as_observed(declaration: Declaration, arm: Array, reward: Array) -> Array:
+    """Rewards after any transform that the model makes before it observes them."""
+    if declaration.values is not None or declaration.observes_reward_itself():
+        return reward
+    given = (
+        reward.astype(int)
+        if declaration.table.reward.support.is_discrete and not (reward % 1).any()
+        else reward
+    )
+    return np.asarray(declaration.run(declaration.point, arm, given).observed, float)
+
+
+@dataclass(frozen=True)
+class Predictive:
+    likelihood: Likelihood
+    leaves: list[Array]
+    """Each ends in arms by draws. If the arms share a leaf, that axis has size 1."""
+    values: Array | None
+    is_discrete: bool
+
+    @classmethod
+    def of(cls, declaration: Declaration, leaves: list[Array]) -> Self:
+        is_discrete = declaration.table.reward.support.is_discrete
+        return cls(Likelihood.of(declaration), leaves, declaration.values, is_discrete)
+
+    @property
+    def n_draws(self) -> int:
+        return int(self.leaves[0].shape[-1])
+
+    def with_noise(self, se: Array) -> Self:
+        """For Normal rewards, the distribution of estimates that have these standard errors."""
+        loc = self.likelihood.distribution(self.leaves).loc
+        loc, scale = np.broadcast_arrays(loc, se[:, None])
+        return replace(self, leaves=jax.tree.leaves(dist.Normal(loc, scale, validate_args=False)))
+
+    def log_prob(self, arm: Array, observed: Array) -> Array:
+        """Rows by draws."""
+        given = observed if self.values is None else nearest_category(self.values, observed)
+        given = given.astype(int if self.is_discrete else float)
+        return self._in_blocks(arm, lambda leaves, rows: self.likelihood.log_probs(leaves, given[rows]))
+
+    def sample(self, arm: Array, generator: np.random.Generator) -> Array:
+        """Rows by draws."""
+
+        def block(leaves: list[Array], _: Array) -> Array:
+            return _sample(
+                self.likelihood, leaves, self.values, generator.integers(2**32, size=2, dtype=np.uint32)
+            )
+
+        return self._in_blocks(arm, block)
+
+    def _in_blocks(self, arm: Array, function: Callable[[list[Array], Array], Array]) -> Array:
+        size = _CELLS_AT_ONCE // self.n_draws
+        result = np.empty((len(arm), self.n_draws))
+        with jax.enable_x64(True):
+            for start in range(0, len(arm), size):
+                rows = np.minimum(np.arange(start, start + size), len(arm) - 1)
+                leaves = [leaf[..., arm[rows] % leaf.shape[-2], :] for leaf in self.leaves]
+                result[start : start + size] = np.asarray(function(leaves, rows))[: len(arm) - start]
+        return result
+
+
+@jax.jit(static_argnums=0)
+def _sample(likelihood: Likelihood, leaves: list[Array], values: Array | None, seed: Array) -> Array:
+    shape = leaves[0].shape[-2:]
+    cells_first = [jnp.moveaxis(leaf.reshape(*leaf.shape[:-2], -1), -1, 0) for leaf in leaves]
+    distribution = likelihood.distribution(cells_first)
+    drawn = with_variates(
+        lambda random: draw_rewards(distribution, values, random), seed, (shape[0] * shape[1],)
+    )
+    return drawn.reshape(shape)
