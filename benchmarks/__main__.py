@@ -6,7 +6,18 @@ import platform
 import sys
 from importlib.metadata import version
 
-NAMES = ["live", "serving", "simulation", "sampling", "fitting", "regret", "rates", "priors", "stopping"]
+NAMES = [
+    "live",
+    "serving",
+    "simulation",
+    "sampling",
+    "fitting",
+    "regret",
+    "rates",
+    "priors",
+    "stopping",
+    "checks",
+]
 
 if __name__ == "__main__":
     packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "numpyro"))

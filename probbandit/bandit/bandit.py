@@ -19,6 +19,7 @@ from probbandit.bandit.reading import Reading
 from probbandit.bandit.reporting import Reporting
 from probbandit.bandit.running import Running
 from probbandit.bandit.serving import Serving
+from probbandit.checks import ModelError
 from probbandit.logs import Arms
 from probbandit.policies import Policy, Thompson
 from probbandit.structure import Model
@@ -128,7 +129,7 @@ class Bandit(Serving, Learning, Reporting):
         blueprint, reading = cloudpickle.loads(state)
         try:
             self._start(replace(blueprint, streams=Streams.seeded(None)), reading)
-        except RuntimeError as error:
+        except (ModelError, RuntimeError) as error:
             self._running, self._lock = cast(Running, _Unusable(error)), threading.Lock()
 
     def __repr__(self) -> str:

@@ -55,6 +55,9 @@ class Envelope:
                 for end, inner in [(lowest, low), (highest, high)]
             )
             noise = np.array([quietest / 400, typical_noise, loudest * np.fmax(25, (loudest / loud) ** 2)])
+            # So vague a prior that most draws underflow to one value may be anywhere beyond them.
+            is_unseen = high == typical
+            most, noise[2] = np.where(is_unseen, np.inf, most), np.where(is_unseen, np.inf, noise[2])
         is_light = type(declaration.table.reward) in (dist.Normal, dist.Exponential, dist.Poisson)
         return cls(typical, least, most, noise, is_light)
 

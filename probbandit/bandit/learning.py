@@ -55,7 +55,7 @@ class Learning(Base):
             if batch_id in running.memory.batch_ids:
                 return False
             running.learn(log)
-            if batch_id is not None:
+            if batch_id is not None and log.statistics.count.any():  # An empty file may be yet to be written.
                 running.memory.batch_ids[batch_id] = None
             conflict = running.conflict()
         self._warn_once(conflict)

@@ -61,6 +61,8 @@ class Comparison:
     statistic: str
     columns: Array
     """The statistic of the log, and then of each replicate."""
+    unit: float = 0.0
+    """For the mean, the standard deviation of the log's arm means."""
     arm: str = ""
 
     @property
@@ -90,7 +92,9 @@ class Comparison:
     def passed(self) -> bool:
         """A large log rejects any model, so the difference must also be large enough to matter."""
         typical = self.quantiles[1]
-        size = {"mean": 0, "zeros": min(typical, 1 - typical), "coverage": 0.5}.get(self.statistic, typical)
+        size = {"mean": 2.5 * self.unit, "zeros": min(typical, 1 - typical), "coverage": 0.5}.get(
+            self.statistic, typical
+        )
         return bool(self.p_value > _LEVEL or abs(self.observed - typical) < _LEAST_THAT_MATTERS * size)
 
     def sentence(self, blames_prior: bool) -> str:

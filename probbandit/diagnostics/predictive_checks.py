@@ -47,14 +47,14 @@ def check(
     with np.errstate(all="ignore"):
         statistics = replicated(everyone).statistics()
         # Each arm's posterior follows its own rewards, so only the prior can be wrong about how arms differ.
-        statistics.pop("spread between arms", None)
-        comparisons = [Comparison("posterior", *item) for item in statistics.items()]
+        unit = statistics.pop("spread between arms", [0.0])[0]
+        comparisons = [Comparison("posterior", *item, unit) for item in statistics.items()]
         if trial.can_draw_prior:
             unseen, held_out = replicated(~everyone), everyone
-            comparisons += [Comparison("prior", *item) for item in unseen.statistics().items()]
+            comparisons += [Comparison("prior", *item, unit) for item in unseen.statistics().items()]
             distances = unseen.distances()
             furthest = judged.describe(int(distances[:, 0].argmax()))
-            comparisons.append(Comparison("prior", "conflict", distances.max(axis=0), furthest))
+            comparisons.append(Comparison("prior", "conflict", distances.max(axis=0), arm=furthest))
         if trial.shares_latents or not trial.can_draw_prior:
             held_out = np.arange(len(everyone)) % 2 == 1
             unseen = replicated(~held_out)

@@ -1,4 +1,4 @@
-"""The log beside replicates of it. In every array, the first column is the log and the rest are replicates."""
+"""The log beside replicates of it. In every array, the first column is the log's."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -32,7 +32,7 @@ class Replicates:
         whole: Statistics | None,
         generator: np.random.Generator,
     ) -> Self:
-        """The rows are a sample of the rewards, whose statistics are `whole` unless the model transforms them."""
+        """The rows are a sample of the rewards. `whole` is all of them, unless the model transforms them."""
         rewards = np.column_stack([observed, prediction.rewards.sample(arm, generator)])
         size = np.bincount(arm, minlength=len(prediction.mean))[:, None]
         total = np.zeros((len(size), rewards.shape[1]))

@@ -74,13 +74,14 @@ class Check:
             ax.set_title(
                 "Passed" if each.passed else "Failed", fontweight="normal" if each.passed else "bold"
             )
-            if at > 1 and (legend := ax.get_legend()):
+            if legend := ax.get_legend():
                 legend.remove()
+        figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
         return figure
 
     @property
     def _lesser_stage(self) -> str:
-        """A prior in the wrong place spoils the posterior. Otherwise, what fails in both is the likelihood."""
+        """A misplaced prior spoils the posterior. Otherwise, what fails in both is the likelihood."""
         return "posterior" if "prior mean" in self._failed else "prior"
 
     def _sentence(self, comparison: Comparison) -> str:
@@ -92,8 +93,8 @@ class Check:
         if len(poor) <= _MOST_POOR_FITS * len(self._health):
             return True, f"MCMC was healthy in {len(self._health) - len(poor)} of {len(self._health)} fits."
         return False, (
-            f"MCMC was unhealthy in {len(poor)} of {len(self._health)} fits ({poor[0]}), so the other findings "
-            f"may be wrong. {poor[0].advice()}"
+            f"MCMC was unhealthy in {len(poor)} of {len(self._health)} fits ({poor[0]}), so the other "
+            f"findings may be wrong. {poor[0].advice()}"
         )
 
     def _title(self) -> str:

@@ -50,9 +50,9 @@ def closed_form(declaration: Declaration, sample: Sample) -> ClosedForm | None:
     if by_arm := example[1].differing_by_arm():
         position = sample.positions(f"The model's {by_arm[0]} differs by arm")
         return ClosedForm(declaration, whole.shared, whole.read, position)
-    if declaration.n_arms > 2:
+    if declaration.n_arms > 2 or not sample.is_one_size:
         with suppress(ModelError):
-            small = _recognise(declare(declaration.model, 2))
+            small = _recognise(declare(declaration.model, 3 if declaration.n_arms == 2 else 2))
             if len(small.shared) == len(whole.shared) and _same(small.example(), example):
                 return small
     if sample.is_one_size:

@@ -14,7 +14,7 @@ from probbandit.fitting.meaning import meaning, posterior_means
 from probbandit.fitting.sample import Sample
 from probbandit.logs import as_log
 from probbandit.structure import Model
-from probbandit.structure.identity import describe_model, restore_model
+from probbandit.structure.identity import check_values, describe_model, restore_model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,6 +76,8 @@ class Prior:
                 raise ValueError(f"{name} must be finite, not {value!r}.")
             shape = self._params[name].shape
             values[name] = np.full(shape, value) if np.ndim(value) == 0 else value
+        if values:
+            check_values(self, self.n_arms, values)
         return Prior(self, values, arms=self.arms, n_arms=self.n_arms)
 
     def summary(self) -> "pd.DataFrame":

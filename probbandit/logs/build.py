@@ -93,9 +93,9 @@ def _without_repeats(
         return slice(None)
     keys = pd.DataFrame({"arm": arm, "reward": columns.get("reward", 0)})
     if layout.repeats == "last":
-        # A cumulative row only grows, so this finds the latest however the rows are sorted.
-        growing = np.argsort(columns[layout.size], kind="stable") if layout.size else np.arange(len(arm))
-        return np.sort(growing[~keys.iloc[growing].duplicated(keep="last")])
+        if layout.size is None:
+            return np.flatnonzero(~keys.duplicated(keep="last"))
+        return _latest(keys.groupby(list(keys)).ngroup().to_numpy(), layout.size, columns, places)
     if (repeated := keys.duplicated().to_numpy()).any():
         second = int(repeated.argmax())
         first = int((keys == keys.iloc[second]).all(axis=1).to_numpy().argmax())
@@ -106,6 +106,27 @@ def _without_repeats(
             'repeats="last" if rows are running totals. If they are different experiments, pass experiment=.'
         )
     return slice(None)
+
+
+def _latest(key: Array, size: str, columns: dict[str, Array], places: Held) -> Array:
+    """A running total only grows, so its largest count is its latest however the rows are sorted."""
+    count = pd.Series(columns[size])
+    by_key = count.groupby(key)
+    tied = np.flatnonzero(count == by_key.transform("max"))
+    latest = np.zeros(by_key.ngroups, int)
+    np.maximum.at(latest, key[tied], tied)
+    # Late conversions change a row and not its count. Then only the rows' order can tell which is the latest.
+    steps: Any = by_key.diff().fillna(0).groupby(key)
+    is_in_order = ((steps.min() >= 0) & (steps.max() > 0)).to_numpy()[key[tied]]
+    kept = latest[key[tied]]
+    differs = np.any([column[tied] != column[kept] for column in columns.values()], axis=0) & ~is_in_order
+    if differs.any():
+        one, other = (places.describe(rows[differs.argmax()]) for rows in (tied, kept))
+        raise ValueError(
+            f"An arm has its largest {size} both in {one} and in {other}, which differ, so it is not clear "
+            "which is the latest. Keep the rows of one metric, and the latest of each arm."
+        )
+    return np.sort(latest)
 
 
 def _rewards(

@@ -100,6 +100,12 @@ class Layout:
                 "The log has the columns 'reward' and 'count'. If a row is that many rewards, read it with "
                 'count="count"; if it is one, with reward="reward".'
             )
+        if len({SHAPES[roles] for roles in fitting}) > 1 or {"reward", "trials"} <= present:
+            names = ", ".join(map(repr, sorted(present & set().union(*SHAPES))))
+            raise ValueError(
+                f"The log has the columns {names}, so it is not clear what a row is. Name those to read, as "
+                'with reward="reward", or with trials= and successes=.'
+            )
         roles = sorted(fitting[0]) if fitting else ["reward"]
         return replace(self, columns={**self.columns, **{role: role for role in roles}})
 

@@ -56,6 +56,8 @@ def read_log(
         reward = "reward" if reward is None else reward
     elif reward == "reward" and (trials or mean):
         reward = None
+    if trials or successes:
+        trials, successes = trials or "trials", successes or "successes"
     named = {"arm": arm, "reward": reward, "trials": trials, "successes": successes}
     named |= {"count": count, "mean": mean, "sd": sd, "variance": variance, "se": se}
     columns = {role: name for role, name in named.items() if name is not None}

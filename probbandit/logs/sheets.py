@@ -51,7 +51,9 @@ def _sheets(path: str, wanted: str | None, n_rows: int | None = None) -> dict[st
             return {
                 name: [
                     list(map(_as_typed, row))
-                    for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=n_rows)
+                    for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                        skip_empty_area=False, nrows=n_rows
+                    )
                 ]
                 for name in (book.sheet_names if wanted is None else [wanted])
             }

@@ -15,10 +15,10 @@ def check_for_slips(log: Log, has_arm_column: bool) -> None:
     count = log.statistics.count
     # A row of totals is one reward, or as many as all the other rows.
     adds_up = len(count) > 2 and log.shape != "rewards" and count[-1] == count[:-1].sum() > 0
+    total = log.statistics.total
+    adds_up = adds_up and total.any() and np.isclose(2 * total[-1], total.sum(), 1e-5, 0)
     if not has_arm_column:
-        suspects = [len(count) - 1] * bool(
-            adds_up and np.isclose(2 * log.statistics.total[-1], log.statistics.total.sum())
-        )
+        suspects = [len(count) - 1] * bool(adds_up)
     else:
         totals = {label for label in set(log.labels) if isinstance(label, str) and tidy(label) in _TOTALS}
         suspects = [arm for arm, label in enumerate(log.labels) if label in totals] if totals else []
@@ -27,6 +27,12 @@ def check_for_slips(log: Log, has_arm_column: bool) -> None:
         raise ValueError(
             f"The log has what looks like a row of totals in {log.describe(suspects[0])}. Delete that row "
             "or, if it is an arm, pass the log as a data frame."
+        )
+    if adds_up:
+        warnings.warn(
+            f"The rewards in {log.describe(len(count) - 1)} add up to those of all the other arms. If that "
+            "is a row of totals, delete it: it has been read as an arm.",
+            stacklevel=3,
         )
     _warn_of_look_alikes(log)
 

@@ -21,7 +21,7 @@ def _leaders(table: pd.DataFrame, top: int) -> tuple[pd.DataFrame, pd.DataFrame,
     return shown, rest, [*shown.index, *[f"{len(rest):,} others"] * (not rest.empty)]
 
 
-def posteriors(summary: pd.DataFrame, *, ax: "Axes | None" = None, top: int = 15) -> "Axes":
+def posteriors(summary: pd.DataFrame, *, ax: "Axes | None" = None, top: int = 20) -> "Axes":
     """Each arm's posterior mean and interval, from `Bandit.summary`. The other arms' means share a row."""
     shown, rest, labels = _leaders(summary, top)
     ax, row = axes(ax, labels), np.arange(len(shown))
@@ -33,7 +33,7 @@ def posteriors(summary: pd.DataFrame, *, ax: "Axes | None" = None, top: int = 15
     return ax
 
 
-def prob_best(summary: pd.DataFrame, *, ax: "Axes | None" = None, top: int = 15) -> "Axes":
+def prob_best(summary: pd.DataFrame, *, ax: "Axes | None" = None, top: int = 20) -> "Axes":
     """Each arm's probability of being the best, from `Bandit.summary`."""
     shown, rest, labels = _leaders(summary, top)
     ax, chances = axes(ax, labels), [*shown["prob_best"], rest["prob_best"].sum()][: len(labels)]

@@ -43,10 +43,10 @@ def predictive_check(
     """A statistic of the log against its values in replicates, without their outer 1% at each end."""
     ax, values = axes(ax), np.asarray(replicates, float)
     values = values[np.isfinite(values)]
-    ends = np.quantile(values, [0.01, 0.99]) if len(values) else []
+    ends: Any = np.quantile(values, [0.01, 0.99]) if len(values) else []
     low, high = min([*ends, observed]), max([*ends, observed])
     margin = 0.05 * (high - low or abs(high) or 1)
-    ax.hist(values, 30, (low - margin, high + margin), color=GREY, label="Replicates")
+    ax.hist(values, 30, range=(low - margin, high + margin), color=GREY, label="Replicates")
     ax.axvline(observed, color=COLOURS[1], linewidth=2, label="The log")
     ax.set(xlabel=label, ylabel="Replicates")
     ax.locator_params(nbins=4)

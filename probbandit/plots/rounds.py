@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _BANDS = {"se": (2, "s.e."), "sd": (1, "s.d.")}
 _LINES = ["-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))]
 _MOST_BANDS = 6
+_BESIDE = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
 
 
 def regret(
@@ -46,7 +47,7 @@ def regret(
         names.append(name)
         ax.set_yscale("log")
     ax.set(xlabel=x.capitalize(), ylabel=f"Regret (mean ± {widths} {unit})")
-    legend(ax, lines, names)
+    legend(ax, lines, names, **(_BESIDE if len(lines) > 4 else {}))
     return ax
 
 
@@ -57,7 +58,7 @@ def allocation(shares: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     `Bandit.weights` day by day. It may hold counts instead, and NaN for an arm that was not in play.
     """
     shares = shares.fillna(0).div(shares.sum(axis=1), axis=0)
-    bands, names, colours = shares.to_numpy().T, list(shares.columns), COLOURS[:_MOST_BANDS] + [GREY]
+    bands, names, colours = shares.to_numpy().T, list(shares.columns), [*COLOURS[:_MOST_BANDS], GREY]
     if len(names) > _MOST_BANDS + 1:
         leaders, rest = np.split(np.argsort(-np.nansum(bands, axis=1), kind="stable"), [_MOST_BANDS])
         bands = np.vstack([bands[leaders], bands[rest].sum(axis=0)])
@@ -66,5 +67,5 @@ def allocation(shares: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     areas = ax.stackplot(shares.index, bands, colors=colours, edgecolor="white", linewidth=0.5)
     ax.set(xlabel=str(shares.index.name or "time").capitalize(), ylabel="Share of traffic", ylim=(0, 1))
     ax.margins(x=0)
-    legend(ax, areas[::-1], names[::-1], loc="center left", bbox_to_anchor=(1, 0.5))
+    legend(ax, areas[::-1], names[::-1], **_BESIDE)
     return ax

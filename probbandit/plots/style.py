@@ -48,7 +48,7 @@ def _wrapped(label: Any) -> str:
 
 
 def _as_typed(texts: Iterable["Text"]) -> None:
-    """Without reading "$" as maths, and with any installed font that has a character which the usual one lacks."""
+    """With "$" not read as maths, and other installed fonts for characters that the usual one lacks."""
     from matplotlib.font_manager import findfont, get_font
 
     for text in texts:

@@ -53,7 +53,7 @@ class Joint:
         """A fit is thinned to `n_draws`, which divides its size. Without one, positions are the prior's."""
         source, inputs = self._source, {}
         if isinstance(source, ExactEngine):
-            family = as_columns(source.prior)
+            family: Any = as_columns(source.prior)
         else:
             if fit is None:
                 positions = generator.choice(source.prior_positions, n_draws, replace=False)

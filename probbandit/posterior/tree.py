@@ -79,7 +79,7 @@ def _as_coordinate(labels: list[Any]) -> Array:
     return np.array(texts if len(set(texts)) == len(texts) else list(map(repr, labels)))
 
 
-def _dims(declaration: Declaration) -> dict[str, list[str]]:
+def _dims(declaration: Declaration) -> dict[Any, Any]:
     n_arms = declaration.n_arms
     shapes = {
         name: np.shape(value) for name, value in sites_of(declaration.table, declaration.values).items()

@@ -12,7 +12,7 @@ from probbandit.checks import MAX_ARMS, ModelError, whole_number
 from probbandit.structure.declaration import Declaration, arbitrary_value
 from probbandit.structure.dependence import Dependence, dependence
 from probbandit.structure.rows import check_lengths, check_rows, check_shapes
-from probbandit.structure.sites import Latent, Model, Run, run_model
+from probbandit.structure.sites import Latent, Model, Run, require_working_jax, run_model
 
 _MANY_ROWS = 1_000_003
 _MOST_CELLS = 12_000_000
@@ -67,6 +67,7 @@ def check_many_rows(declaration: Declaration, by_arm: Dependence | None = None) 
 
 @contextmanager
 def blamed_on_model(circumstances: str) -> Iterator[None]:
+    require_working_jax()
     try:
         yield
     except ModelError:

@@ -36,7 +36,7 @@ def restore_model(
                 "Pass that model again, as model=."
             )
         model = original
-    _check_values(model, n_arms, fitted)
+    check_values(model, n_arms, fitted)
     if model is original or carry_over:
         return model
     before = saved["signature"] if original is None else _signature(original, n_arms, fitted)
@@ -48,18 +48,20 @@ def restore_model(
     return model
 
 
-def _check_values(model: Model, n_arms: int, fitted: Mapping[str, Array]) -> None:
+def check_values(model: Model, n_arms: int, fitted: Mapping[str, Array]) -> None:
     sites = sketch(model, n_arms).table.params
     for name, value in fitted.items():
         if name not in sites:
             raise ModelError(f"A value was saved for {name!r}, but the model has no param of that name.")
         if np.shape(value) not in (np.shape(sites[name].value), (n_arms,)):
             raise ModelError(
-                f"The saved {name!r} has shape {np.shape(value)}, which does not suit the model."
+                f"The value of {name!r} has shape {np.shape(value)}, which does not suit the model."
             )
         with jax.enable_x64(True):
             if not (np.isfinite(value).all() and np.all(sites[name].constraint(value))):
-                raise ModelError(f"The saved {name!r} is {value}, outside its constraint.")
+                raise ModelError(
+                    f"The value of {name!r} is {value}, outside its constraint, {sites[name].constraint}."
+                )
 
 
 def _wave(shape: tuple[int, ...], phase: float) -> Array:

@@ -293,3 +293,9 @@ def test_files_of_version_1_open():
     assert not exact.update_many({"arm": [1], "reward": [1]}, batch_id="monday")
     sampled = pb.Bandit.load(SAVED / "bandit-1-mcmc.json", MODELS["mcmc"], resume=True)
     pd.testing.assert_frame_equal(sampled.summary(), trained(MODELS["mcmc"], HISTORY).summary(), atol=0.15)
+
+
+def test_an_empty_batch_does_not_use_up_its_id():
+    bandit = pb.Bandit(pb.models.beta_bernoulli(), 2)
+    bandit.update_many({"arm": [], "reward": []}, batch_id="monday")
+    assert bandit.update_many({"arm": [0], "reward": [1]}, batch_id="monday")

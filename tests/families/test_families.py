@@ -17,9 +17,8 @@ def statistics(rewards, values=None):
 
 
 def evidence(family, rewards, values=None):
-    return family.log_evidence(statistics(rewards, values)).item() + family.log_base_measure(
-        np.array(rewards)
-    )
+    base = family.log_base_measure(np.array(rewards)).sum() if family.log_base_measure else 0
+    return family.log_evidence(statistics(rewards, values)).item() + base
 
 
 def test_normal_gamma_update_on_paper():

@@ -122,3 +122,14 @@ def test_a_file_of_version_1_opens():
     saved = json.loads((SAVED / "prior-1.json").read_text())
     assert (prior.params, prior.log_evidence) == (saved["params"], saved["log_evidence"])
     assert prior.summary()["se"]["shape"] == saved["errors"]["shape"][0]
+
+
+def test_an_experiment_may_have_one_arm():
+    rows = {"arm": list("abcde"), "trials": 90, "successes": [1, 12, 3, 25, 2]}
+    prior = pb.fit_prior(pb.models.beta_bernoulli(), {**rows, "experiment": [1, 1, 2, 2, 3]})
+    assert prior.params == pytest.approx(pb.fit_prior(pb.models.beta_bernoulli(), rows).params)
+    alpha, beta = prior.params.values()
+    shrunk = prior.shrinkage({"arm": ["a"], "reward": [1]})["posterior"].item()
+    assert shrunk == pytest.approx((alpha + 1) / (alpha + beta + 1))
+    with pytest.raises(ValueError, match="'alpha' is -1, outside its constraint"):
+        prior.replace(alpha=-1)

@@ -145,3 +145,27 @@ def test_other_sources_are_refused():
         pb.read_log([1, 2])
     with pytest.raises(FileNotFoundError, match=r"nowhere\.csv"):
         pb.read_log("nowhere.csv")
+
+
+def test_running_totals_that_tie_need_their_order():
+    rows = pd.DataFrame({"arm": "a", "trials": [5, 10, 10], "successes": [0, 1, 5]})
+    assert pb.read_log(rows, repeats="last").statistics.mean == [0.5]
+    assert len(pb.read_log(rows.iloc[[1, 0, 1]], repeats="last")) == 10
+    for unclear in (rows[::-1], rows[1:]):
+        with pytest.raises(ValueError, match="not clear which is the latest"):
+            pb.read_log(unclear, repeats="last")
+
+
+def test_a_row_that_adds_the_others_up_is_noticed_under_any_name(tmp_path):
+    (path := tmp_path / "log.csv").write_text("arm,trials,successes\na,41,6\nb,39,9\nGesamt,80,15\n")
+    with pytest.warns(UserWarning, match="row 4 .* add up"):
+        pb.read_log(path)
+    path.write_text("trials,successes\n10,0\n10,0\n20,0\n")
+    assert len(pb.read_log(path, arm=None)) == 40
+
+
+def test_a_table_with_two_readings_needs_names():
+    table = {"arm": ["a", "b"], "reward": [1, 0], "trials": [5, 5]}
+    with pytest.raises(ValueError, match="not clear what a row is"):
+        pb.read_log(table)
+    assert len(pb.read_log(table, successes="reward")) == 10

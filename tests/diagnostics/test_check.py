@@ -1,0 +1,110 @@
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+
+import probbandit as pb
+from probbandit.examples import rand_health
+from tests.bandit.engines import MODELS, every_engine
+
+ARM = np.repeat(range(3), [5, 30, 100])
+
+
+def failed(check):
+    return set(check.summary().query("not passed").index)
+
+
+def drawn(model, n_logs, arm=ARM):
+    sites = numpyro.infer.Predictive(model, num_samples=n_logs)(jax.random.key(0), int(arm.max()) + 1, arm)
+    return [{"arm": arm, "reward": reward} for reward in np.asarray(sites["reward"], float)]
+
+
+def test_normal_spending_is_flagged():
+    check = pb.check(
+        pb.models.normal_gamma(), pb.read_log(rand_health(), arm="coinsurance", reward="spending")
+    )
+    assert {"posterior zeros", "posterior tail"} <= failed(check)
+    assert len(check.findings) == 2
+    assert "pb.models.revenue" in repr(check)
+
+
+def test_a_prior_on_the_wrong_scale_is_blamed_first():
+    reward = np.random.default_rng(0).normal(5000, 100, len(ARM))
+    check = pb.check(MODELS["exact"], {"arm": ARM, "reward": reward})
+    assert {"prior mean", "prior-data conflict"} <= failed(check)
+    assert check.findings[0].startswith("The average")
+    assert all("fit_prior" in finding for finding in check.findings)
+
+
+def test_overdispersed_counts_are_flagged():
+    reward = np.random.default_rng(0).negative_binomial(2, 0.25, len(ARM))
+    check = pb.check(pb.models.gamma_poisson(6, 1), {"arm": ARM, "reward": reward})
+    assert "posterior spread" in failed(check)
+    assert "negative binomial" in check.findings[0]
+    within = pd.Series(reward).groupby(ARM).transform(lambda own: own - own.mean())
+    assert check.summary().loc["posterior spread", "observed"] == pytest.approx(
+        (within @ within / 132) ** 0.5
+    )
+
+
+def test_false_alarms_are_rare():
+    model = MODELS["exact"]
+    assert sum(not pb.check(model, log, seed=seed).passed for seed, log in enumerate(drawn(model, 20))) <= 2
+
+
+@every_engine
+def test_every_engine_passes_its_own_log(model):
+    check = pb.check(model, drawn(model, 1)[0])
+    assert check.passed, check
+    assert ("sampler health" in check.summary().index) == (model is not MODELS["exact"])
+
+
+@pytest.mark.parametrize("summaries", [False, True])
+def test_a_prior_that_is_too_sure_misses_held_out_arms(summaries):
+    generator = np.random.default_rng(0)
+    clicks = generator.binomial(10**6, generator.beta(4, 196, 80))
+    rate = clicks / 1e6
+    rows = (
+        {"count": 10**6, "mean": rate, "variance": rate * (1 - rate)}
+        if summaries
+        else {"trials": 10**6, "successes": clicks}
+    )
+    log = pb.read_log(rows, arm=None)
+    assert pb.check(pb.models.beta_bernoulli(4, 196), log).passed
+    assert {"held-out coverage", "prior spread between arms"} <= failed(
+        pb.check(pb.models.beta_bernoulli(40, 1960), log)
+    )
+
+
+def test_each_experiment_has_its_own_shared_latents():
+    generator = np.random.default_rng(0)
+    test = np.repeat(range(6), 4)
+    means = generator.normal(0, 50, 6)[test] + generator.normal(0, 1, 24)
+    log = {"experiment": test, "arm": np.tile(range(4), 6), "mean": means, "se": 0.5}
+    assert pb.check(pb.models.hierarchical_normal(0, 50, 1, spread=1), log).passed
+    assert not pb.check(pb.models.gaussian(0, 1, 1), log).passed
+
+
+def test_values_by_arm_are_paired_by_label():
+    model = pb.models.gaussian([0, 100], 1, 1)
+    log = {"arm": ["high", "low"] * 2, "reward": [100.5, 0.3, 99.1, -0.9]}
+    with pytest.raises(pb.ModelError, match="arms="):
+        pb.check(model, log)
+    assert pb.check(model, log, arms=["low", "high"]).passed
+    assert "prior-data conflict" in failed(pb.check(model, log, arms=["high", "low"]))
+
+
+def test_an_impossible_reward_names_its_row():
+    with pytest.raises(ValueError, match=r"row 2 .* is 0\.5"):
+        pb.check(pb.models.beta_bernoulli(), {"arm": [0, 1, 1], "reward": [1, 0, 0.5]})
+
+
+def test_separate_modes_are_a_finding_and_not_a_warning():
+    def squared(n_arms, arm, reward=None):
+        root = numpyro.sample("root", dist.Normal(0, 3).expand([n_arms]))
+        numpyro.sample("reward", dist.Normal(root[arm] ** 2, 1), obs=reward)
+
+    check = pb.check(squared, {"arm": ARM, "reward": np.random.default_rng(0).normal(9, 1, len(ARM))})
+    assert check.findings[0].startswith("MCMC was unhealthy")
