@@ -88,7 +88,7 @@ def main():
         100,
         logged("Normal", 100, 20_000),
         500,
-        ["shared_mean", "spread", "mean"],
+        ["shared_mean", "arm_spread", "mean"],
     )
     compare(
         "Bernoulli hierarchy, the same size",
@@ -96,7 +96,7 @@ def main():
         100,
         logged("Bernoulli", 100, 20_000),
         500,
-        ["baseline", "spread", "rate"],
+        ["baseline", "arm_spread", "rate"],
     )
     compare("Student-t, 5 arms, 500 rows", outliers, 5, logged("Student-t", 5, 500), 200, ["centre", "scale"])
     print()

@@ -71,7 +71,7 @@ class Rewards:
         raise self.refusal(reward, f"for arm {arm!r}")
 
     def check_rows(self, reward: Array, describe_row: Callable[[int], str]) -> None:
-        allowed = (abs(reward) <= MAX_REWARD) & self.allows(reward)
+        allowed = (reward >= -MAX_REWARD) & (reward <= MAX_REWARD) & self.allows(reward)
         if not allowed.all():
             row = int(allowed.argmin())
             raise self.refusal(reward.item(row), f"in {describe_row(row)}")

@@ -7,6 +7,9 @@ import numpy as np
 from probbandit.arrays import Array, record
 from probbandit.families.support import nearest_category
 
+_LARGE_OFFSET = 100
+"""A mean, in standard deviations."""
+
 
 def pooled(
     count: Array, mean: Array, squares: Array, more: Array, more_mean: Array, more_squares: Array
@@ -54,11 +57,14 @@ class Statistics:
         size = np.bincount(arm, count, n_arms).astype(float)
         divisor = np.where(size > 0, size, 1)
         rough_mean = total(reward) / divisor
-        # A second pass recovers the digits that a large offset costs the first.
-        deviation = reward - rough_mean[arm]
-        correction = total(deviation) / divisor
-        squares = total(deviation * deviation) - size * correction**2
-        return cls(size, rough_mean + correction, np.maximum(squares, 0), tallies)
+        deviation = rough_mean.take(arm)
+        np.subtract(reward, deviation, out=deviation)
+        squares = total(np.square(deviation, out=deviation))
+        if (size * rough_mean**2 <= _LARGE_OFFSET**2 * squares).all():
+            return cls(size, rough_mean, squares.astype(float), tallies)
+        # Another pass recovers the digits that a large offset costs the first.
+        correction = total(reward - rough_mean[arm]) / divisor
+        return cls(size, rough_mean + correction, np.maximum(squares - size * correction**2, 0), tallies)
 
     def by_arm(self, n_arms: int, arm: Array) -> Self:
         """Pool these groups of rewards, each of which belongs to the arm at that index."""

@@ -75,6 +75,8 @@ def _numbers(table: Table, role: str, notation: Notation) -> Array:
     column = table.cells[role]
     if column.dtype.kind in "biuf":
         numbers = column.to_numpy(float, copy=True, na_value=np.nan)
+        if column.dtype.kind != "f":
+            return numbers
     else:
         codes, cells = pd.factorize(column)
         texts = list(map(str, cells.tolist()))
@@ -109,7 +111,8 @@ def _without_gaps(table: Table, numbers: dict[str, Array]) -> Table:
         numbers = {role: np.nan_to_num(column) for role, column in numbers.items()}
     for role, wrong, reason in layout.faults(numbers.__getitem__):
         _refuse(table, role, wrong, reason)
-    return replace(table, cells=table.cells.assign(**numbers))
+    columns = {str(name): column for name, column in table.cells.items()} | numbers
+    return replace(table, cells=pd.DataFrame(columns, copy=False))
 
 
 def _refuse(table: Table, role: str, wrong: Array, reason: str) -> None:
