@@ -1,7 +1,5 @@
 """How often `pb.check` raises a false alarm on logs drawn from the model itself."""
 
-import time
-
 import jax
 import numpy as np
 import numpyro
@@ -20,18 +18,12 @@ CASES = [
 
 
 def main():
-    header("Model", "Logs", "False alarms", "Seconds a check")
+    header("Model", "Logs", "False alarms")
     arm = np.repeat(np.arange(12), np.geomspace(3, 150, 12).astype(int))
     for name, model, n_logs in CASES:
         logs = numpyro.infer.Predictive(model, num_samples=n_logs)(jax.random.key(0), 12, arm)
-        start = time.perf_counter()
         checks = [
             pb.check(model, {"arm": arm, "reward": reward}, seed=seed)
             for seed, reward in enumerate(np.asarray(logs["reward"], float))
         ]
-        row(
-            name,
-            n_logs,
-            sum(not check.passed for check in checks),
-            f"{(time.perf_counter() - start) / n_logs:.1f}",
-        )
+        row(name, n_logs, sum(not check.passed for check in checks))

@@ -6,7 +6,7 @@ from scipy import stats
 import probbandit as pb
 from benchmarks.timing import header, row
 
-_ARMS, _BATCH, _RUNS, _MOST_BATCHES = 3, 500, 500, 400
+_ARMS, _BATCH, _RUNS, _MOST_BATCHES = 3, 1000, 400, 400
 _TRUTH = (10, 190)
 
 

@@ -10,7 +10,7 @@ import pytest
 from probbandit.cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "notebooks" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(page, language="python"):
@@ -39,7 +39,7 @@ def test_the_commands_run(tmp_path, monkeypatch):
     for name, text in zip(["past.csv", "today.csv"], examples(page, "csv"), strict=True):
         Path(name).write_text(text)
     commands = "".join(examples(page, "sh")).splitlines()
-    assert [main(shlex.split(command)[1:]) for command in commands] == [0, 0, 0]
+    assert [main(shlex.split(command)[1:]) for command in commands] == [0] * 4
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

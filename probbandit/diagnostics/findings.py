@@ -29,7 +29,7 @@ _FOR_THE_PRIOR = {
     ("spread between arms", False): _REFIT
     + "let the arms share a baseline: as it is, a bandit explores too much.",
     ("conflict", True): _REFIT + "give it a wide part, as in models/robust_prior.py.",
-    ("coverage", False): _REFIT + "widen it: it is too sure about arms that it has not seen.",
+    ("coverage", False): _REFIT + "move or widen it: it misses arms that it has not seen.",
     ("coverage", True): _REFIT + "narrow it: it is vaguer about new arms than it need be.",
 }
 _FOR_THE_LIKELIHOOD = {

@@ -114,8 +114,9 @@ class Log:
 
     def __repr__(self) -> str:
         experiments = f" in {self.n_experiments:,} experiments" if self.n_experiments > 1 else ""
-        counted = "estimates" if self.se is not None else "rewards"
-        return f"<Log of {len(self):,} {counted} for {len(self.labels):,} arms{experiments}>"
+        counted = ("estimate" if self.se is not None else "reward") + "s" * (len(self) != 1)
+        arms = f"{len(self.labels):,} arm{'s' * (len(self.labels) != 1)}"
+        return f"<Log of {len(self):,} {counted} for {arms}{experiments}>"
 
 
 def describe_row(number: int, path: str | None) -> str:

@@ -68,7 +68,7 @@ def advance(density: Density, n_slots: int, chains: Chains, data: Any, plan: Pla
         key, identity = jax.random.wrap_key_data(seed, impl="philox4x32"), jnp.ones_like(start)
 
         def transition(index: Array, carry: Any) -> Any:
-            state, tuning, log_steps, draws, stats, divergences = carry
+            state, tuning, log_steps, rows, divergences = carry
             momentum_key, tree_key = jax.random.split(jax.random.fold_in(key, index))
             adapting = index < plan.n_adapt
             state = state._replace(r=jax.random.normal(momentum_key, start.shape))
@@ -82,16 +82,26 @@ def advance(density: Density, n_slots: int, chains: Chains, data: Any, plan: Pla
             accepted = tree.sum_accept_probs / tree.num_proposals
             tuning = tune(plan.acceptance - accepted, tuning)
             log_steps = jnp.where(adapting, jnp.stack(tuning[:2]), log_steps)
-            slot, diverged = jnp.maximum(index - plan.n_adapt, 0) // plan.thin, tree.diverging & ~adapting
-            row = [jnp.maximum(stats[slot, 0], diverged), -state.potential_energy, tree.z_proposal_energy]
-            stats = stats.at[slot].set(jnp.array([*row, accepted, tree.num_proposals, size]))
-            return state, tuning, log_steps, draws.at[slot].set(state.z), stats, divergences + diverged
+            divergences += tree.diverging & ~adapting
+            stats = [
+                divergences,
+                -state.potential_energy,
+                tree.z_proposal_energy,
+                accepted,
+                tree.num_proposals,
+            ]
+            # One array for draws and statistics, since each write in this loop is costly.
+            row = jnp.concatenate([state.z, jnp.array([*stats, size])])
+            slot = jnp.maximum(index - plan.n_adapt, 0) // plan.thin
+            return state, tuning, log_steps, rows.at[slot].set(row), divergences
 
         first, log_step = begin(jnp.zeros_like(start), jnp.zeros_like(start)), jnp.log(step)
-        slots = (jnp.zeros((n_slots, size)) for size in (len(start), len(SAMPLE_STATS)))
-        carry = (first, begin_tuning(log_step), jnp.full(2, log_step), *slots, 0)
+        rows = jnp.zeros((n_slots, len(start) + len(SAMPLE_STATS)))
+        carry = (first, begin_tuning(log_step), jnp.full(2, log_step), rows, 0)
         n_transitions = plan.n_adapt + plan.n_keep * plan.thin
-        last, _, log_steps, draws, stats, divergences = jax.lax.fori_loop(0, n_transitions, transition, carry)
+        last, _, log_steps, rows, divergences = jax.lax.fori_loop(0, n_transitions, transition, carry)
+        draws, stats = jnp.split(rows, [len(start)], axis=1)
+        stats = stats.at[:, 0].set(jnp.diff(stats[:, 0], prepend=0) > 0)
         start_density = jnp.where(jnp.isfinite(first.z_grad).all(), -first.potential_energy, jnp.nan)
         return Stretch(
             jax.vmap(place)(draws), stats, place(last.z), jnp.exp(log_steps[1]), divergences, start_density
