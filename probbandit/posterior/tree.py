@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib.metadata import version
 from typing import Any
 
 import arviz_base
 import numpy as np
 import xarray
 
-import probbandit
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.engines.sampling import SAMPLE_STATS, Fit
@@ -47,7 +47,7 @@ def data_tree(
     if rows is not None:
         groups["observed_data"], dims["reward"] = {"reward": rows[1]}, ["row"]
         groups["constant_data"], dims["row_arm"] = {"row_arm": arms[rows[0]]}, ["row"]
-    attrs = {"inference_library": "probbandit", "inference_library_version": probbandit.__version__}
+    attrs = {"inference_library": "probbandit", "inference_library_version": version("probbandit")}
     return xarray.DataTree.from_dict(
         {
             group: arviz_base.dict_to_dataset(
