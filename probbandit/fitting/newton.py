@@ -60,13 +60,15 @@ def find_peak(
 ) -> tuple[Array, Array, float] | None:
     """One problem's maximum, a root of its inverse curvature, and its value; or None if there is none."""
     walk, only, setbacks = _Walk(objective, point[None], root[None], bounded), np.zeros(1, int), 0
-    closest = np.inf
+    closest, height = np.inf, -np.inf
     for _ in range(80):
         if not walk.is_finite[0]:
             break
         curvature = probe(objective, only, walk.point, walk.root, 0.3, walk.gradient)[1]
         walk.root, misfit = _rewhitened(walk.root, curvature, np.ones(1), bounded / _WIDEST**2)
         distance = walk.distance(only)[0] if misfit[0] < 10 else np.inf
+        if walk.value[0] > height + 0.05:  # What looked like the peak was a plateau.
+            closest, height, setbacks = np.inf, walk.value[0], 0
         # A quadrature's gradient is a little rough, which limits how near the search can come.
         setbacks += closest <= distance < 0.3
         if distance < 0.003 or setbacks > 3:

@@ -112,7 +112,7 @@ def _without_gaps(table: Table, numbers: dict[str, Array]) -> Table:
     for role, wrong, reason in layout.faults(numbers.__getitem__):
         _refuse(table, role, wrong, reason)
     columns = {str(name): column for name, column in table.cells.items()} | numbers
-    return replace(table, cells=pd.DataFrame(columns, copy=False))
+    return replace(table, cells=pd.DataFrame(columns, table.cells.index, copy=False))
 
 
 def _refuse(table: Table, role: str, wrong: Array, reason: str) -> None:
