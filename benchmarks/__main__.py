@@ -17,6 +17,9 @@ NAMES = [
     "priors",
     "stopping",
     "checks",
+    "context",
+    "noise",
+    "evaluation",
 ]
 
 if __name__ == "__main__":

@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from probbandit.checks import ModelError
     from probbandit.diagnostics import Check, check, compare_models
     from probbandit.engines import SamplerWarning
+    from probbandit.evaluation import OverlapWarning, evaluate
     from probbandit.fitting import Prior, fit_prior, match_moments
     from probbandit.logs import Log, read_log
-    from probbandit.simulation import Simulation, simulate
+    from probbandit.simulation import RewardTable, Simulation, simulate
 
 __version__ = "0.1.0"
 
@@ -21,13 +22,16 @@ __all__ = [
     "Decision",
     "Log",
     "ModelError",
+    "OverlapWarning",
     "Prior",
     "PriorConflictWarning",
+    "RewardTable",
     "SamplerWarning",
     "Simulation",
     "bounds",
     "check",
     "compare_models",
+    "evaluate",
     "fit_prior",
     "match_moments",
     "models",
@@ -44,12 +48,15 @@ _HOMES = {
     "Decision": "bandit",
     "Log": "logs",
     "ModelError": "checks",
+    "OverlapWarning": "evaluation",
     "Prior": "fitting",
     "PriorConflictWarning": "bandit",
+    "RewardTable": "simulation",
     "SamplerWarning": "engines",
     "Simulation": "simulation",
     "check": "diagnostics",
     "compare_models": "diagnostics",
+    "evaluate": "evaluation",
     "fit_prior": "fitting",
     "match_moments": "fitting",
     "read_log": "logs",

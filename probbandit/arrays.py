@@ -56,5 +56,16 @@ def differs_by_arm(tree: Any) -> bool:
     return any(np.ndim(leaf) and not np.allclose(leaf, leaf[..., :1], 1e-8, 0) for leaf in leaves)
 
 
+def one_hot(index: Array, size: int) -> Array:
+    """A column for each index."""
+    return (namespace(index).arange(size)[:, None] == index).astype(float)
+
+
+def blocks_of(group: Array, width: int) -> tuple[Array, Array]:
+    """For rows in order of group, each one's block and its slot in it. No block mixes groups."""
+    slot = (np.arange(len(group)) - np.searchsorted(group, group)) % width
+    return np.cumsum(slot == 0) - 1, slot
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,6 +1,7 @@
 """Limits, and the checks on arguments that several parts share."""
 
 import difflib
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 MAX_ARMS = 1_000_000
 MAX_DRAWN_VALUES = 100_000_000
 MAX_REWARD = 1e100  # Sums of squares stay finite.
+MAX_FEATURES = 500
+MAX_FEATURE = 1e30
 
 
 class ModelError(ValueError):
@@ -28,8 +31,22 @@ def whole_number(name: str, value: Any, least: int = 1, most: int | None = None)
     return number
 
 
+def as_float(value: Any) -> float:
+    """NaN for anything but a number, text included."""
+    try:
+        return math.nan if isinstance(value, str) else value.__float__()
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        return math.nan
+
+
 def probability(name: str, value: Any) -> float:
     if not 0 <= value <= 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def open_probability(name: str, value: Any) -> float:
+    if not 0 < as_float(value) < 1:
         raise ValueError(f"{name} must be between 0 and 1, not {value!r}.")
     return float(value)
 

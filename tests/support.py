@@ -5,6 +5,7 @@ import contextlib
 import jax
 import numpy as np
 import numpyro
+from scipy.special import gammaln
 
 import probbandit as pb
 
@@ -75,3 +76,40 @@ FAMILIES = {
     "Gamma-Exponential": (pb.models.gamma_exponential(5, 4), [0.4, 2.5, 1.1]),
     "Dirichlet-Categorical": (pb.models.dirichlet_categorical([5, 1, 2.5], [1, 2, 0.5]), [1, 5, 2.5]),
 }
+
+
+def regression_rows(n_rows, seed=0, n_arms=3, n_features=3):
+    """A log whose arms have their own lines, and noise of 0.5, 1, 1.5 and so on."""
+    generator = np.random.default_rng(seed)
+    lines = np.random.default_rng(99).normal(size=(n_arms, n_features + 1))
+    arm, context = generator.integers(n_arms, size=n_rows), generator.normal(size=(n_rows, n_features))
+    mean = lines[arm, 0] + np.vecdot(lines[arm, 1:], context)
+    return {"arm": arm, "context": context, "reward": generator.normal(mean, 0.5 + arm / 2)}
+
+
+def textbook_regression(log, at, mean, covariance, variance=None, shared=False, alpha=3, beta=2):
+    """Each arm's posterior mean and sd at a context, and the log evidence, from the rewards' joint Normal.
+
+    The covariance of [intercept, slopes] is per unit of noise variance.
+    """
+    at, parts = np.append(1, at), []
+    for arm in np.unique(log["arm"]):
+        own = log["arm"] == arm
+        terms = np.column_stack([np.ones(own.sum()), log["context"][own]])
+        kernel, surprise = terms @ covariance @ terms.T + np.eye(own.sum()), log["reward"][own] - terms @ mean
+        cross = terms @ covariance @ at
+        solved, misfit = np.linalg.solve(kernel, cross), surprise @ np.linalg.solve(kernel, surprise)
+        doubt = at @ covariance @ at - solved @ cross
+        parts.append((at @ mean + solved @ surprise, doubt, own.sum(), misfit, np.linalg.slogdet(kernel)[1]))
+    centre, doubt, count, misfit, volume = np.transpose(parts)
+    evidence = -(volume + count * np.log(2 * np.pi)).sum() / 2
+    if variance is not None:
+        return (
+            centre,
+            (variance * doubt) ** 0.5,
+            evidence - (count * np.log(variance) + misfit / variance).sum() / 2,
+        )
+    count, misfit = (count.sum(), misfit.sum()) if shared else (count, misfit)
+    shape, rate = alpha + count / 2, beta + misfit / 2
+    evidence += np.sum(gammaln(shape) - gammaln(alpha) + alpha * np.log(beta) - shape * np.log(rate))
+    return centre, (doubt * rate / (shape - 1)) ** 0.5, evidence

@@ -36,10 +36,10 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
 def test_the_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = ROOT / "docs" / "cli.md"
-    for name, text in zip(["past.csv", "today.csv"], examples(page, "csv"), strict=True):
+    for name, text in zip(["past.csv", "today.csv", "decisions.csv"], examples(page, "csv"), strict=True):
         Path(name).write_text(text)
     commands = "".join(examples(page, "sh")).splitlines()
-    assert [main(shlex.split(command)[1:]) for command in commands] == [0] * 4
+    assert [main(shlex.split(command)[1:]) for command in commands] == [0] * 5
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

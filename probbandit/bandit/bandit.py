@@ -20,7 +20,7 @@ from probbandit.bandit.reporting import Reporting
 from probbandit.bandit.running import Running
 from probbandit.bandit.serving import Serving
 from probbandit.checks import ModelError
-from probbandit.logs import Arms
+from probbandit.logs import Arms, Features
 from probbandit.policies import Policy, Thompson
 from probbandit.structure import Model
 
@@ -34,6 +34,8 @@ class Bandit(Serving, Learning, Reporting):
         model: A NumPyro function `model(n_arms, arm, reward=None)`, a fitted `Prior`, or None if the
             policy needs no posterior.
         arms: Labels, or a count K for the labels 0 to K - 1.
+        features: For a model that takes a context, the features' names in order, or their number. By default
+            they are a fitted prior's, or else those of the first context.
         policy: One of `probbandit.policies`; Thompson sampling by default.
         engine: "auto" takes the fastest that serves the model: "exact", "collapsed" or "mcmc".
         minimize: Rewards are costs, so that the best arm is the one of least worth.
@@ -53,6 +55,7 @@ class Bandit(Serving, Learning, Reporting):
         model: Model | None,
         arms: int | Iterable[Hashable],
         *,
+        features: int | Iterable[str] | None = None,
         policy: Policy | None = None,
         engine: str = "auto",
         minimize: bool = False,
@@ -62,8 +65,11 @@ class Bandit(Serving, Learning, Reporting):
     ) -> None:
         labels, streams = Arms(arms), Streams.seeded(seed)
         policy, model_seed = Thompson() if policy is None else policy, int(streams.sampler.integers(2**63))
-        settings = Settings(model, policy, engine, minimize, half_life, binarize, model_seed)
+        given = None if features is None else Features.of(features)
+        settings = Settings(model, policy, engine, minimize, half_life, binarize, model_seed, given)
         self._start(Blueprint(settings, labels, History.empty(len(labels)), streams))
+        if given is not None and self.features is None:
+            raise ValueError("features were given, but the bandit has no model that takes a context.")
 
     def _start(self, blueprint: Blueprint, reading: Reading | None = None) -> Self:
         self._running, self._lock, self._has_warned = Running(blueprint, reading), threading.Lock(), False
@@ -142,7 +148,9 @@ class Bandit(Serving, Learning, Reporting):
         )
 
     def _repr_html_(self) -> str:
-        return display.as_html(repr(self)[1:-1], None if self.engine is None else self.summary())
+        return display.as_html(
+            repr(self)[1:-1], None if self.engine is None or self.features is not None else self.summary()
+        )
 
 
 class _Unusable:

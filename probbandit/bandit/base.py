@@ -1,11 +1,16 @@
 """What the parts of `Bandit` share."""
 
 import threading
-from typing import Any
+from typing import Any, cast
 
+from probbandit.arrays import Array
+from probbandit.bandit.binding import suited
 from probbandit.bandit.running import Running
+from probbandit.logs import Features, read_contexts
 from probbandit.policies import Policy
 from probbandit.structure import Model
+
+NO_CONTEXT = "A context was given, but the bandit has no model that takes one."
 
 
 class Base:
@@ -34,6 +39,15 @@ class Base:
         return self._running.settings.model
 
     @property
+    def features(self) -> list[str] | int | None:
+        """The names of the context's features in order, or their number; None if it takes none."""
+        features = self._running.features
+        return None if features is None else features.public
+
+    def expected_features(self) -> Features | None:
+        return self._running.features
+
+    @property
     def policy(self) -> Policy:
         return self._running.settings.policy
 
@@ -50,3 +64,24 @@ class Base:
         """The name of the engine that holds the posterior, or None without a model."""
         engine = self._running.memory.engine
         return None if engine is None else engine.name
+
+    def _situated(self, context: Any, *, batch: bool = False) -> tuple[Running, Array | None]:
+        """With the lock held: the working parts, and the context as rows by features."""
+        running = self._running
+        if running.features is None:
+            if context is not None:
+                raise ValueError(NO_CONTEXT)
+            return running, None
+        if (row := running.features.one_row(context)) is not None:
+            return running, row
+        if context is None:
+            raise ValueError("The model takes a context, so pass its features as context=.")
+        contexts = read_contexts(context)
+        if not batch and len(contexts.values) != 1:
+            raise ValueError(
+                f"This takes one context, not {len(contexts.values):,}. For a batch, use choose_many."
+            )
+        running = suited(running, contexts)
+        rows = cast(Features, running.features).arranged(contexts)
+        self._running = running
+        return running, rows

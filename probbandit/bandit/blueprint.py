@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from probbandit.bandit.history import History
-from probbandit.logs import Arms
+from probbandit.logs import Arms, Features
 from probbandit.policies import Policy
 from probbandit.structure import Model
 
@@ -22,6 +22,7 @@ class Settings:
     binarize: tuple[float, float] | None
     model_seed: int
     """For the prior's draws and for summaries, which every copy of the bandit shares."""
+    features: Features | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.policy, Policy):

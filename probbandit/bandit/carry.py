@@ -9,7 +9,7 @@ from probbandit.bandit.history import History
 from probbandit.bandit.reading import Reading
 from probbandit.checks import ModelError
 from probbandit.engines import Held, Target
-from probbandit.families import Statistics
+from probbandit.families import Design, Statistics
 from probbandit.logs import Rows
 
 
@@ -49,22 +49,43 @@ def statistics_for(reading: Reading, history: History) -> Statistics:
 
 def observed_for(target: Target, reading: Reading, history: History, statistics: Statistics) -> Held:
     kept, rows = history.observed, _plain_rows(history)
+    if reading.n_features is not None:
+        if not isinstance(kept, Rows) or kept.context is None:
+            raise _too_little()
+        if rows is not None:  # Tallies have no contexts.
+            rows = replace(
+                kept,
+                reward=kept.reward if history.values is None else history.values[kept.reward.astype(int)],
+            )
+    elif isinstance(kept, Rows):
+        kept, rows = replace(kept, context=None), rows and replace(rows, context=None)
     lenses = reading.lens, history.lens
     same_lens = lenses[0] == lenses[1] if None in lenses else np.allclose(*lenses, 1e-6)  # type: ignore[arg-type]
     same_values = np.array_equal(reading.values, history.values)  # type: ignore[arg-type]
     if isinstance(kept, Statistics) and same_lens and same_values and target.keeps_statistics:
         return kept
     if isinstance(kept, Rows) and same_lens and rows is None:
-        return kept.arm, kept.reward, kept.count
+        return kept.arm, kept.packed, kept.count
     if target.keeps_statistics and reading.lens is None:
         return statistics
     if rows is None:
         raise _too_little()
     rewards = reading.rewards(None)
-    observed, allowed = target.observed(rows.arm, rewards.for_model(rows.reward))
+    observed, allowed = target.observed(rows.arm, rewards.for_model(rows.reward), rows.context)
     if not allowed.all():
         raise rewards.refusal(rows.reward.item(allowed.argmin()), "in those that the bandit holds")
     return rows.arm, observed, rows.count
+
+
+def design_for(n_features: int, history: History) -> Design:
+    kept, empty = history.observed, Design.empty(len(history.seen), n_features)
+    if not history.seen.any():
+        return empty
+    if isinstance(kept, Design):
+        return kept
+    if not isinstance(kept, Rows) or kept.context is None or history.lens or history.values is not None:
+        raise _too_little()
+    return empty.added(kept.arm, kept.packed, kept.count)
 
 
 def _too_little() -> ModelError:

@@ -1,5 +1,8 @@
 """Live decisions under any policy."""
 
+from typing import Any
+
+import jax
 import numpy as np
 
 from probbandit.arrays import Array, as_columns
@@ -32,15 +35,21 @@ class Decisions:
         self._one = NumpyVariates(generator, (self._n_arms, 1))
         self._weights: tuple[object, Array] = None, None
 
-    def one(self, available: Array | None) -> int:
-        return self._next(self._state(available, 1))
+    def one(self, available: Array | None, context: Array | None) -> int:
+        return self._next(self._state(available, 1, context))
 
-    def many(self, available: Array | None, n_decisions: int) -> Array:
+    def many(self, available: Array | None, n_decisions: int, contexts: Array | None) -> Array:
+        """There is a context for each decision, or one for all."""
         arms, start = np.empty(n_decisions, int), 0
         for size in blocks(n_decisions, self._n_arms):
-            state, block = self._state(available, size), arms[start : start + size]
+            is_by_row = contexts is not None and len(contexts) > 1
+            rows: Array = contexts[start : start + size] if contexts is not None and is_by_row else contexts
+            state, block = self._state(available, size, rows), arms[start : start + size]
             if self._policy.uses_pending or self._taking_turns(state):
-                block[:] = [self._next(state) for _ in range(size)]
+                block[:] = [
+                    self._next(self._state(available, 0, rows[at, None]) if is_by_row else state)
+                    for at in range(size)
+                ]
             else:
                 state.round += np.arange(size)
                 random = NumpyVariates(self._generator, (self._n_arms, size))
@@ -49,25 +58,39 @@ class Decisions:
             start += size
         return arms
 
-    def slate(self, available: Array | None, size: int) -> Array:
-        scores = np.broadcast_to(self._scores(self._state(available, 1), self._one), self._one.shape)[:, 0]
+    def slate(self, available: Array | None, size: int, context: Array | None) -> Array:
+        scores = np.broadcast_to(
+            self._scores(self._state(available, 1, context), self._one), self._one.shape
+        )[:, 0]
         arms = np.lexsort((self._generator.random(self._n_arms), -scores))[:size]
         self._pending[arms] += 1
         return arms
 
-    def weights(self, available: Array | None) -> Array:
+    def weights(self, available: Array | None, context: Array | None = None) -> Array:
         """Each arm's chance of being chosen next. Estimates use their own random stream."""
         n_rewards, n_pending = self._memory.n_rewards, int(self._pending.sum())
         counts_decisions = bool(self._needed or self._policy.uses_round or self._policy.uses_pending)
         occasion = n_rewards, n_pending * counts_decisions
-        key = occasion, None if available is None else available.tobytes()
+        key = occasion, *(None if part is None else part.tobytes() for part in (available, context))
         if self._weights[0] != key:
             state, generator = (
-                self._state(available, 0),
+                self._state(available, 0, context),
                 np.random.default_rng([self._weights_seed, *occasion]),
             )
             self._weights = key, self._chances(state, available, generator)
         return self._weights[1]
+
+    def chances_by_row(
+        self, available: Array | None, contexts: Array, n_draws: int, generator: np.random.Generator
+    ) -> Array:
+        """Unbiased estimates of `weights`, as arms by contexts."""
+        chances, start = np.zeros((self._n_arms, len(contexts))), 0
+        for size in blocks(len(contexts), self._n_arms):
+            state = self._state(available, 0, contexts[start : start + size])
+            for _ in range(n_draws):
+                chances[:, start : start + size] += self._wins(state, size, generator)
+            start += size
+        return chances / n_draws
 
     def by_weights(self, weights: Array) -> int:
         passed = weights.cumsum()
@@ -76,29 +99,37 @@ class Decisions:
         return arm
 
     def _chances(self, state: State, available: Array | None, generator: np.random.Generator) -> Array:
-        if type(self._policy) is Thompson and isinstance(self._memory.engine, ExactEngine):
-            posterior = self._memory.engine.posterior(self._memory.ledger.totals())
+        if type(self._policy) is Thompson and self._memory.sampled is None:
+            in_columns: Any = state.posterior
+            posterior = jax.tree.map(
+                lambda leaf: leaf[..., 0], in_columns.costs if self._minimize else in_columns
+            )
             gains = Negated(posterior) if self._minimize else posterior
             mask = np.ones(self._n_arms, bool) if available is None else available
             if contest := integrated_contest(gains, mask, with_loss=False):
                 return contest.prob_best
         wins = np.zeros(self._n_arms)
         for size in blocks(min(_DRAWS_FOR_WEIGHTS, max(10_000_000 // self._n_arms, 16)), self._n_arms):
-            scores = self._scores(state, NumpyVariates(generator, (self._n_arms, size)))
-            scores = np.broadcast_to(scores, np.broadcast_shapes(np.shape(scores), self._one.shape))
-            is_best = scores == scores.max(axis=0)
-            wins += is_best @ (1 / is_best.sum(axis=0))
-            if scores.shape[1] == 1:  # Nothing was drawn.
+            by_decision = self._wins(state, size, generator)
+            wins += by_decision.sum(axis=1)
+            if by_decision.shape[1] == 1:  # Nothing was drawn.
                 break
         return wins / wins.sum()
 
-    def _state(self, available: Array | None, n_decisions: int) -> State:
+    def _wins(self, state: State, n_decisions: int, generator: np.random.Generator) -> Array:
+        """Each arm's share of each decision, which is split among ties."""
+        scores = self._scores(state, NumpyVariates(generator, (self._n_arms, n_decisions)))
+        scores = np.broadcast_to(scores, np.broadcast_shapes(np.shape(scores), self._one.shape))
+        is_best = scores == scores.max(axis=0)
+        return is_best / is_best.sum(axis=0)
+
+    def _state(self, available: Array | None, n_decisions: int, context: Array | None) -> State:
         memory = self._memory
         made = memory.n_rewards + float(self._pending.sum())
         mask = None if available is None else available[:, None]
         statistics = memory.ledger.totals().as_columns()
         state = self._policy.state(
-            self._engine, statistics, self._pending[:, None], made + 1, mask, self._minimize
+            self._engine, statistics, self._pending[:, None], made + 1, mask, self._minimize, context
         )
         if memory.sampled is not None:
             memory.sampled.used(n_decisions)
@@ -136,7 +167,7 @@ def best_arms(scores: Array, shape: tuple[int, ...], generator: np.random.Genera
 
 
 def with_floor(weights: Array, available: Array | None, floor: float) -> Array:
-    """Raise the smallest to the floor, and scale the rest down to make room."""
+    """Raise the smallest to the floor, and scale the rest down to make room. The arms are the first axis."""
     offered = np.ones(len(weights), bool) if available is None else available
     n_offered = int(offered.sum())
     if not 0 <= floor * n_offered <= 1 + 1e-12:
@@ -146,6 +177,6 @@ def with_floor(weights: Array, available: Array | None, floor: float) -> Array:
     if weights[offered].min() >= floor:
         return weights
     # The scale if only the largest one, two, ... stayed above the floor; the right one is the least.
-    largest = np.sort(weights[offered])[::-1]
-    scale = ((1 - floor * np.arange(n_offered)[::-1]) / largest.cumsum()).min()
-    return np.where(offered, np.maximum(scale * weights, floor), 0)
+    largest = np.sort(weights[offered].T)[..., ::-1]
+    scale = ((1 - floor * np.arange(n_offered)[::-1]) / largest.cumsum(axis=-1)).min(axis=-1)
+    return np.where(offered, np.maximum(scale * weights, floor).T, 0).T

@@ -4,8 +4,9 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.bandit.snapshot import Snapshot
-from probbandit.engines import ExactEngine
+from probbandit.engines import ExactEngine, LinearEngine
 from probbandit.engines.sampling import Health
+from probbandit.logs.features import count_features
 from probbandit.structure import AffineWorth, Worth
 
 
@@ -19,12 +20,16 @@ def explain(snapshot: Snapshot, reason: str, health: Health | None) -> str:
             for name, value in engine.prior.hyperparameters().items()
         ]
         lines += [f"Prior: {', '.join(values)}.", f"Worth: {_worth(engine.worth)}."]
+    elif isinstance(engine, LinearEngine):
+        lines.append(f"Worth: {_worth(engine.source.worth)}.")
     elif health is not None:
         lines.append(
             f"Health: good ({health})." if health.is_good else f"Health: poor ({health}). {health.advice()}"
         )
     elif engine is not None:
         lines.append("Health: there are no rewards yet, so draws come straight from the prior.")
+    if (features := snapshot.features) is not None:
+        lines.append(f"Context: {', '.join(features.names or [count_features(features.size)])}.")
     rounding = ""
     if rewards.binarize is not None:
         rounding = ", clipped to [{:g}, {:g}] and rounded at random to 0 or 1".format(*rewards.binarize)

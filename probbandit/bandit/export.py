@@ -1,23 +1,25 @@
 """What `Bandit.to_arviz` draws."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray
 
 from probbandit.arrays import Array
+from probbandit.bandit.batches import require_one_experiment
 from probbandit.bandit.blueprint import Settings
 from probbandit.bandit.reading import Reading, identify
 from probbandit.checks import ModelError
 from probbandit.engines.sampling import Fit
-from probbandit.families import Statistics
+from probbandit.families import Design, Statistics
 from probbandit.families.base import unknown_noise
-from probbandit.logs import Arms, Log
+from probbandit.logs import Arms, Log, Rows
 from probbandit.posterior.joint import Joint
 from probbandit.posterior.predictive import Predictive, as_observed
 from probbandit.posterior.tree import data_tree, sites_of
-from probbandit.structure import Likelihood, Run, declare
+from probbandit.structure import Likelihood, RowModel, Run, declare
 
 MAX_EXPORTED_VALUES = 25_600_000
 """In one array."""
@@ -29,7 +31,7 @@ def export(
     settings: Settings,
     reading: Reading,
     arms: Arms,
-    statistics: Statistics,
+    statistics: Statistics | Design,
     fit: Fit | None,
     seen: Array,
     log: Log | None,
@@ -38,31 +40,39 @@ def export(
     assert reading.source is not None
     if len(arms) > _MOST_ENTRIES:
         raise ValueError(f"to_arviz takes up to {_MOST_ENTRIES:,} arms, not {len(arms):,}. Use draws(n).")
-    declaration, generator = declare(settings.model, len(arms)), np.random.default_rng(settings.model_seed)
+    declaration, generator = (
+        declare(settings.model, len(arms), reading.n_features),
+        np.random.default_rng(settings.model_seed),
+    )
     if identify(declaration) != reading.identity:
         raise ModelError(
             "The model has changed since the bandit was made, as when a notebook rebinds a global that it "
             "reads. Put that back, or make the bandit again."
         )
     rows = None if log is None else _rows(log, settings, reading, arms, seen, generator)
-    size = max(len(arms), 0 if rows is None else len(rows[0]))
+    size = max(len(arms), 0 if rows is None else len(rows.arm))
     n_draws = next(n_draws for n_draws in _DRAWS if n_draws * size <= MAX_EXPORTED_VALUES)
     likelihood = Likelihood.of(declaration)
 
     def describe(run: Run) -> tuple[Any, list[Array]]:
         # As a list, since JAX would sort a dict's keys.
-        return list(sites_of(run, declaration.values).values()), likelihood.by_arm(run)
+        return list(sites_of(run, declaration).values()), likelihood.by_arm(run)
 
     joint, names = (
         Joint(declaration, reading.source, describe),
-        sites_of(declaration.table, declaration.values),
+        sites_of(declaration.table, declaration),
     )
     sites, leaves = joint.posterior(statistics, fit, n_draws, generator)
     draws = {"posterior": dict(zip(names, sites, strict=True))}
     if joint.can_draw_prior:
         draws["prior"] = dict(zip(names, joint.prior(n_draws, generator)[0], strict=True))
     if rows is not None and log is not None:
-        arm, observed = rows = rows[0], as_observed(declaration, *rows)
+        rows = replace(rows, reward=as_observed(declaration, rows.arm, rows.reward))
+        arm, observed = rows.arm, rows.reward
+        if rows.context is not None:
+            latents = [draws["posterior"][name][..., None, :] for name in declaration.table.latents]
+            leaves = RowModel.of(declaration).at_rows(latents, 0 * arm, arm, rows.context)["leaves"]
+            arm = np.arange(len(arm))
         predictive = Predictive.of(declaration, leaves)
         if log.se is not None:
             se = np.ones(len(arms))
@@ -70,21 +80,18 @@ def export(
             predictive = predictive.with_noise(se)
         draws["log_likelihood"] = {"reward": predictive.log_prob(arm, observed)}
         draws["posterior_predictive"] = {"reward": predictive.sample(arm, generator)}
-    return data_tree(declaration, arms.labels, draws, fit, rows)
+    return data_tree(declaration, arms.labels, draws, fit, rows, settings.features)
 
 
 def _rows(
     log: Log, settings: Settings, reading: Reading, arms: Arms, seen: Array, generator: np.random.Generator
-) -> tuple[Array, Array]:
+) -> Rows:
     """Each reward, and its arm among the bandit's."""
     if settings.binarize is not None:
         raise ValueError(
             "With binarize, the bandit learnt from roundings of the log's rewards. Leave the log out."
         )
-    if log.n_experiments > 1:
-        raise ValueError(
-            f"The log holds {log.n_experiments} experiments, and a bandit is one. Pass its rows."
-        )
+    require_one_experiment(log)
     if not len(log):
         raise ValueError("The log has no rewards. Leave it out.")
     position = arms.positions(log)
@@ -98,11 +105,12 @@ def _rows(
             "held out on purpose, pass it to update_many first.",
             stacklevel=4,
         )
-    rows = log.observations.at_most(_MOST_ENTRIES, generator)
+    context = None if settings.features is None else settings.features.arranged(log.contexts)
+    rows = replace(log.observations, context=context).at_most(_MOST_ENTRIES, generator)
     if len(rows.arm) < len(log):
         warnings.warn(
             f"The pointwise groups hold a random {len(rows.arm):,} of the log's {len(log):,} rewards, so a "
             "LOO total is for those alone. The posterior is given all of them.",
             stacklevel=4,
         )
-    return position[rows.arm], rows.reward
+    return replace(rows, arm=position[rows.arm])

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array
-from probbandit.families import Statistics
+from probbandit.families import Design, Statistics
 from probbandit.logs import Rows
 
 
@@ -22,11 +22,12 @@ class History:
     """Each arm's decisions whose rewards have not come back."""
     retired: Array
     batch_ids: list[Hashable] = field(default_factory=list)
-    observed: Rows | Statistics | None = None
-    """What a sampled engine holds."""
+    observed: Rows | Statistics | Design | None = None
+    """What an engine holds, if it needs more than `statistics`."""
     values: Array | None = None
     lens: list[float] | None = None
     """These two are those of the model that `statistics` and `observed` were made for."""
+    traces: Array | None = None
 
     @classmethod
     def empty(cls, n_arms: int) -> Self:
@@ -39,4 +40,7 @@ class History:
         names = ["statistics", "seen", "pending", "retired"] + ["observed"] * isinstance(
             self.observed, Statistics
         )
-        return replace(self, **{name: grown(getattr(self, name)) for name in names})
+        changes = {name: grown(getattr(self, name)) for name in names}
+        if isinstance(self.observed, Design):
+            changes["observed"] = Design(np.pad(self.observed.factor, [(0, 1), (0, 0), (0, 0)]))
+        return replace(self, **changes)

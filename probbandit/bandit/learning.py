@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from probbandit.bandit.base import Base
+from probbandit.bandit.base import NO_CONTEXT, Base
+from probbandit.bandit.binding import suited
 from probbandit.bandit.conflict import PriorConflictWarning
 from probbandit.bandit.running import Running
 from probbandit.checks import ModelError
@@ -18,17 +19,20 @@ from probbandit.structure import Model
 
 
 class Learning(Base):
-    def update(self, arm: Hashable, reward: float) -> None:
+    def update(self, arm: Hashable, reward: float, *, context: Any = None) -> None:
         """Learn from one reward."""
         self._lock.acquire()
         try:
-            running = self._running
+            running, row = self._running, None
+            if context is not None or not running.is_plain:
+                running, row = self._situated(context)
             index, memory, category = running.arms.index(arm), running.memory, None
             given = reward = running.rewards.number(reward, arm)
             if not running.is_plain:
-                reward, category = running.prepare(index, reward)
+                reward, category = running.prepare(index, reward, row)
             statistics = memory.ledger.add(index, reward, category)
             memory.n_rewards += 1
+            memory.traces.recent += index, given
             if running.lookahead is not None:
                 running.lookahead.arm_changed(index, statistics)
             elif memory.pending.item(index):
@@ -40,21 +44,27 @@ class Learning(Base):
             self._lock.release()
         self._warn_once(conflict)
 
-    def update_many(self, log: Any, *, batch_id: Hashable | None = None) -> bool:
+    def update_many(self, log: Any, *, context: Any = None, batch_id: Hashable | None = None) -> bool:
         """Learn from a `Log`, or a source with the default column names. It is all or nothing.
 
         A batch whose `batch_id` has been seen before is not applied again, and then the result is False.
+        `context` is as for `read_log`; by default it is the columns that are named as the bandit's features.
         """
         batch_id = batch_id.item() if isinstance(batch_id, np.generic) else batch_id
         encode_label(batch_id)  # An id that cannot be saved would stop every later save.
         if batch_id in self._running.memory.batch_ids:
             return False
-        log = as_log(log)
+        if context is not None and self.features is None:
+            raise ValueError(NO_CONTEXT)
+        log = as_log(log, context, self.expected_features())
         with self._lock:
             running = self._running
             if batch_id in running.memory.batch_ids:
                 return False
+            if running.features is not None and len(log):
+                running = suited(running, log.contexts)
             running.learn(log)
+            self._running = running
             if batch_id is not None and log.statistics.count.any():  # An empty file may be yet to be written.
                 running.memory.batch_ids[batch_id] = None
             conflict = running.conflict()

@@ -5,12 +5,13 @@ import copy
 import numpy as np
 
 from probbandit.arrays import Array
-from probbandit.bandit.carry import observed_for, statistics_for
+from probbandit.bandit.carry import design_for, observed_for, statistics_for
 from probbandit.bandit.history import History
 from probbandit.bandit.reading import Reading
-from probbandit.engines import Engine, SampledEngine, Target
+from probbandit.bandit.traces import Traces
+from probbandit.engines import Engine, LinearEngine, Regression, SampledEngine, Target
 from probbandit.engines.sampling import Fit
-from probbandit.families import Ledger
+from probbandit.families import Design, Ledger, Statistics
 from probbandit.logs import Rows
 
 
@@ -32,7 +33,9 @@ class Memory:
         self.batch_ids = dict.fromkeys(history.batch_ids)
         self.n_rewards = round(history.seen.sum())
         self._forgotten = history.seen - history.statistics.count
+        self.traces = Traces(history.traces)
         self.sampled: SampledEngine | None = None
+        self.linear: LinearEngine | None = None
         self.engine: Engine | None
         if isinstance(reading.source, Target):
             self.engine = self.sampled = SampledEngine(reading.source, generator, self.retention, seed)
@@ -40,6 +43,9 @@ class Memory:
                 self.sampled.restore(
                     observed_for(reading.source, reading, history, self.ledger.totals()), self.n_rewards
                 )
+        elif isinstance(reading.source, Regression):
+            design = design_for(reading.n_features or 0, history)
+            self.engine = self.linear = LinearEngine(reading.source, design, self.retention)
         else:
             self.engine = reading.source
 
@@ -48,25 +54,31 @@ class Memory:
         return self.ledger.totals().count + self._forgotten
 
     def forget(self, n_rewards: float) -> None:
-        """Make room for rewards that arrive together. A sampled engine does so itself."""
+        """Make room for rewards that arrive together. An engine that holds rewards does so itself."""
         if self.retention is not None:
             kept = self.retention**n_rewards
             self._forgotten += (1 - kept) * self.ledger.totals().count
             self.ledger.fade(kept)
+
+    def sufficient(self) -> Statistics | Design:
+        """A copy of what a closed form needs."""
+        return copy.deepcopy(self.ledger.totals()) if self.linear is None else self.linear.held()
 
     def full_fit(self) -> Fit | None:
         """The MCMC draws behind a summary, if it rests on any."""
         return None if self.sampled is None else self.sampled.full_fit()
 
     def history(self) -> History:
-        observed = None if self.sampled is None else self.sampled.held()
+        keeper = self.sampled or self.linear
+        observed = None if keeper is None else keeper.held()
         return History(
             copy.deepcopy(self.ledger.totals()),
             self.seen.round(6),
             self.pending.copy(),
             self.retired.copy(),
             list(self.batch_ids),
-            Rows(*observed) if isinstance(observed, tuple) else observed,
+            Rows.unpacked(*observed) if isinstance(observed, tuple) else observed,
             self._reading.values,
             self._reading.lens,
+            self.traces.marks(),
         )

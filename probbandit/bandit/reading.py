@@ -6,15 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
-from probbandit.arrays import Array, differs_by_arm
+from probbandit.arrays import Array
 from probbandit.bandit.conflict import Envelope
 from probbandit.checks import ModelError
-from probbandit.engines import ENGINES, ExactEngine, Selection, Target, select_engine
+from probbandit.engines import ENGINES, Selection, Source, Target, select_engine
 from probbandit.families import Rewards
 from probbandit.fitting import Prior
+from probbandit.fitting.prior import unwrapped
 from probbandit.logs import Arms
 from probbandit.models.ready_made import MAKERS, ReadyMade
 from probbandit.structure import Declaration, Model, declare, known_noise, sketch
@@ -33,9 +33,11 @@ class Reading:
     envelope: Envelope | None = None
     identity: dict[str, Any] | None = None
     """What a saved file says of the model. It is taken now, since a notebook may later rebind its globals."""
+    n_features: int | None = None
+    """If the model takes a context."""
 
     @property
-    def source(self) -> ExactEngine | Target | None:
+    def source(self) -> Source | None:
         return None if self.selection is None else self.selection.source
 
     def rewards(self, binarize: Any) -> Rewards:
@@ -44,12 +46,12 @@ class Reading:
         return Rewards.checked(self.selection.support, self.values, binarize)
 
     def tells_arms_apart(self) -> bool:
-        return (
-            self.source.tells_arms_apart() if isinstance(self.source, Target) else differs_by_arm(self.source)
-        )
+        return self.source is not None and self.source.tells_arms_apart()
 
 
-def read_model(model: Model | None, arms: Arms, engine: str, seed: int) -> Reading:
+def read_model(
+    model: Model | None, arms: Arms, engine: str, seed: int, n_features: int | None = None
+) -> Reading:
     if engine not in ENGINES:
         raise ValueError(f"engine must be one of {', '.join(map(repr, ENGINES))}, not {engine!r}.")
     if model is None:
@@ -62,26 +64,29 @@ def read_model(model: Model | None, arms: Arms, engine: str, seed: int) -> Readi
         and list(map(str, model.arms)) != list(map(str, arms.labels))
     ):
         raise ValueError(f"The prior has values by arm, fitted for the arms {model.arms} in that order.")
-    function, params = (model.model, model.params) if isinstance(model, Prior) else (model, {})
+    function, params = unwrapped(model)
     if isinstance(function, ReadyMade) and engine in ("auto", "exact"):
-        recipe = json.dumps([function.__name__, function.arguments, params], default=np.ndarray.tolist)
-        if (pair := _read_pair(recipe)) is not None and pair.selection is not None:
-            source, noise = jax.tree.map(
-                lambda leaf: leaf[..., :1].repeat(len(arms), -1), (pair.source, pair.noise)
-            )
-            return replace(pair, selection=replace(pair.selection, source=source), noise=noise)
-    return _read(declare(model, len(arms)), engine, seed)
+        recipe = json.dumps(
+            [function.__name__, function.arguments, params, n_features], default=np.ndarray.tolist
+        )
+        if (pair := _read_pair(recipe)) is not None:
+            selection: Any = pair.selection
+            selection = replace(selection, source=selection.source.for_arms(len(arms)))
+            noise = None if pair.noise is None else pair.noise[:1].repeat(len(arms))
+            return replace(pair, selection=selection, noise=noise)
+    return _read(declare(model, len(arms), n_features), engine, seed)
 
 
 @functools.lru_cache(maxsize=64)
 def _read_pair(recipe: str) -> Reading | None:
     """A conjugate ready-made model whose arms are alike reads the same for any number of them."""
-    name, arguments, params = json.loads(recipe)
+    name, arguments, params, n_features = json.loads(recipe)
     model = Prior(MAKERS[name](**arguments), params)
     with suppress(ModelError):
-        sketch(model, 3)  # Values by arm suit only one number of arms.
-        declaration = declare(model, 2)
-        return None if declaration.shared_latents() else _read(declaration, "exact", 0)
+        sketch(model, 3, n_features)  # Values by arm suit only one number of arms.
+        declaration = declare(model, 2, n_features)
+        if declaration.is_contextual or not declaration.shared_latents():
+            return _read(declaration, "exact", 0)
     return None
 
 
@@ -89,21 +94,22 @@ def _read(declaration: Declaration, engine: str, seed: int) -> Reading:
     declaration.require_values()
     generator = np.random.default_rng(seed)
     selection = select_engine(declaration, engine, generator)
-    is_plain = not isinstance(selection.source, Target) or declaration.observes_reward_itself()
+    source: Any = selection.source
+    is_plain = not isinstance(source, Target) or declaration.observes_reward_itself()
     return Reading(
         selection,
         declaration.values,
         None if is_plain else _lens(declaration),
         known_noise(declaration),
-        Envelope.of(selection.source, declaration, generator) if is_plain else None,
+        Envelope.of(source, declaration, generator) if is_plain and not declaration.is_contextual else None,
         identify(declaration),
+        declaration.n_features if declaration.is_contextual else None,
     )
 
 
 def identify(declaration: Declaration) -> dict[str, Any]:
-    model = declaration.model
-    function, params = (model.model, model.params) if isinstance(model, Prior) else (model, {})
-    return describe_model(function, declaration.n_arms, params)
+    function, params = unwrapped(declaration.model)
+    return describe_model(function, (declaration.n_arms, declaration.n_features), params)
 
 
 def _lens(declaration: Declaration) -> list[float]:

@@ -3,8 +3,9 @@
 from dataclasses import field
 
 from probbandit.arrays import Array, differs_by_arm, record
-from probbandit.engines import Engine, SampledEngine
+from probbandit.engines import Engine
 from probbandit.families import Rewards, Statistics
+from probbandit.logs import Features
 from probbandit.policies import Policy
 
 
@@ -22,9 +23,8 @@ class Snapshot:
     retention: Array | None
     """The share of the past that each reward leaves, if the bandit forgets."""
     minimize: bool = field(metadata={"static": True})
+    features: Features | None = field(metadata={"static": True})
 
     def tells_arms_apart(self) -> bool:
         """Whether the model or the policy has values that differ by arm."""
-        if isinstance(self.engine, SampledEngine):
-            return self.engine.target.tells_arms_apart() or differs_by_arm(self.policy)
-        return differs_by_arm((self.engine, self.policy))
+        return (self.engine is not None and self.engine.tells_arms_apart()) or differs_by_arm(self.policy)

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import os
-from dataclasses import fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,18 @@ from probbandit.arrays import Array
 from probbandit.bandit.blueprint import Blueprint, Settings, Streams
 from probbandit.bandit.history import History
 from probbandit.checks import ModelError
-from probbandit.families import Statistics
+from probbandit.families import Design, Statistics
 from probbandit.fitting import Prior
-from probbandit.logs import Arms, Rows
+from probbandit.logs import Arms, Features, Rows
+from probbandit.logs.features import size_of
 from probbandit.policies import Policy
 from probbandit.saving import Format, decode_label, encode_label
 from probbandit.structure import Model, sketch
-from probbandit.structure.identity import restore_model
+from probbandit.structure.identity import Size, restore_model
 
 FORMAT = Format("bandit", version=1)
-_POLICIES = {name: getattr(policies, name) for name in policies.__all__ if name not in ("Policy", "State")}
+_OBSERVED: dict[str, Any] = {"arm": Rows, "count": Statistics, "factor": Design}
+"""By the first field that tells them apart."""
 
 
 def write(path: str | os.PathLike[str], blueprint: Blueprint, identity: dict[str, Any] | None) -> None:
@@ -39,6 +41,8 @@ def write(path: str | os.PathLike[str], blueprint: Blueprint, identity: dict[str
         "half_life": settings.half_life and float(settings.half_life),
         "binarize": None if settings.binarize is None else list(map(float, settings.binarize)),
         "model_seed": str(settings.model_seed),
+        "features": settings.features and asdict(settings.features),
+        "traces": _encode_array(history.traces),
         "streams": [_encode_generator(generator) for generator in vars(blueprint.streams).values()],
         "batch_ids": list(map(encode_label, history.batch_ids)),
         "lens": history.lens,
@@ -57,32 +61,37 @@ def read(
             raise ValueError(f"{path} has been edited or damaged since it was saved: its checksum is wrong.")
         arms = Arms(map(decode_label, data["arms"]))
         arms.named = data["named"]
+        features = data.get("features") and Features(**data["features"])
+        features = features and replace(features, names=features.names and tuple(features.names))
         settings = Settings(
-            _restore_model(data, model, len(arms), carry_over),
+            _restore_model(data, model, (len(arms), size_of(features)), carry_over),
             policy or _decode_policy(data["policy"]),
             "auto" if carry_over else data["engine"],
             data["minimize"],
             data["half_life"],
             data["binarize"] and tuple(data["binarize"]),
             int(data["model_seed"]),
+            features,
         )
         observed: Any = data["observed"] and _decode_arrays(data["observed"])
         history = History(
             Statistics(**_decode_arrays(data["statistics"])),
             **{name: _decode_array(data[name]) for name in ("values", "seen", "pending", "retired")},
             batch_ids=list(map(decode_label, data["batch_ids"])),
-            observed=observed and (Rows if "arm" in observed else Statistics)(**observed),
+            observed=observed
+            and next(kind for key, kind in _OBSERVED.items() if key in observed)(**observed),
             lens=data["lens"],
+            traces=_decode_array(data.get("traces")),
         )
         return Blueprint(settings, arms, history, Streams(*map(_decode_generator, data["streams"])))
 
 
-def _restore_model(data: dict[str, Any], model: Model | None, n_arms: int, carry_over: bool) -> Model | None:
+def _restore_model(data: dict[str, Any], model: Model | None, size: Size, carry_over: bool) -> Model | None:
     if model is not None and carry_over:
         # A model that has not been given values of its own gets the fitted ones, as it would if it matched.
         saved = {} if isinstance(model, Prior) or data["prior"] is None else data["prior"]["params"]
-        kept = {name: saved[name] for name in sketch(model, n_arms).table.params if name in saved}
-        return Prior(model, kept, n_arms=n_arms) if kept else model
+        kept = {name: saved[name] for name in sketch(model, *size).table.params if name in saved}
+        return Prior(model, kept, n_arms=size[0], features=data["prior"].get("features")) if kept else model
     if data["model"] is None:
         if model is not None:
             raise ModelError(
@@ -100,7 +109,7 @@ def _restore_model(data: dict[str, Any], model: Model | None, n_arms: int, carry
                 "this prior, pass carry_over=True."
             )
         model = model.model
-    model = restore_model(data["model"], model, n_arms, saved, carry_over=False)
+    model = restore_model(data["model"], model, size, saved, carry_over=False)
     return model if data["prior"] is None else Prior.from_data(data["prior"], model)
 
 
@@ -110,7 +119,7 @@ def _checksum(data: dict[str, Any]) -> str:
 
 def _encode_policy(policy: Policy) -> dict[str, Any]:
     name = type(policy).__name__
-    if _POLICIES.get(name) is not type(policy):
+    if policies.BUILT_IN.get(name) is not type(policy):
         return {"name": name}
     return {
         "name": name,
@@ -123,7 +132,7 @@ def _decode_policy(data: dict[str, Any]) -> Policy:
         raise ValueError(
             f"This was saved with the custom policy {data['name']!r}. Pass it again, as policy=."
         )
-    policy: Policy = _POLICIES[data["name"]](**data["settings"])
+    policy: Policy = policies.BUILT_IN[data["name"]](**data["settings"])
     return policy
 
 

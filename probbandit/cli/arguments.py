@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import probbandit
 from probbandit.cli.check import check
 from probbandit.cli.demo import demo
+from probbandit.cli.evaluate import evaluate
 from probbandit.cli.fit import fit
 from probbandit.cli.inputs import LOG_OPTIONS
 from probbandit.cli.recommend import recommend
@@ -17,7 +18,7 @@ from probbandit.cli.simulate import simulate
 
 _LOG = "a CSV, TSV, Parquet, JSON Lines or xlsx file, or a glob of them in quotes"
 _MODEL = 'a ready-made name such as normal_gamma or "gaussian(reward_sd=2)", or file.py:function'
-_KEYWORDS = "|".join([*LOG_OPTIONS, "arms", "method", "model", "carry_over"])
+_KEYWORDS = "|".join([*LOG_OPTIONS, "arms", "method", "model", "carry_over", "holdout"])
 
 
 class _Parser(argparse.ArgumentParser):
@@ -68,6 +69,20 @@ def parser() -> argparse.ArgumentParser:
     )
     command.add_argument("--floor", type=float, default=0.0, help="the least weight of any arm (%(default)s)")
     command.add_argument("--control", help="the arm against which to measure lift")
+    command.add_argument("-o", "--output", type=Path, help="also write the table as CSV")
+    _add_common(command)
+
+    command = add(
+        evaluate, "estimate what a saved bandit, or a new one on a prior, would have earned on a log"
+    )
+    _add_bandit(command, "all the arms of a new bandit (those in the log)")
+    command.add_argument("log", help=_LOG)
+    command.add_argument("--policy", help="such as Uniform, which needs no model (the bandit's, or Thompson)")
+    command.add_argument(
+        "--holdout", type=float, help="score this share of the rows, and learn from the earlier"
+    )
+    command.add_argument("--floor", type=float, default=0.0, help="the least weight of any arm (%(default)s)")
+    command.add_argument("--seed", type=int, default=0, help="makes the result repeatable (%(default)s)")
     command.add_argument("-o", "--output", type=Path, help="also write the table as CSV")
     _add_common(command)
 

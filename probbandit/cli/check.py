@@ -8,7 +8,8 @@ from probbandit.cli import inputs, output
 
 def check(options: argparse.Namespace) -> None:
     inputs.check_outputs(options)
-    result = pb.check(inputs.prior(options), inputs.log(options), arms=options.arms, seed=options.seed)
+    prior = inputs.prior(options)
+    result = pb.check(prior, inputs.log(options, prior), arms=options.arms, seed=options.seed)
     table = result.summary()
     output.save_figure(result.plot, options.plot)
     if options.json:

@@ -16,6 +16,8 @@ LOG_OPTIONS = {
     "arm": 'the column of labels (arm), or "" if each row is an arm',
     "reward": "the column of rewards (reward)",
     "experiment": "the column within which labels are local (experiment, if there is one)",
+    "context": "the columns of features, with commas between them",
+    "propensity": "the column of each arm's chance of being picked (propensity, if there is one)",
     "trials": "with --successes, for rows that are many rewards of 0 or 1",
     "successes": "see --trials",
     "count": "with --reward, for a histogram; or with --mean, and --sd or --variance",
@@ -31,8 +33,13 @@ LOG_OPTIONS = {
 }
 
 
-def log(options: argparse.Namespace) -> "pb.Log":
+def log(options: argparse.Namespace, user: Any = None) -> "pb.Log":
+    """By default its context is the named features of its `user`, a prior or a bandit."""
     given: dict[str, Any] = {name: getattr(options, name) or None for name in LOG_OPTIONS if name in options}
+    if given.get("context"):
+        given["context"] = [name.strip() for name in given["context"].split(",")]
+    elif isinstance(names := getattr(user, "features", None), list):
+        given["context"] = names
     return pb.read_log(options.log, **given)
 
 
@@ -57,11 +64,27 @@ def prior(options: argparse.Namespace) -> Any:
     return given
 
 
+def bandit(options: argparse.Namespace, prior: Any, log: "pb.Log", policy: Any) -> "pb.Bandit":
+    """A new one, whose arms are those of --arms, of the prior or of the log."""
+    named = options.arms or getattr(prior, "arms", None)
+    if not (arms := named or list(dict.fromkeys(log.labels))):
+        raise ValueError("The log has no rows, so name the arms with --arms.")
+    made = pb.Bandit(prior, arms, policy=policy, minimize=options.minimize, seed=0)
+    if named is None and made.snapshot().tells_arms_apart():
+        raise ValueError(
+            "The model has values that differ by arm, so give the labels in its order with --arms."
+        )
+    return made
+
+
+def is_saved_bandit(path: str) -> bool:
+    with Path(path).expanduser().open("rb") as file:
+        return b'"probbandit bandit"' in file.read(200).replace(b"\0", b"")
+
+
 def policy(text: str, horizon: int | None = None) -> Any:
     """One that needs a horizon gets this one, unless the text has its own."""
-    kinds = {
-        name: getattr(pb.policies, name) for name in pb.policies.__all__ if name not in ("Policy", "State")
-    }
+    kinds = pb.policies.BUILT_IN
     if (
         horizon
         and "(" not in text

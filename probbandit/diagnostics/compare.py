@@ -1,6 +1,7 @@
 """Which model predicts a log best, by leave-one-out cross-validation."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import logsumexp
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.diagnostics.trial import Judged, Trial
+from probbandit.fitting.prior import features_of
 from probbandit.logs import Rows, as_log
 from probbandit.structure import Model
 
@@ -26,6 +28,7 @@ def compare_models(
     log: Any,
     *,
     arms: int | Iterable[Hashable] | None = None,
+    context: Any = None,
     seed: int | None = 0,
 ) -> "pd.DataFrame":
     """Rank models by how well each predicts a reward from all the others. The best is first.
@@ -33,7 +36,7 @@ def compare_models(
     The columns are `elpd`, the sum of those log probabilities over `n` rewards, and its `se`; `elpd_diff`
     from the best, and its paired `diff_se`; `p_loo`, the effective number of parameters; `high_k`, the
     rewards whose estimates have a Pareto k above 0.7; and `reliable`, which is false if there are any of
-    those or MCMC was unhealthy. `arms` and `seed` are as for `check`.
+    those or MCMC was unhealthy. `arms`, `context` and `seed` are as for `check`.
     """
     import pandas as pd
 
@@ -41,7 +44,8 @@ def compare_models(
         raise TypeError("models must be a dict of names and models, with at least one.")
     arms = list(arms) if isinstance(arms, Iterable) else arms
     generator = np.random.default_rng(seed)
-    judged = Judged(as_log(log), generator)
+    features = next(filter(None, map(features_of, models.values())), None)
+    judged = Judged(as_log(log, context, features), generator)
     rows = _distinct(judged.log.observations)
     if len(rows.arm) > _MOST_PAIRS:
         rows = _distinct(rows.at_most(_MOST_PAIRS, generator))
@@ -77,7 +81,9 @@ def compare_models(
 
 
 def _distinct(rows: Rows) -> Rows:
-    """Equal rewards of one arm have equal scores."""
+    """Equal rewards of one arm have equal scores, unless they have contexts."""
+    if rows.context is not None:
+        return replace(rows, count=np.ones(len(rows.arm)))
     rewards, kind = np.unique(rows.reward, return_inverse=True)
     pairs, row = np.unique(rows.arm * len(rewards) + kind, return_inverse=True)
     return Rows(pairs // len(rewards), rewards[pairs % len(rewards)], np.bincount(row, rows.count) * 1.0)
@@ -89,10 +95,11 @@ class _Score:
     def __init__(self, trial: Trial, rows: Rows, n_arms: int, generator: np.random.Generator) -> None:
         from arviz_stats.base import array_stats
 
-        prediction = trial.predict(np.ones(n_arms, bool), _DRAWS)
+        prediction = trial.predict(np.ones(n_arms, bool), rows, _DRAWS)
         self._trial, self._rows, self._rewards = trial, rows, prediction.rewards
+        self._index = prediction.index
         self.is_healthy = all(health.is_good for health in prediction.health)
-        log_prob = self._log_prob(rows)
+        log_prob = self._log_prob(rows, self._index)
         log_weights, self.pareto_k = np.zeros_like(log_prob), np.zeros(len(log_prob))
         is_finite = np.isfinite(log_prob).all(axis=1)
         self.pareto_k[~is_finite] = np.inf
@@ -104,16 +111,16 @@ class _Score:
             self.optimism = self._fitted - self.elpd
         self.is_mass = np.full(len(rows.arm), self._rewards.is_discrete)
         if not self._rewards.is_discrete and (is_zero := trial.observed(rows) == 0).any():
-            self.is_mass = is_zero & (self._rewards.sample(rows.arm[is_zero][:32], generator) == 0).any()
+            self.is_mass = is_zero & (self._rewards.sample(self._index[is_zero][:32], generator) == 0).any()
 
-    def _log_prob(self, rows: Rows) -> Array:
+    def _log_prob(self, rows: Rows, index: Array) -> Array:
         """Rows by draws. A density of transformed rewards gains the log of the transform's slope."""
         observed = self._trial.observed(rows)
-        log_prob = self._rewards.log_prob(rows.arm, observed)
+        log_prob = self._rewards.log_prob(index, observed)
         if self._trial.declaration.observes_reward_itself():
             return log_prob
         if self._rewards.is_discrete:
-            if len(_distinct(Rows(rows.arm, observed)).arm) < len(rows.arm):
+            if len(_distinct(Rows(rows.arm, observed)).arm) < len(_distinct(Rows(rows.arm, rows.reward)).arm):
                 raise ModelError("It observes different rewards as one, so it does not predict the rewards.")
             return log_prob
         nudge = 1e-7 * np.where(rows.reward == 0, 1, abs(rows.reward))
@@ -131,7 +138,8 @@ class _Score:
         nodes, weights = np.polynomial.legendre.leggauss(n_nodes)
         with np.errstate(all="ignore"):
             densities = [
-                logsumexp(self._log_prob(Rows(arm, reward + node * step / 2)), axis=1) for node in nodes
+                logsumexp(self._log_prob(Rows(arm, reward + node * step / 2), self._index[at]), axis=1)
+                for node in nodes
             ]
             mass = logsumexp(np.fmax(densities, -np.inf), axis=0, b=weights[:, None] * step / (2 * _DRAWS))
         change[at] = np.minimum(mass, 0) - self._fitted[at]

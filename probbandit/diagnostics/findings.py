@@ -16,6 +16,7 @@ SUBJECTS = {
     "spread between arms": "The standard deviation of the arms' means",
     "spread": "The standard deviation of rewards within arms",
     "tail": "The largest distance of a reward from its arm's mean, in standard deviations,",
+    "curvature": "The share of the variance about each arm's line that the square of a feature explains",
     "zeros": "The share of rewards that are 0",
     "conflict": "The distance of {arm} from where the prior puts it, in standard deviations,",
     "coverage": "The share of held-out arms whose mean is inside its 90% interval",
@@ -44,6 +45,8 @@ _FOR_THE_LIKELIHOOD = {
         True,
     ): "Try a heavier tail, such as a Student-t, a lognormal or a negative binomial, or a variance "
     "for each arm.",
+    ("curvature", True): "Add the square of a feature, or bin it: the rewards are not linear in it.",
+    ("curvature", False): "Try a model that is nearer to linear in the features.",
     ("tail", False): "Try a lighter tail or, for rewards on a fixed scale, pb.models.dirichlet_categorical.",
     (
         "zeros",
@@ -92,9 +95,12 @@ class Comparison:
     def passed(self) -> bool:
         """A large log rejects any model, so the difference must also be large enough to matter."""
         typical = self.quantiles[1]
-        size = {"mean": 2.5 * self.unit, "zeros": min(typical, 1 - typical), "coverage": 0.5}.get(
-            self.statistic, typical
-        )
+        size = {
+            "mean": 2.5 * self.unit,
+            "zeros": min(typical, 1 - typical),
+            "coverage": 0.5,
+            "curvature": 0.1,
+        }.get(self.statistic, typical)
         return bool(self.p_value > _LEVEL or abs(self.observed - typical) < _LEAST_THAT_MATTERS * size)
 
     def sentence(self, blames_prior: bool) -> str:

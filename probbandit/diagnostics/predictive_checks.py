@@ -9,7 +9,8 @@ from probbandit.arrays import Array
 from probbandit.diagnostics.findings import Comparison
 from probbandit.diagnostics.replicates import Replicates
 from probbandit.diagnostics.result import Check
-from probbandit.diagnostics.trial import Judged, Trial, name_of
+from probbandit.diagnostics.trial import Judged, Trial
+from probbandit.fitting.prior import features_of, name_of
 from probbandit.logs import Rows, as_log
 from probbandit.structure import Model
 
@@ -19,7 +20,12 @@ _FEWEST_HELD_OUT = 2
 
 
 def check(
-    model: Model, log: Any, *, arms: int | Iterable[Hashable] | None = None, seed: int | None = 0
+    model: Model,
+    log: Any,
+    *,
+    arms: int | Iterable[Hashable] | None = None,
+    context: Any = None,
+    seed: int | None = 0,
 ) -> Check:
     """Compare a log with logs that the model would give, before and after it learns from this one.
 
@@ -27,21 +33,23 @@ def check(
         model: Any model, or a fitted `Prior`. A ready-made one that lacks values is first fitted to the log.
         log: A `Log` of any number of experiments, or a source with the default column names.
         arms: The labels in the order of the model's values, if any of those differ by arm.
+        context: As for `read_log`.
         seed: For the replicates, and for the sample of a large log.
     """
     generator = np.random.default_rng(seed)
-    judged = Judged(as_log(log), generator)
+    judged = Judged(as_log(log, context, features_of(model)), generator)
     trial, log = Trial(model, judged, arms, generator), judged.log
     rows = Rows(np.zeros(0, int), np.zeros(0))
     if log.shape != "summaries":
         rows = log.observations.at_most(_MOST_ROWS, generator)
-    order, health = rows.arm.argsort(kind="stable"), []
-    whole = log.statistics if trial.declaration.observes_reward_itself() else None
+    rows, health, declaration = rows.take(rows.arm.argsort(kind="stable")), [], trial.declaration
+    observed = Rows(rows.arm, trial.observed(rows), None, rows.context if declaration.is_contextual else None)
+    whole = log.statistics if declaration.observes_reward_itself() and not declaration.is_contextual else None
 
     def replicated(known: Array) -> Replicates:
-        prediction = trial.predict(known, _REPLICATES)
+        prediction = trial.predict(known, rows, _REPLICATES)
         health.extend(prediction.health)
-        return Replicates.of(prediction, rows.arm[order], trial.observed(rows)[order], whole, generator)
+        return Replicates.of(prediction, observed, len(log.labels), whole, generator)
 
     everyone = np.ones(len(log.labels), bool)
     with np.errstate(all="ignore"):

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy.linalg
 
 from probbandit.arrays import Array
 from probbandit.diagnostics.trial import Prediction
 from probbandit.families import Statistics
+from probbandit.logs import Rows
 
 _MANY = 100
 """Rewards whose mean is near enough to Normal."""
@@ -22,19 +24,21 @@ class Replicates:
     """Of each arm's rows."""
     arm_means: Array
     """Of all its rewards where that can be replicated, and otherwise of its rows. NaN if it has none."""
+    context: Array | None
 
     @classmethod
     def of(
         cls,
         prediction: Prediction,
-        arm: Array,
-        observed: Array,
+        observed: Rows,
+        n_arms: int,
         whole: Statistics | None,
         generator: np.random.Generator,
     ) -> Self:
         """The rows are a sample of the rewards. `whole` is all of them, unless the model transforms them."""
-        rewards = np.column_stack([observed, prediction.rewards.sample(arm, generator)])
-        size = np.bincount(arm, minlength=len(prediction.mean))[:, None]
+        arm = observed.arm
+        rewards = np.column_stack([observed.reward, prediction.rewards.sample(prediction.index, generator)])
+        size = np.bincount(arm, minlength=n_arms)[:, None]
         total = np.zeros((len(size), rewards.shape[1]))
         present, starts = np.unique(arm, return_index=True)
         total[present] = np.add.reduceat(rewards, starts)
@@ -46,7 +50,7 @@ class Replicates:
             means = np.column_stack([whole.mean, (total[:, 1:] + rest * prediction.mean + noise) / count])
             is_sound = np.isfinite(means).all(axis=1, keepdims=True) & ((count >= _MANY) | (not len(arm)))
             arm_means = np.where(is_sound, means, sample_means)
-        return cls(arm, rewards, sample_means, arm_means)
+        return cls(arm, rewards, sample_means, arm_means, observed.context)
 
     @property
     def has_mean(self) -> Array:
@@ -57,11 +61,18 @@ class Replicates:
         found = {"mean": means.mean(axis=0)}
         if len(means) > 1:
             found["spread between arms"] = means.std(axis=0, ddof=1)
+        residuals, freedom = (
+            self.rewards - self.sample_means[self.arm],
+            len(self.arm) - len(np.unique(self.arm)),
+        )
+        if self.context is not None:
+            residuals, curvature = _about_lines(self.arm, self.context, residuals)
+            found |= {"curvature": curvature} if curvature.any() else {}
         # Of rewards that can only be 0 or 1, the mean says everything.
         if ((self.rewards == 0) | (self.rewards == 1)).all():
             return found
-        if freedom := len(self.arm) - len(np.unique(self.arm)):
-            deviation = abs(self.rewards - self.sample_means[self.arm])
+        if freedom:
+            deviation = abs(residuals)
             spread = (np.einsum("rd,rd->d", deviation, deviation) / freedom) ** 0.5
             found |= {"spread": spread, "tail": np.where(spread > 0, deviation.max(axis=0) / spread, 0)}
         return found | {"zeros": (self.rewards == 0).mean(axis=0)}
@@ -77,3 +88,20 @@ class Replicates:
         means = self.arm_means[arms & self.has_mean]
         low, high = np.quantile(means, [0.05, 0.95], axis=1, keepdims=True)
         return ((low <= means) & (means <= high)).sum(axis=0) / len(means)
+
+
+def _about_lines(arm: Array, context: Array, deviations: Array) -> tuple[Array, Array]:
+    """What a regression within each arm leaves, and the most of that which a feature's square explains."""
+    residuals, explained = deviations.copy(), np.zeros((context.shape[1], deviations.shape[1]))
+    for rows in np.split(np.arange(len(arm)), np.flatnonzero(np.diff(arm)) + 1):
+        if len(rows) > 2 * context.shape[1] + 2:
+            features = context[rows] - context[rows].mean(axis=0)
+            features /= np.where(features.any(axis=0), features.std(axis=0), 1)
+            basis = scipy.linalg.orth(np.column_stack([np.ones(len(rows)), features]))
+            residuals[rows], squares = (
+                part - basis @ (basis.T @ part) for part in (deviations[rows], features**2)
+            )
+            size = np.linalg.norm(squares, axis=0)
+            explained += ((squares / np.where(size > 1e-6, size, np.inf)).T @ residuals[rows]) ** 2
+    total = np.einsum("rd,rd->d", residuals, residuals)
+    return residuals, np.where(total > 0, explained.max(axis=0, initial=0) / total, 0)

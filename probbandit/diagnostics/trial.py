@@ -1,27 +1,40 @@
 """The part of a log that is judged, and one model's predictions for it."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, as_columns
 from probbandit.bandit.blueprint import Blueprint, Settings, Streams
 from probbandit.bandit.history import History
 from probbandit.bandit.reading import read_model
 from probbandit.bandit.running import Running
 from probbandit.checks import ModelError
 from probbandit.engines.sampling import Health
-from probbandit.fitting import Prior, fit_prior
+from probbandit.engines.sampling.target import at_cells
+from probbandit.fitting import fit_prior
+from probbandit.fitting.prior import features_of
 from probbandit.fitting.sample import Sample
-from probbandit.logs import Arms, Log, Rows
+from probbandit.logs import Arms, Contexts, Log, Rows
+from probbandit.logs.features import size_of
 from probbandit.logs.part import part_of
 from probbandit.policies import Thompson
 from probbandit.posterior.joint import Joint
 from probbandit.posterior.predictive import Predictive, as_observed
-from probbandit.structure import Likelihood, Model, Run, declare, sketch
+from probbandit.structure import (
+    Declaration,
+    Likelihood,
+    Model,
+    RowModel,
+    Run,
+    declare,
+    describe_rows,
+    latent_values,
+    sketch,
+)
 
 _MOST_ARMS = 500
 _MOST_EXPERIMENTS = 40
@@ -52,12 +65,14 @@ class Judged:
 
 @dataclass(frozen=True)
 class Prediction:
-    """For the judged arms, under each of many draws."""
+    """For the judged arms under each of many draws; or, with a contextual model, for each row."""
 
     rewards: Predictive
     mean: Array
     variance: Array
     health: list[Health]
+    index: Array
+    """Of each row among those."""
 
 
 class Trial:
@@ -72,12 +87,18 @@ class Trial:
     ) -> None:
         log, self._judged, self._generator = judged.whole, judged, generator
         sample = Sample(log, getattr(model, "arms", None) if arms is None else arms)
-        first = sketch(model, sample.n_arms)
+        self._features = features_of(model) or log.features
+        first = sketch(model, sample.n_arms, size_of(self._features))
+        self._features = self._features if first.is_contextual else None
+        if first.is_contextual:
+            contexts = log.contexts
+            assert self._features is not None
+            self._features = replace(self._features, names=self._features.names or contexts.names)
         self.was_fitted = any(param.missing for param in first.table.params.values())
         if self.was_fitted:
             model = fit_prior(model, log, arms=None if sample.arms is None else sample.arms.labels)
         # Arms that are alike and share nothing may as well be in one experiment.
-        is_pooled = sample.arms is None and not first.shared_latents()
+        is_pooled = sample.arms is None and not _shares_latents(first)
         experiment = log.experiment[judged.arms] * (not is_pooled)
         self._groups = np.split(np.arange(len(experiment)), np.flatnonzero(np.diff(experiment)) + 1)
         if sample.arms is None:
@@ -85,8 +106,10 @@ class Trial:
             self._arms = Arms(max(self._place.max() + 1, 2))
         else:
             self._place, self._arms = sample.arms.positions(log)[judged.arms], Arms(len(sample.arms))
-        self.model, self.declaration = model, declare(model, len(self._arms))
-        self._reading = read_model(model, self._arms if sample.arms is None else sample.arms, "auto", 0)
+        self.model, self.declaration = model, declare(model, len(self._arms), first.n_features)
+        self._reading = read_model(
+            model, self._arms if sample.arms is None else sample.arms, "auto", 0, first.n_features
+        )
         if sample.arms is None and self._reading.tells_arms_apart():
             raise ModelError(
                 "The model has values that differ by arm, so pass the labels in its order as arms=."
@@ -96,35 +119,42 @@ class Trial:
         likelihood = Likelihood.of(self.declaration)
 
         def describe(run: Run) -> Any:
-            return likelihood.by_arm(run), run.moments(self.declaration.values)
+            if self.declaration.is_contextual:
+                return as_columns(latent_values(run))
+            return describe_rows(run, likelihood, self.declaration.values)
 
         assert self._reading.source is not None
         self._joint = Joint(self.declaration, self._reading.source, describe)
         self.can_draw_prior = self._joint.can_draw_prior
-        self.shares_latents = bool(self.declaration.shared_latents())
+        self.shares_latents = _shares_latents(self.declaration)
+        self._row_model = RowModel.of(self.declaration) if first.is_contextual else None
 
     def observed(self, rows: Rows) -> Array:
         return as_observed(self.declaration, self._place[rows.arm], rows.reward)
 
-    def predict(self, known: Array, n_draws: int) -> Prediction:
+    def predict(self, known: Array, rows: Rows, n_draws: int) -> Prediction:
         """Given the rewards of the judged arms in the mask `known`."""
         parts, health = [], []
         for group in self._groups:
             memory = self._learnt(group[known[group]]).memory
             fit = memory.full_fit()
-            table = self._joint.posterior(memory.ledger.totals(), fit, n_draws, self._generator)
-            place = self._place[group]
-            parts.append(jax.tree.map(lambda leaf, place=place: leaf[..., place % leaf.shape[-2], :], table))
+            table = self._joint.posterior(memory.sufficient(), fit, n_draws, self._generator)
+            parts.append(table if self._row_model else at_cells(table, self._place[group]))
             health += [] if fit is None else fit.health
-        leaves, (mean, variance) = jax.tree.map(lambda *own: np.concatenate(own, axis=-2), *parts)
-        rewards, se = Predictive.of(self.declaration, leaves), self._judged.log.se
-        if se is not None:
+        table, index = jax.tree.map(lambda *own: np.concatenate(own, axis=-2), *parts), rows.arm
+        if self._row_model and self._features:
+            context = self._features.arranged(Contexts(rows.context, self._judged.log.contexts.names))
+            group = np.repeat(np.arange(len(parts)), list(map(len, self._groups)))
+            table = self._row_model.at_rows(table, group[rows.arm], self._place[rows.arm], context)
+            index = np.arange(len(rows.arm))
+        rewards, variance = Predictive.of(self.declaration, table["leaves"]), table["variance"]
+        if (se := self._judged.log.se) is not None:
             rewards, variance = rewards.with_noise(se), se[:, None] ** 2 + 0 * variance
-        return Prediction(rewards, mean, variance, health)
+        return Prediction(rewards, table["mean"], variance, health, index)
 
     def _learnt(self, arms: Array) -> Running:
         seed = int(self._generator.integers(2**63))
-        settings = Settings(self.model, Thompson(), "auto", False, None, None, seed)
+        settings = Settings(self.model, Thompson(), "auto", False, None, None, seed, self._features)
         running = Running(
             Blueprint(settings, self._arms, History.empty(len(self._arms)), Streams.seeded(seed)),
             self._reading,
@@ -136,5 +166,7 @@ class Trial:
         return running
 
 
-def name_of(model: Model) -> str:
-    return str(getattr(model.model if isinstance(model, Prior) else model, "__name__", "the model"))
+def _shares_latents(declaration: Declaration) -> bool:
+    if not declaration.is_contextual:
+        return bool(declaration.shared_latents())
+    return any(declaration.n_arms not in latent.shape for latent in declaration.table.latents.values())

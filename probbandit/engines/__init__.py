@@ -4,23 +4,27 @@ from typing import TypeAlias
 
 from probbandit.engines.base import Negated, Posterior
 from probbandit.engines.exact import ExactEngine
+from probbandit.engines.linear import LinearEngine, Regression
 from probbandit.engines.lookahead import Lookahead
 from probbandit.engines.sampling import Held, SampledEngine, SamplerWarning, Target
-from probbandit.engines.select import ENGINES, Selection, select_engine
+from probbandit.engines.select import ENGINES, Selection, Source, select_engine
 
-Engine: TypeAlias = ExactEngine | SampledEngine
+Engine: TypeAlias = ExactEngine | LinearEngine | SampledEngine
 
 __all__ = [
     "ENGINES",
     "Engine",
     "ExactEngine",
     "Held",
+    "LinearEngine",
     "Lookahead",
     "Negated",
     "Posterior",
+    "Regression",
     "SampledEngine",
     "SamplerWarning",
     "Selection",
+    "Source",
     "Target",
     "select_engine",
 ]

@@ -5,7 +5,7 @@ from typing import Self
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, as_columns, namespace, record
+from probbandit.arrays import Array, as_columns, differs_by_arm, namespace, record
 from probbandit.engines.base import draws_for_moments, reward_moments, sampled_bound
 from probbandit.families import Conjugacy, Statistics
 from probbandit.structure import AffineWorth, Worth
@@ -20,7 +20,7 @@ class ExactPosterior:
     draws_are_exact = True
 
     def of_arms(self, arms: Array) -> Self | None:
-        is_separable = isinstance(self.worth, AffineWorth)
+        is_separable = isinstance(self.worth, AffineWorth) and self.family.arms_are_independent
         return jax.tree.map(lambda leaf: leaf[..., arms], self) if is_separable else None
 
     def in_columns(self) -> Self:
@@ -69,8 +69,15 @@ class ExactEngine:
 
     name = "exact"
 
-    def posterior(self, statistics: Statistics) -> ExactPosterior:
+    def posterior(self, statistics: Statistics, context: None = None) -> ExactPosterior:
         return ExactPosterior(self.prior.updated(statistics), self.worth)
+
+    def tells_arms_apart(self) -> bool:
+        return differs_by_arm(self)
+
+    def for_arms(self, n_arms: int) -> Self:
+        """This many like the first."""
+        return jax.tree.map(lambda leaf: leaf[..., :1].repeat(n_arms, -1), self)  # type: ignore[no-any-return]
 
     def prior_moments(self, generator: np.random.Generator) -> tuple[Array, Array]:
         """As `reward_moments`, with one row if the arms are alike."""

@@ -78,6 +78,7 @@ class Conjugacy(ABC):
     support: ClassVar[Support]
     of_likelihood: ClassVar[frozenset[str]] = frozenset()
     """The hyperparameters that describe the rewards given the arm, and so are no part of its prior."""
+    arms_are_independent: ClassVar[bool] = True
     log_base_measure: ClassVar[Any] = None
     """A function for the part of each reward's log likelihood that depends on it alone, if it has one."""
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from probbandit.arrays import Array, record
-from probbandit.checks import MAX_REWARD
+from probbandit.checks import MAX_REWARD, as_float
 from probbandit.families.support import BINARY, REAL, Support, is_listed, nearest_category
 from probbandit.variates import NumpyVariates, Variates
 
@@ -57,13 +57,13 @@ class Rewards:
     def refusal(self, reward: Any, where: str) -> ValueError:
         too_large = isinstance(reward, int | float) and MAX_REWARD < abs(reward) < math.inf
         rule = f"at most {MAX_REWARD:g} in size" if too_large else self.description
-        if abs(number := _as_float(reward)) <= MAX_REWARD and self.allows(number):
+        if abs(number := as_float(reward)) <= MAX_REWARD and self.allows(number):
             rule = "values to which the model gives a finite density"
         return ValueError(f"The reward {where} is {reward!r}, but rewards must be {rule}.")
 
     def number(self, reward: Any, arm: object) -> float:
         """One reward as a float, or an error that names it."""
-        number = reward if type(reward) is float else _as_float(reward)
+        number = reward if type(reward) is float else as_float(reward)
         if abs(number) <= MAX_REWARD and (self.support.contains if self.values is None else self.allows)(
             number
         ):
@@ -102,11 +102,3 @@ class Rewards:
         if self.binarize is not None:
             reward = self.rounded(reward, NumpyVariates(generator))
         return reward, None if self.values is None else nearest_category(self.values, reward)
-
-
-def _as_float(reward: Any) -> float:
-    """NaN for anything but a number, text included."""
-    try:
-        return reward.__float__()  # type: ignore[no-any-return]
-    except (AttributeError, TypeError, ValueError, OverflowError):
-        return math.nan

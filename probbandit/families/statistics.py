@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from probbandit.arrays import Array, record
+from probbandit.arrays import Array, one_hot, record
 from probbandit.families.support import nearest_category
 
 _LARGE_OFFSET = 100
@@ -65,6 +65,16 @@ class Statistics:
         # Another pass recovers the digits that a large offset costs the first.
         correction = total(reward - rough_mean[arm]) / divisor
         return cls(size, rough_mean + correction, np.maximum(squares - size * correction**2, 0), tallies)
+
+    @classmethod
+    def of_round(cls, n_arms: int, arm: Array, reward: Array, values: Array | None) -> Self:
+        """One reward in each run, ready to be merged with statistics that are arms by runs."""
+        count = one_hot(arm, n_arms)
+        if values is None:
+            return cls(count, reward, 0.0)
+        return cls(
+            count, reward, 0.0, one_hot(nearest_category(values, reward), len(values))[:, None] * count
+        )
 
     def by_arm(self, n_arms: int, arm: Array) -> Self:
         """Pool these groups of rewards, each of which belongs to the arm at that index."""

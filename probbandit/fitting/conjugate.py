@@ -33,7 +33,7 @@ def _estimate(problem: Problem, method: str, regularize: bool) -> Estimate:
             return maximum
         if not (regularize and problem.has_one_prior):
             raise ValueError(_no_maximum(problem) + ' Try method="moments".' * problem.has_one_prior)
-        warnings.warn(f"{_no_maximum(problem)} The prior was fitted by moments instead.", stacklevel=4)
+        warnings.warn(f"{_no_maximum(problem)} The prior was fitted by moments instead.", stacklevel=5)
     return Estimate(point, jackknife(problem, point, regularize), problem.log_evidence(point), "moments")
 
 

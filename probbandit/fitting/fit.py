@@ -1,7 +1,9 @@
 """Empirical Bayes."""
 
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,19 +11,21 @@ import numpy as np
 
 from probbandit.checks import ModelError
 from probbandit.families import Family
-from probbandit.fitting.closed_form import closed_form
+from probbandit.fitting.closed_form import ClosedForm, closed_form
 from probbandit.fitting.conjugate import fit_conjugate
 from probbandit.fitting.evidence import Evidence
 from probbandit.fitting.general_terms import general_terms
 from probbandit.fitting.integrated import fit_integrated
-from probbandit.fitting.params import Params
-from probbandit.fitting.prior import Prior
+from probbandit.fitting.linear import LinearEvidence
+from probbandit.fitting.params import Estimate, Params
+from probbandit.fitting.prior import Prior, features_of
 from probbandit.fitting.problem import Problem
 from probbandit.fitting.sample import Sample
 from probbandit.fitting.scales import fit_scales
 from probbandit.fitting.terms import conjugate_terms
 from probbandit.logs import as_log
-from probbandit.structure import Model, declare, sketch
+from probbandit.logs.features import size_of
+from probbandit.structure import Declaration, Model, NotConjugate, declare, sketch
 
 
 def fit_prior(
@@ -31,6 +35,7 @@ def fit_prior(
     method: str = "marginal",
     regularize: bool = True,
     arms: int | Iterable[Hashable] | None = None,
+    context: Any = None,
 ) -> Prior:
     """Estimate a model's `numpyro.param` sites from logged rewards.
 
@@ -42,44 +47,34 @@ def fit_prior(
         method: "marginal" maximises the marginal likelihood; "moments" matches the data's moments.
         regularize: Keep the fit away from zero spread between arms, where a bandit stops learning.
         arms: The labels in the order of the model's values, if any of those differ by arm.
+        context: As for `read_log`.
     """
     if method not in ("marginal", "moments"):
         raise ValueError(f'method must be "marginal" or "moments", not {method!r}.')
-    sample = Sample(as_log(log), arms)
-    table = sketch(model, sample.n_arms).table
-    if not table.params:
+    known = features_of(model)
+    log = as_log(log, context, known)
+    sample, features = Sample(log, arms), log.features
+    first = sketch(model, sample.n_arms, size_of(features))
+    if not first.table.params:
         raise ModelError(
             "The model has no numpyro.param sites, so there is nothing to fit. Declare hyperparameters as "
             "params or, for a ready-made model, leave them out."
         )
+    if not first.is_contextual:
+        features = None
+    elif log.contexts.names and known and known.names not in (None, log.contexts.names):
+        raise ValueError(f"The prior's features are {known.public}. Read the log with those, in that order.")
     _require_variation(sample)
-    scales = fit_scales(table, sample.log)
+    scales, size = fit_scales(first.table, log), (sample.n_arms, first.n_features)
+    fitted = partial(Prior, Prior(model, scales), features=features and features.public)
     with jax.enable_x64(True), np.errstate(all="ignore"):
-        params = Params(sketch(Prior(model, scales), sample.n_arms).table if scales else table)
-        declaration = declare(Prior(model, params.nudged()), sample.n_arms)
-        form = closed_form(declaration, sample)
-        if scales and (method == "moments" or len(sample.sizes) == 1):
-            return Prior(
-                model, params.at(params.start), method="moments", n_arms=(form or declaration).n_arms
-            )
-        approximation = None
-        if form is not None and not len(form.shared) and isinstance(form.example()[1], Family):
-            estimate, n_arms = fit_conjugate(Problem(form, params, sample), method, regularize), form.n_arms
-        elif method == "moments":
-            raise ModelError(
-                "The method of moments needs one conjugate prior for all arms, with no shared latents. Use "
-                'method="marginal".'
-            )
-        else:
-            terms = (
-                conjugate_terms(form, params, sample) if form else general_terms(declaration, params, sample)
-            )
-            evidence = Evidence(terms, sample.sizes)
-            estimate = fit_integrated(evidence, params, regularize, len(sample.sizes) == 1)
-            estimate = replace(estimate, log_evidence=estimate.log_evidence + terms.constant)
-            approximation, n_arms = evidence.approximation, terms.n_arms
-        return Prior(
-            model,
+        params = Params(sketch(fitted({}), *size).table if scales else first.table)
+        declaration = declare(fitted(params.nudged()), *size)
+        form = None if first.is_contextual else closed_form(declaration, sample)
+        if scales and not first.is_contextual and (method == "moments" or len(sample.sizes) == 1):
+            return fitted(params.at(params.start), method="moments", n_arms=(form or declaration).n_arms)
+        estimate, approximation, n_arms = _estimate(declaration, form, params, sample, method, regularize)
+        return fitted(
             params.at(estimate.point),
             errors=params.errors(estimate),
             log_evidence=None if np.isnan(estimate.log_evidence) else estimate.log_evidence,
@@ -88,6 +83,34 @@ def fit_prior(
             arms=sample.arms.labels if sample.arms is not None and sample.used_positions else None,
             n_arms=n_arms,
         )
+
+
+def _estimate(
+    declaration: Declaration,
+    form: ClosedForm | None,
+    params: Params,
+    sample: Sample,
+    method: str,
+    regularize: bool,
+) -> tuple[Estimate, str | None, int]:
+    """With how it was approximated, and a number of arms that suits the model."""
+    if form is not None and not len(form.shared) and isinstance(form.example()[1], Family):
+        return fit_conjugate(Problem(form, params, sample), method, regularize), None, form.n_arms
+    if method == "moments":
+        raise ModelError(
+            "The method of moments needs one conjugate prior for all arms, with no shared latents and no "
+            'context. Use method="marginal".'
+        )
+    is_one_experiment = len(sample.sizes) == 1
+    if declaration.is_contextual:
+        with suppress(NotConjugate):
+            linear = LinearEvidence(declaration, params, sample)
+            return fit_integrated(linear, params, regularize, is_one_experiment), None, linear.n_arms
+    terms = conjugate_terms(form, params, sample) if form else general_terms(declaration, params, sample)
+    evidence = Evidence(terms, sample.sizes)
+    estimate = fit_integrated(evidence, params, regularize, is_one_experiment)
+    estimate = replace(estimate, log_evidence=estimate.log_evidence + terms.constant)
+    return estimate, evidence.approximation, terms.n_arms
 
 
 def _require_variation(sample: Sample) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, blocks_of
 from probbandit.checks import ModelError
 from probbandit.engines.sampling import stand_ins
-from probbandit.engines.sampling.observations import blocks_of, distinct
+from probbandit.engines.sampling.observations import distinct
 from probbandit.families import Rewards
 from probbandit.families.base import unknown_noise
 from probbandit.families.support import REAL
@@ -25,6 +26,7 @@ from probbandit.structure import (
     Coordinates,
     Declaration,
     Likelihood,
+    Run,
     check_many_rows,
     declare,
     is_bounded,
@@ -53,7 +55,8 @@ def general_terms(declaration: Declaration, params: Params, sample: Sample) -> T
         raise ModelError(
             f"Fitting would integrate over {size:,} latents at once, and the limit is {MAX_JOINT_LATENTS}."
         )
-    likelihood = Likelihood.of(declaration)
+    likelihood, known = Likelihood.of(declaration), replace(declaration, given=frozenset(latents))
+    reward_type = int if declaration.table.reward.support.is_discrete else float
 
     def run_at(point: Array) -> tuple[Any, Array, Array]:
         with with_params(params.at(point[:n_params])):
@@ -70,9 +73,19 @@ def general_terms(declaration: Declaration, params: Params, sample: Sample) -> T
         at, is_first, reward, count, se = data
         run, _, log_prior = run_at(point)
         mean = run.moments(declaration.values)[0][at]
-        if se is None:
-            leaves = [jnp.asarray(leaf)[..., at % leaf.shape[-1]] for leaf in likelihood.by_arm(run)]
-            log_prob = likelihood.log_prob(leaves, reward)
+
+        def leaves_of(run: Run) -> list[Array]:
+            return [jnp.asarray(leaf)[..., at % leaf.shape[-1]] for leaf in likelihood.by_arm(run)]
+
+        def of_row(row: Array) -> Array:
+            with with_params(params.at(point[:n_params])):
+                own = known.run(run.values, context=row[:-1])
+            return likelihood.log_prob(leaves_of(own), row[-1:].astype(reward_type))[0]
+
+        if declaration.is_contextual:
+            log_prob = jax.vmap(of_row)(reward)
+        elif se is None:
+            log_prob = likelihood.log_prob(leaves_of(run), reward)
         else:
             log_prob = dist.Normal(mean, se).log_prob(reward)
         return is_first * log_prior + count @ log_prob, is_first * mean
@@ -85,7 +98,7 @@ def general_terms(declaration: Declaration, params: Params, sample: Sample) -> T
         coordinates.bounded[~is_own],
         coordinates.bounded[is_own],
         batched(of_experiment, n_shared, np.zeros(len(sample.sizes)), 64),
-        batched(of_piece, n_params + len(is_own), data, 4 + reward.shape[1] + declaration.n_arms),
+        batched(of_piece, n_params + len(is_own), data, 4 + reward[0].size + declaration.n_arms),
         np.bincount(arm),
         constant,
         max(declaration.n_arms, 2) if single else declaration.n_arms,
@@ -99,7 +112,7 @@ def _single_arm(declaration: Declaration) -> tuple[Declaration, set[str]] | None
         return {name: site.shape for name, site in (of.table.latents | of.table.other_observed).items()}
 
     with suppress(ModelError):
-        single, many = declare(declaration.model, 1), shapes(declaration)
+        single, many = declare(declaration.model, 1, declaration.n_features), shapes(declaration)
         if list(shapes(single)) == list(many):
             own = {name for name, shape in shapes(single).items() if shape != many[name]}
             if _adds_up(declaration, single, own):
@@ -149,17 +162,18 @@ def _observed_rows(
             raise unknown_noise()
         return Rows(np.arange(len(sample)), sample.statistics().mean), 0.0
     is_plain = declaration.observes_reward_itself()
-    replace, support = (
+    stand_in, support = (
         stand_ins.BY_LIKELIHOOD.get(type(distribution), (None, REAL)) if is_plain else (None, REAL)
     )
     rewards = Rewards.checked(support, declaration.values)
     log.check(rewards)
     is_poisson = type(distribution) is dist.Poisson
-    if replace is not None and not (is_poisson and log.has_rewards):
-        _, reward, count = replace(sample.statistics())
+    if stand_in is not None and not (declaration.is_contextual or (is_poisson and log.has_rewards)):
+        _, reward, count = stand_in(sample.statistics())
         arm = np.repeat(np.arange(len(sample)), reward.shape[1])
         return Rows(arm, reward.ravel(), count.ravel()), np.nan if is_poisson else 0.0
     rows = sample.rows()
+    context = rows.context if declaration.is_contextual else None
     reward = rewards.for_model(rows.reward)
     allowed = (reward % 1 == 0) | (not distribution.support.is_discrete)
     reward = np.where(allowed, reward, 0).astype(int) if distribution.support.is_discrete else reward
@@ -171,18 +185,18 @@ def _observed_rows(
             raise ModelError(
                 "A param changes what the site 'reward' observes, so likelihoods cannot be compared."
             )
-    bounds = declaration.run(declaration.point, position[rows.arm]).reward.support
+    bounds = declaration.run(declaration.point, position[rows.arm], context=context).reward.support
     allowed &= np.isfinite(reward) & np.asarray(bounds(reward))
     if not allowed.all():
         row = int(allowed.argmin())
         raise rewards.refusal(rows.reward.item(row), f"in {log.describer(log.rows)(row)}")
-    return Rows(rows.arm, reward, rows.count), 0.0
+    return Rows(rows.arm, reward, rows.count, context), 0.0
 
 
 def _in_pieces(rows: Rows) -> tuple[Array, Array, Array]:
     """Distinct rewards and their counts in blocks of one width, and the arm of each block."""
     arm, reward, count = distinct(
-        rows.arm, rows.reward, np.ones(len(rows.arm)) if rows.count is None else rows.count
+        rows.arm, rows.packed, np.ones(len(rows.arm)) if rows.count is None else rows.count
     )
     sizes = np.bincount(arm)
     # Each block costs about as much as eight rows.

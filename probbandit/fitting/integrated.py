@@ -8,6 +8,7 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.fitting.evidence import Evidence
+from probbandit.fitting.linear import LinearEvidence
 from probbandit.fitting.newton import find_peak, probe
 from probbandit.fitting.params import Estimate, Params
 
@@ -18,10 +19,12 @@ _DISTANCES = (1, 2, 4, 7, 11, 16, 22, 30, 40)
 """From the peak, in the log of a bounded param."""
 
 
-def fit_integrated(evidence: Evidence, params: Params, regularize: bool, one_experiment: bool) -> Estimate:
+def fit_integrated(
+    evidence: Evidence | LinearEvidence, params: Params, regularize: bool, one_experiment: bool
+) -> Estimate:
     if len(params.start) > MAX_INTEGRATED_PARAMS:
         raise ModelError(
-            f"The model has {len(params.start):,} values to fit. Without a closed form the limit is "
+            f"The model has {len(params.start):,} values to fit. For such a model the limit is "
             f"{MAX_INTEGRATED_PARAMS}."
         )
     search = _Search.of(evidence, params)
@@ -39,7 +42,7 @@ def fit_integrated(evidence: Evidence, params: Params, regularize: bool, one_exp
                 warnings.warn(
                     f"One experiment cannot show how experiments differ, so {search.names[axis]} keeps its "
                     "declared value. Read the log with experiment= to fit it.",
-                    stacklevel=3,
+                    stacklevel=4,
                 )
             elif abs(point[axis] - peak[axis]) < abs(move[axis]) / 2:
                 point = point + move
@@ -56,13 +59,13 @@ def fit_integrated(evidence: Evidence, params: Params, regularize: bool, one_exp
 
 @dataclass(frozen=True)
 class _Search:
-    evidence: Evidence
+    evidence: Evidence | LinearEvidence
     params: Params
     free: Array
     """The coordinates that have any effect."""
 
     @classmethod
-    def of(cls, evidence: Evidence, params: Params) -> "_Search":
+    def of(cls, evidence: Evidence | LinearEvidence, params: Params) -> "_Search":
         nudged = params.start + 0.01 * np.where(params.bounded | (params.start == 0), 1, params.start)
         value, gradient = evidence(np.array([nudged, params.start]))
         if not np.isfinite(value[1]):

@@ -22,6 +22,8 @@ def match_moments(model: Model, n_arms: int) -> Prior:
     """
     declaration = declare(model, n_arms)
     declaration.require_values()
+    if declaration.is_contextual:
+        raise ModelError("An arm of a contextual model has no one mean and variance to match.")
 
     def moments(run: Run) -> Any:
         return run.moments(declaration.values)

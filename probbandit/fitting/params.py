@@ -30,7 +30,7 @@ class Params:
     """Make and use it with JAX's double precision on."""
 
     def __init__(self, table: Run) -> None:
-        sites = table.params
+        sites = {name: site for name, site in table.params.items() if not site.is_measured}
         self._transforms = {name: biject_to(site.constraint) for name, site in sites.items()}
         free = {
             name: self._transforms[name].inv(np.asarray(site.value, float)) for name, site in sites.items()

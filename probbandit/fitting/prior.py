@@ -9,12 +9,12 @@ from numpyro import handlers
 
 from probbandit import display, saving
 from probbandit.arrays import Array
-from probbandit.checks import suggestion
+from probbandit.checks import ModelError, suggestion
 from probbandit.fitting.meaning import meaning, posterior_means
 from probbandit.fitting.sample import Sample
-from probbandit.logs import as_log
+from probbandit.logs import Features, as_log
 from probbandit.structure import Model
-from probbandit.structure.identity import check_values, describe_model, restore_model
+from probbandit.structure.identity import Size, check_values, describe_model, restore_model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,6 +33,7 @@ class Prior:
         approximation: How the fit integrated the latents out, or None if it was in closed form.
         arms: The labels that values which differ by arm belong to, if the fit was given any.
         n_arms: A number of arms that suits the model, with which it is called to describe it.
+        features: The names of a contextual model's features, in order, or their number.
     """
 
     def __init__(
@@ -46,10 +47,14 @@ class Prior:
         approximation: str | None = None,
         arms: list[Any] | None = None,
         n_arms: int | None = None,
+        features: list[str] | int | None = None,
     ) -> None:
         if isinstance(model, Prior):
+            features = model.features if features is None else features
             params, model = {**model.params, **params}, model.model
         self.model: Model = model
+        self.__wrapped__ = model  # So that it has the model's signature.
+        self.features: list[str] | int | None = features
         self._params = {name: np.array(value, float) for name, value in params.items()}
         self._errors = {name: np.array(value, float) for name, value in (errors or {}).items()}
         self.log_evidence = log_evidence
@@ -77,7 +82,7 @@ class Prior:
             shape = self._params[name].shape
             values[name] = np.full(shape, value) if np.ndim(value) == 0 else value
         if values:
-            check_values(self, self.n_arms, values)
+            check_values(self, _size(self.n_arms, self.features), values)
         return Prior(self, values, arms=self.arms, n_arms=self.n_arms)
 
     def summary(self) -> "pd.DataFrame":
@@ -85,7 +90,8 @@ class Prior:
 
         The "typical reward" is the mean of an arm's mean, and the "spread between arms" is its standard
         deviation within one experiment. The "noise of a reward" is its deviation about its arm's mean.
-        The prior counts for as much as an arm's first "worth in rewards".
+        The prior counts for as much as an arm's first "worth in rewards". A contextual prior has
+        no such rows.
         """
         import pandas as pd
 
@@ -94,7 +100,7 @@ class Prior:
             errors = self._errors.get(name, np.full((3, *value.shape), np.nan))
             for index in np.ndindex(value.shape):
                 rows[f"{name}{list(index) or ''}"] = [value[index], *errors[:, *index]]
-        for name, number in meaning(self, self.n_arms).items():
+        for name, number in (meaning(self, self.n_arms) if self.features is None else {}).items():
             rows[name] = [number, np.nan, np.nan, np.nan]
         return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "se", "lower", "upper"])
 
@@ -102,6 +108,10 @@ class Prior:
         """For each arm of a log: its rewards `n`, their `raw` mean, and its `posterior` mean."""
         import pandas as pd
 
+        if self.features is not None:
+            raise ModelError(
+                "An arm of a contextual model has no one mean, so there is no shrinkage to show."
+            )
         sample = Sample(as_log(log), self.arms)
         if not len(sample):
             raise ValueError("The log has no rewards.")
@@ -120,7 +130,13 @@ class Prior:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON. The file is replaced whole or not at all."""
-        FORMAT.write(path, {**self.to_data(), "model": describe_model(self.model, self.n_arms, self._params)})
+        FORMAT.write(
+            path,
+            {
+                **self.to_data(),
+                "model": describe_model(self.model, _size(self.n_arms, self.features), self._params),
+            },
+        )
 
     @classmethod
     def load(
@@ -136,7 +152,10 @@ class Prior:
             params = {name: np.array(value, float) for name, value in data["params"].items()}
             model = model.model if isinstance(model, Prior) else model
             prior = cls.from_data(
-                data, restore_model(data["model"], model, data["n_arms"], params, carry_over)
+                data,
+                restore_model(
+                    data["model"], model, _size(data["n_arms"], data.get("features")), params, carry_over
+                ),
             )
         # Errors and evidence belong to the model that was fitted.
         return prior.replace() if carry_over else prior
@@ -154,13 +173,14 @@ class Prior:
             "approximation": self.approximation,
             "arms": None if self.arms is None else list(map(saving.encode_label, self.arms)),
             "n_arms": self.n_arms,
+            **({} if self.features is None else {"features": self.features}),
         }
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any], model: Model) -> "Prior":
         arms = None if data["arms"] is None else list(map(saving.decode_label, data["arms"]))
         facts = {key: data[key] for key in ("errors", "log_evidence", "method", "approximation", "n_arms")}
-        return cls(model, data["params"], arms=arms, **facts)
+        return cls(model, data["params"], arms=arms, features=data.get("features"), **facts)
 
     def __repr__(self) -> str:
         def brief(value: Array) -> str:
@@ -174,3 +194,21 @@ class Prior:
 
     def _repr_html_(self) -> str:
         return display.as_html(repr(self)[1:-1], self.summary())
+
+
+def unwrapped(model: Model) -> tuple[Model, dict[str, Array]]:
+    """The function that declares the sites, and the values that its params have been given."""
+    return (model.model, model.params) if isinstance(model, Prior) else (model, {})
+
+
+def name_of(model: Model) -> str:
+    return str(getattr(unwrapped(model)[0], "__name__", "the model"))
+
+
+def features_of(model: Model | None) -> Features | None:
+    """Those that it was fitted to."""
+    return Features.of(model.features) if isinstance(model, Prior) and model.features is not None else None
+
+
+def _size(n_arms: int, features: list[str] | int | None) -> Size:
+    return n_arms, None if features is None else Features.of(features).size

@@ -1,6 +1,7 @@
 """The arms of a log that a fit learns from."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -54,7 +55,7 @@ class Sample:
         index = np.zeros(len(self.log.labels), int)
         index[self.in_log] = np.arange(len(self))
         rows = self.log.rows
-        return Rows(index[rows.arm], rows.reward, rows.count)
+        return replace(rows, arm=index[rows.arm])
 
     def check(self, prior: Conjugacy, values: Array | None) -> None:
         if self.se is not None:

@@ -12,6 +12,6 @@ def fit_scales(table: Run, log: Log) -> dict[str, float]:
     for name, value in values.items():
         if not np.all(table.params[name].constraint(value)):
             raise ValueError(
-                f"The log does not determine {name}, which comes out as {value:g}. Give it a value."
+                f"The log does not determine {name}, which comes out as {np.min(value):g}. Give it a value."
             )
     return values

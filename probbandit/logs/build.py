@@ -1,7 +1,7 @@
 """From checked tables to a `Log`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import pandas as pd
 from probbandit.arrays import Array
 from probbandit.families import Statistics
 from probbandit.logs.layout import Layout
-from probbandit.logs.log import Log, Rows, describe_row
+from probbandit.logs.log import Decided, Log, Rows, describe_row
 from probbandit.logs.tables import Table
 
 MAX_ROWS_HELD = 50_000_000
+MAX_FEATURE_VALUES = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,10 @@ def build_log(tables: Iterable[Table], path: str | None) -> Log:
         n_rows += len(table.cells)
         if n_rows > MAX_ROWS_HELD:
             raise too_many_rows()
+        if n_rows * len(table.layout.features) > MAX_FEATURE_VALUES:
+            raise ValueError(
+                f"The log's rows times its features are over the limit of {MAX_FEATURE_VALUES:,}."
+            )
     # An empty table would only spoil the types of the others' columns.
     gathered = [table for table in gathered if len(table.cells)] or gathered[:1]
     layout = gathered[0].layout
@@ -70,8 +75,11 @@ def build_log(tables: Iterable[Table], path: str | None) -> Log:
     kept = _without_repeats(layout, arm, columns, places, labels)
     columns = {role: column[kept] for role, column in columns.items()}
     rows, statistics, se = _rewards(layout.shape, len(labels), arm[kept], columns)
-    detail = Held(rows, arm, places.reward, places.numbers)
-    return Log(labels, experiment, experiments, statistics, layout.shape, detail, se, path)
+    if rows is not None and layout.features:
+        rows = replace(rows, context=np.column_stack([columns[role] for role in layout.features]))
+    detail = replace(places, witnesses=rows)
+    decisions = Decided(columns.get("propensity"), detail.describe) if layout.shape == "rewards" else None
+    return Log(labels, experiment, experiments, statistics, layout.shape, detail, se, path, None, decisions)
 
 
 def number_arms(cells: pd.DataFrame) -> tuple[Array, list[Any], Array, list[Any]]:

@@ -28,6 +28,8 @@ def frame_source(source: Any, layout: Layout) -> Source:
     layout, _ = layout.found(schema.names(), None)
     types = {layout.columns[role]: schema[str(layout.columns[role])] for role in layout.numbers}
     texts = [name for name, kind in types.items() if not (kind.is_numeric() or kind == nw.Boolean)]
+    if not layout.needs_propensity and layout.columns.get("propensity") in texts:
+        return frame_source(source, layout.without("propensity"))
     if isinstance(frame, nw.LazyFrame) and texts:
         raise ValueError(f"Column {texts[0]!r} holds {types[texts[0]]} values. Cast it to a type of number.")
     is_large = isinstance(frame, nw.LazyFrame) or (len(frame) > ROWS_AT_ONCE and not texts)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from probbandit.checks import MAX_REWARD, suggestion
+from probbandit.checks import MAX_FEATURE, MAX_REWARD, suggestion
 
 SHAPES = {
     frozenset({"reward"}): "rewards",
@@ -15,7 +15,10 @@ SHAPES = {
     frozenset({"mean", "se"}): "estimates",
 }
 LABELS = ("experiment", "arm")
+FEATURE = "context "
+"""A feature's role is this and its number."""
 WHOLE = ("trials", "successes", "count")
+NO_PROBABILITY = "is not a probability above 0 and at most 1"
 _MOST_COUNTED = 1e15  # Whole numbers are exact up to here.
 
 
@@ -30,15 +33,17 @@ class Layout:
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    needs_propensity: bool = False
+    """Whether it was named. One that was only picked up is not checked until it is used."""
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}.')
         if self.repeats not in ("error", "sum", "last"):
             raise ValueError(f'repeats must be "error", "sum" or "last", not {self.repeats!r}.')
-        if self.numbers and frozenset(self.numbers) not in SHAPES:
+        if self.measures and frozenset(self.measures) not in SHAPES:
             raise ValueError(
-                f"A row cannot be just {' and '.join(self.numbers)}. Name trials and successes; or reward "
+                f"A row cannot be just {' and '.join(self.measures)}. Name trials and successes; or reward "
                 "and count; or count, mean and sd or variance; or mean and se."
             )
 
@@ -51,13 +56,29 @@ class Layout:
         return [role for role in self.columns if role not in LABELS]
 
     @property
+    def features(self) -> list[str]:
+        return [role for role in self.columns if role.startswith(FEATURE)]
+
+    @property
+    def measures(self) -> list[str]:
+        """The roles that say what the rewards were."""
+        return [role for role in self.numbers if role != "propensity" and not role.startswith(FEATURE)]
+
+    @property
+    def unchecked(self) -> list[str]:
+        return [] if self.needs_propensity else ["propensity"]
+
+    @property
     def shape(self) -> str:
-        return SHAPES[frozenset(self.numbers)]
+        return SHAPES[frozenset(self.measures)]
 
     @property
     def size(self) -> str | None:
         """The role that counts a row's rewards."""
         return next((role for role in ("trials", "count") if role in self.columns), None)
+
+    def without(self, role: str) -> Self:
+        return replace(self, columns={own: name for own, name in self.columns.items() if own != role})
 
     def likeness(self, header: Sequence[Any]) -> tuple[int, bool]:
         """How many of the wanted names a would-be header has, and whether that is all that are needed."""
@@ -69,7 +90,10 @@ class Layout:
     def found(self, header: Sequence[Any], where: str | None) -> tuple[Self, dict[str, int]]:
         """The layout under the header's own names, and each role's position in it."""
         positions = {}
-        for role, name in self._with_shape(set(map(tidy, header))).columns.items():
+        shaped = self._with_shape(set(map(tidy, header)))
+        for role, name in shaped.columns.items():
+            if role in self.unchecked and shaped.shape != "rewards":
+                continue
             wanted = role if name is None else name
             # Case and stray spaces matter only where they tell two columns apart.
             matches = [at for at, own in enumerate(header) if own == wanted]
@@ -81,18 +105,21 @@ class Layout:
             if matches:
                 positions[role] = matches[0]
             elif name is not None:
+                option = role.split()[0]
                 raise ValueError(
-                    f"{where or 'The log'} has no column {name!r}; name the right one with {role}=. "
+                    f"{where or 'The log'} has no column {name!r}; name the right one with {option}=. "
                     + suggestion(name, header)
                 )
         found = replace(self, columns={role: header[at] for role, at in positions.items()})
+        if any(positions[role] == positions.get("reward") for role in found.features):
+            raise ValueError("The reward's column cannot be a feature: it is not known at a decision.")
         if found.shape == "rewards" and self.repeats == "last":
             raise ValueError('repeats="last" is for cumulative rows, but each of these is one reward.')
         return found, positions
 
     def _with_shape(self, present: set[str]) -> Self:
         """If no numbers were named, take the columns that are named after a shape's roles."""
-        if self.numbers:
+        if self.measures:
             return self
         fitting = [roles for roles in SHAPES if roles <= present]
         if {"reward", "count"} <= present:
@@ -111,7 +138,7 @@ class Layout:
 
     def gaps(self, column: Callable[[str], Any], is_empty: Callable[[str], Any]) -> dict[str, Any]:
         """For each role, the rows that need a value and have none. It takes arrays or expressions."""
-        gaps = {role: is_empty(role) for role in self.columns}
+        gaps = {role: is_empty(role) for role in self.columns if role not in self.unchecked}
         if self.shape == "summaries":
             # No rewards have no mean, and one has no spread.
             for role, least in (("mean", 1), ("sd", 2), ("variance", 2)):
@@ -124,12 +151,14 @@ class Layout:
         faults = []
         for role in self.numbers:
             value = column(role)
-            if role in WHOLE:
+            if role == "propensity":
+                faults += [(role, (value <= 0) | (value > 1), NO_PROBABILITY)] * self.needs_propensity
+            elif role in WHOLE:
                 wrong = (value < 0) | (value % 1 != 0) | (value > _MOST_COUNTED)
                 faults.append((role, wrong, f"is not a whole number from 0 to {_MOST_COUNTED:g}"))
             else:
-                wrong = (value > MAX_REWARD) | (value < -MAX_REWARD)
-                faults.append((role, wrong, f"is beyond the limit of {MAX_REWARD:g}"))
+                limit = MAX_FEATURE if role.startswith(FEATURE) else MAX_REWARD
+                faults.append((role, (value > limit) | (value < -limit), f"is beyond the limit of {limit:g}"))
             if role in ("sd", "variance"):
                 faults.append((role, value < 0, "is negative"))
             elif role == "se":

@@ -1,7 +1,7 @@
 """Logged rewards."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -10,6 +10,8 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.families import Rewards, Statistics
+from probbandit.logs.features import Contexts, Features, count_features
+from probbandit.logs.layout import NO_PROBABILITY
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,20 @@ class Rows:
     reward: Array
     count: Array | None = None
     """How many rewards each row stands for, if that is not 1."""
+    context: Array | None = None
+
+    @property
+    def packed(self) -> Array:
+        """As an engine takes them: rewards, or rows of [features, reward]."""
+        return self.reward if self.context is None else np.column_stack([self.context, self.reward])
+
+    @classmethod
+    def unpacked(cls, arm: Array, packed: Array, count: Array | None) -> "Rows":
+        return cls(arm, packed, count) if packed.ndim == 1 else cls(arm, packed[:, -1], count, packed[:, :-1])
+
+    def take(self, rows: Array) -> "Rows":
+        parts: list[Any] = [None if part is None else part[rows] for part in vars(self).values()]
+        return Rows(*parts)
 
     def at_most(self, most: int, generator: np.random.Generator) -> "Rows":
         """One row for each reward, in order; or for a random `most` of them."""
@@ -27,8 +43,7 @@ class Rows:
         )
         total = int(ends[-1]) if len(ends) else 0
         picked = np.arange(total) if total <= most else np.sort(generator.choice(total, most, replace=False))
-        row = ends.searchsorted(picked, side="right")
-        return Rows(self.arm[row], self.reward[row])
+        return replace(self.take(ends.searchsorted(picked, side="right")), count=None)
 
 
 class Detail(Protocol):
@@ -42,6 +57,29 @@ class Detail(Protocol):
 
     def place(self, log: "Log", arm: int, reward: float | None) -> str:
         """The first row with this arm and reward, in words."""
+
+
+@dataclass(frozen=True)
+class Decided:
+    """Goes with a log whose `rows` are in memory and in the source's order."""
+
+    propensity: Array | None
+    describe: Callable[[int], str]
+
+    def checked_propensity(self) -> Array:
+        if self.propensity is None:
+            raise ValueError(
+                "The log has no propensities. Log each one that decide() gives in a column named "
+                '"propensity", or name the right one with propensity=.'
+            )
+        if not (is_valid := (self.propensity > 0) & (self.propensity <= 1)).all():
+            row = int(is_valid.argmin())
+            value = self.propensity.item(row)
+            fault = (
+                f"is {value!r}, which {NO_PROBABILITY}" if np.isfinite(value) else "is missing or no number"
+            )
+            raise ValueError(f"The propensity in {self.describe(row)} {fault}.")
+        return self.propensity
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +99,10 @@ class Log:
     """For estimates, each arm's standard error. Such an arm counts as one reward."""
     path: str | None = None
     """The file or pattern, if there was one. Its labels match others by how they print."""
+    features: Features | None = None
+    """Those of the rows' context. They are fixed if they were named as columns."""
+    decisions: "Decided | Callable[[], Log] | None" = None
+    """For single rewards: what is known of their order, or a way to read them whole."""
 
     def __len__(self) -> int:
         return round(float(self.statistics.count.sum()))
@@ -83,6 +125,21 @@ class Log:
                 "serve Normal, Bernoulli, Poisson and Exponential rewards, without binarize."
             )
         return self.detail.rows(self)
+
+    @property
+    def contexts(self) -> Contexts:
+        if self.features is None:
+            raise ValueError(
+                "The model needs a context for each reward, and the log has none. Name its columns with "
+                "context=."
+            )
+        return Contexts(self.rows.context, self.features.names, is_listed=self.features.is_fixed)
+
+    def in_order(self) -> "tuple[Log, Decided]":
+        """The same log with all its rows in memory."""
+        if self.decisions is None:
+            raise ValueError(f"This needs one row for each decision, and the log's rows are {self.shape}.")
+        return self.decisions().in_order() if callable(self.decisions) else (self, self.decisions)
 
     @property
     def observations(self) -> Rows:
@@ -116,7 +173,8 @@ class Log:
         experiments = f" in {self.n_experiments:,} experiments" if self.n_experiments > 1 else ""
         counted = ("estimate" if self.se is not None else "reward") + "s" * (len(self) != 1)
         arms = f"{len(self.labels):,} arm{'s' * (len(self.labels) != 1)}"
-        return f"<Log of {len(self):,} {counted} for {arms}{experiments}>"
+        features = "" if self.features is None else f", with {count_features(self.features.size)}"
+        return f"<Log of {len(self):,} {counted} for {arms}{experiments}{features}>"
 
 
 def describe_row(number: int, path: str | None) -> str:

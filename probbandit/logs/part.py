@@ -1,12 +1,13 @@
 """Some of a log's arms, as a log of one experiment."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from probbandit.arrays import Array
+from probbandit.families import Statistics
 from probbandit.logs.log import Log, Rows
 
 
@@ -14,7 +15,8 @@ def part_of(log: Log, arms: Array, labels: list[Any]) -> Log:
     """The arms at these indices, under new labels."""
     statistics = jax.tree.map(lambda leaf: leaf[arms], log.statistics)
     se = None if log.se is None else log.se[arms]
-    return Log(labels, np.zeros(len(arms), int), [None], statistics, log.shape, _Part(log, arms), se)
+    experiment, detail = np.zeros(len(arms), int), _Part(log, arms)
+    return Log(labels, experiment, [None], statistics, log.shape, detail, se, features=log.features)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class _Part:
         index = np.full(len(self.whole.labels), -1)
         index[self.arms] = np.arange(len(self.arms))
         kept = index[rows.arm] >= 0
-        return Rows(
-            index[rows.arm[kept]], rows.reward[kept], None if rows.count is None else rows.count[kept]
-        )
+        return replace(rows.take(kept), arm=index[rows.arm[kept]])
+
+
+def first_rows(log: Log, n_rows: int) -> Log:
+    """Of a log that is `in_order`."""
+    rows, detail = log.rows.take(slice(n_rows)), cast(Any, log.detail)
+    statistics = Statistics.of_rows(len(log.labels), rows.arm, rows.reward)
+    return replace(log, statistics=statistics, detail=replace(detail, witnesses=rows))

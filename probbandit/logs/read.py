@@ -1,9 +1,13 @@
 """Reading a log from files or a data frame."""
 
 import os
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from probbandit.logs.layout import Layout
+from probbandit.logs.context import context_in, split_context, with_context
+from probbandit.logs.features import Features
+from probbandit.logs.layout import FEATURE, Layout
 from probbandit.logs.log import Log
 from probbandit.logs.slips import check_for_slips
 
@@ -14,6 +18,8 @@ def read_log(
     arm: str | None = "arm",
     reward: str | None = None,
     experiment: str | None = None,
+    context: Any = None,
+    propensity: str | None = None,
     trials: str | None = None,
     successes: str | None = None,
     count: str | None = None,
@@ -38,6 +44,8 @@ def read_log(
             DuckDB, Dask or PySpark frame; or a dict of columns.
         arm: The column of labels, or None if each row is an arm.
         experiment: The column within which arm labels are local; one named "experiment" by default.
+        context: The names of the features' columns; or the features themselves, with a row for each row.
+        propensity: The column of each arm's chance of being picked; one named "propensity" by default.
         repeats: Where aggregated rows repeat an arm: "sum" adds them up, and "last" is for running totals.
         drop_missing: Skip rows with an empty cell, which are otherwise an error.
         decimal: "." or ",", for a file whose numbers could be read either way.
@@ -61,18 +69,37 @@ def read_log(
     named = {"arm": arm, "reward": reward, "trials": trials, "successes": successes}
     named |= {"count": count, "mean": mean, "sd": sd, "variance": variance, "se": se}
     columns = {role: name for role, name in named.items() if name is not None}
-    layout = Layout({**columns, "experiment": experiment}, repeats, drop_missing, decimal, encoding, sheet)
-    if not isinstance(source, str | os.PathLike):
+    source, features, contexts = split_context(source, context)
+    whole = not (features is None and contexts is None and propensity is None)
+    if whole and columns.keys() - {"arm", "reward"}:
+        raise ValueError("A context or a propensity belongs to one decision, so each row must be one reward.")
+    if whole:
+        names = () if features is None else features.names or ()
+        columns = {"reward": "reward", **columns, **{f"{FEATURE}{at}": name for at, name in enumerate(names)}}
+    optional = {"experiment": experiment, "propensity": propensity}
+    layout = Layout(
+        {**columns, **optional}, repeats, drop_missing, decimal, encoding, sheet, bool(propensity)
+    )
+    if isinstance(source, str | os.PathLike):
+        from probbandit.logs.files import Files
+
+        log = read_source(partial(Files.of, os.fspath(source)), layout, whole=whole)
+        check_for_slips(log, has_arm_column=arm is not None)
+    else:
         from probbandit.logs.frames import frame_source
 
-        return read_source(frame_source(source, layout))
-
-    from probbandit.logs.files import Files
-
-    log = read_source(Files.of(os.fspath(source), layout))
-    check_for_slips(log, has_arm_column=arm is not None)
-    return log
+        log = read_source(partial(frame_source, source), layout, whole=whole)
+    return replace(log, features=features) if contexts is None else with_context(log, contexts)
 
 
-def as_log(source: Any) -> Log:
-    return source if isinstance(source, Log) else read_log(source)
+def as_log(source: Any, context: Any = None, features: Features | None = None) -> Log:
+    """A source that has no `context` gives those columns that are named as `features`."""
+    if isinstance(source, Log):
+        if context is None:
+            return source
+        if (contexts := split_context(None, context)[2]) is None:
+            raise ValueError("The log has been read already. Name its features' columns in read_log.")
+        return with_context(source, contexts)
+    if context is None and features is not None and context_in(source, "context") is None:
+        context = features.names
+    return read_log(source, context=context)

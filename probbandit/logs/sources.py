@@ -1,7 +1,8 @@
 """Reading any source: whole if it is small, and otherwise as statistics that its own engine computes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -33,18 +34,27 @@ class Source(Protocol):
         """As `tables`, or nothing if the rows have no order."""
 
 
-def read_source(source: Source) -> Log:
+def read_source(opened: Callable[[Layout], Source], wanted: Layout, *, whole: bool) -> Log:
+    source = complete = opened(wanted)
     layout = source.layout
     one_row_an_arm = layout.shape != "rewards" and layout.repeats == "error"
-    if not source.is_large or one_row_an_arm or layout.shape == "estimates" or "arm" not in layout.columns:
+    whole |= not source.is_large or one_row_an_arm or layout.shape == "estimates"
+    if whole or "arm" not in layout.columns:
         return build_log(source.tables(), source.path)
+    if "propensity" in layout.columns:
+        source = opened(wanted.without("propensity"))
     log, cells = _reduced(source, tally=False)
     if layout.shape != "rewards":
         return log
     extremes = cells[["low", "high", "fraction"]].to_numpy(float, na_value=np.nan)
     row, _ = present = np.nonzero(~np.isnan(extremes))
     witnesses = Rows(number_arms(cells)[0][row], extremes[present])
-    return replace(log, shape="rewards", detail=_Unfetched(witnesses, source))
+    detail = _Unfetched(witnesses, source)
+    return replace(log, shape="rewards", detail=detail, decisions=partial(_read_whole, complete))
+
+
+def _read_whole(source: Source) -> Log:
+    return build_log(source.tables(), source.path)
 
 
 def _reduced(source: Source, tally: bool) -> tuple[Log, pd.DataFrame]:

@@ -85,7 +85,8 @@ def _numbers(table: Table, role: str, notation: Notation) -> Array:
             return f"{table.describe_cell(role, int((codes == at).argmax()))} is {texts[at]!r}"
 
         numbers = np.append(notation.read(texts, describe), np.nan)[codes]
-    _refuse(table, role, np.isinf(numbers), "is not a finite number")
+    if role not in table.layout.unchecked:
+        _refuse(table, role, np.isinf(numbers), "is not a finite number")
     return numbers
 
 

@@ -14,6 +14,7 @@ from probbandit.models.conjugate import (
 )
 from probbandit.models.hierarchical import hierarchical_bernoulli, hierarchical_normal
 from probbandit.models.hurdle import revenue
+from probbandit.models.regression import linear, logistic
 
 __all__ = [
     "beta_bernoulli",
@@ -23,6 +24,8 @@ __all__ = [
     "gaussian",
     "hierarchical_bernoulli",
     "hierarchical_normal",
+    "linear",
+    "logistic",
     "normal_gamma",
     "revenue",
 ]

@@ -52,9 +52,12 @@ def param(
     positive: bool = True,
     placeholder: bool = True,
     estimate: Estimate | None = None,
+    measure: Callable[[Log], Array] | None = None,
 ) -> Array:
+    """A param with a `measure` takes that from the log, and no search moves it."""
     constraint = dist.constraints.positive if positive else dist.constraints.real
-    return numpyro.param(name, start, constraint=constraint, placeholder=placeholder, estimate=estimate)
+    rules = {"placeholder": placeholder, "estimate": estimate or measure, "measured": measure is not None}
+    return numpyro.param(name, start, constraint=constraint, **rules)
 
 
 def finite_numbers(name: str, given: ArrayLike) -> Array:

@@ -18,10 +18,10 @@ class ReadyMade:
     """A NumPyro model that remembers how it was made."""
 
     def __init__(self, name: str, arguments: dict[str, Any], function: Callable[..., None]) -> None:
-        self.__name__, self.arguments, self._function = name, arguments, function
+        self.__name__, self.arguments, self.__wrapped__ = name, arguments, function
 
-    def __call__(self, n_arms: int, arm: Array, reward: Array | None = None) -> None:
-        self._function(n_arms, arm, reward)
+    def __call__(self, n_arms: int, arm: Array, *args: Any, **kwargs: Any) -> None:
+        self.__wrapped__(n_arms, arm, *args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(MAKERS[self.__name__], **self.arguments), ()
@@ -38,7 +38,11 @@ def ready_made(make: Callable[Arguments, Callable[..., None]]) -> Callable[Argum
     def maker(*args: Arguments.args, **kwargs: Arguments.kwargs) -> ReadyMade:
         function = make(*args, **kwargs)
         given = inspect.signature(make).bind(*args, **kwargs).arguments.items()
-        arguments = {name: np.array(value, float).tolist() for name, value in given if value is not None}
+        arguments = {
+            name: value if isinstance(value, str) else np.array(value, float).tolist()
+            for name, value in given
+            if value is not None
+        }
         return ReadyMade(make.__name__, arguments, function)
 
     MAKERS[make.__name__] = maker

@@ -34,3 +34,7 @@ __all__ = [
     "Uniform",
     "VarianceMOSS",
 ]
+
+BUILT_IN: dict[str, type[Policy]] = {
+    name: globals()[name] for name in __all__ if name not in ("Policy", "State")
+}

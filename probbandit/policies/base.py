@@ -84,9 +84,10 @@ class Policy(ABC):
         round: Array,
         available: Array | None = None,
         minimize: bool = False,
+        context: Any = None,
     ) -> State:
         """What this policy needs to see. It always seeks the most, so costs are negated."""
-        posterior: Any = engine.posterior(statistics) if engine and self.uses_posterior else None
+        posterior: Any = engine.posterior(statistics, context) if engine and self.uses_posterior else None
         if minimize:
             posterior, statistics = (
                 posterior and Negated(posterior),

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from probbandit.arrays import Array, as_columns
-from probbandit.engines import ExactEngine, Target
+from probbandit.engines import ExactEngine, Regression, Source, Target
 from probbandit.engines.sampling import Fit
-from probbandit.families import Statistics
+from probbandit.families import Design, Statistics
 from probbandit.families.base import Parameters
 from probbandit.structure import (
     Coordinates,
@@ -16,6 +16,7 @@ from probbandit.structure import (
     Program,
     Run,
     map_draws,
+    recognise_linear,
     recognise_mixed_hierarchy,
     recognise_mixture,
 )
@@ -25,13 +26,13 @@ from probbandit.variates import NumpyVariates
 class Joint:
     """An engine draws the arms' reward distributions, or a position for NUTS. This runs the model there."""
 
-    def __init__(
-        self, declaration: Declaration, source: ExactEngine | Target, describe: Callable[[Run], Any]
-    ) -> None:
+    def __init__(self, declaration: Declaration, source: Source, describe: Callable[[Run], Any]) -> None:
         self._declaration, self._source, self._describe = declaration, source, describe
         self._program: Program | None = None
         self._run: Callable[[Parameters], Run]
-        if source.name == "exact":
+        if isinstance(source, Regression):
+            self._run = recognise_linear(declaration)[0].run
+        elif source.name == "exact":
             self._run = recognise_mixture(declaration).run
         elif source.name == "collapsed":
             self._run = recognise_mixed_hierarchy(declaration).run
@@ -41,17 +42,23 @@ class Joint:
 
     @property
     def can_draw_prior(self) -> bool:
-        return isinstance(self._source, ExactEngine) or self._source.can_draw_prior
+        return not isinstance(self._source, Target) or self._source.can_draw_prior
 
     def prior(self, n_draws: int, generator: np.random.Generator) -> Any:
-        nothing = Statistics.empty(self._declaration.n_arms, self._declaration.table.n_categories)
+        model = self._declaration
+        nothing: Statistics | Design = Statistics.empty(model.n_arms, model.table.n_categories)
+        if isinstance(self._source, Regression):
+            nothing = Design.empty(model.n_arms, model.n_features)
         return self.posterior(nothing, None, n_draws, generator)
 
     def posterior(
-        self, statistics: Statistics, fit: Fit | None, n_draws: int, generator: np.random.Generator
+        self, statistics: Any, fit: Fit | None, n_draws: int, generator: np.random.Generator
     ) -> Any:
         """A fit is thinned to `n_draws`, which divides its size. Without one, positions are the prior's."""
         source, inputs = self._source, {}
+        random = NumpyVariates(generator, (self._declaration.n_arms, n_draws))
+        if isinstance(source, Regression):
+            return self._at(source.prior.draw_variates(statistics, random))
         if isinstance(source, ExactEngine):
             family: Any = as_columns(source.prior)
         else:
@@ -62,7 +69,6 @@ class Joint:
             inputs["position"] = positions.T
             family = source.table(positions[None]) if source.name == "collapsed" else None
         if family is not None:
-            random = NumpyVariates(generator, (self._declaration.n_arms, n_draws))
             for name, value in family.updated(statistics.as_columns()).draw(random).items():
                 inputs[name] = np.broadcast_to(value, np.broadcast_shapes(np.shape(value), random.shape))
         return self._at(inputs)

@@ -13,13 +13,13 @@ _REACH = 4.6
 
 
 def tabulated_pairs(posterior: Posterior, n_arms: int, control: int) -> tuple[Array, Array] | None:
-    """Evenly spread points that stand for draws of each arm and of the control, if arms have quantiles.
+    """Evenly spread points that stand for draws of each arm and of the control, if arms are independent.
 
     The points of a Fibonacci lattice have far less error than as many random draws.
     """
     z = np.linspace(-_REACH, _REACH, int(np.clip(200_000 // n_arms, 25, 1001)))
     table: list[Array] = [posterior.quantile(level) for level in scipy.special.ndtr(z)]
-    if table[0] is None:
+    if table[0] is None or posterior.of_arms(np.zeros(1, int)) is None:
         return None
     at = max(int(np.searchsorted(_FIBONACCI, _CELLS // n_arms)) - 1, 1)
     step, size = _FIBONACCI[at - 1 : at + 1]

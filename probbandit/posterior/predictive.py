@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from probbandit.arrays import Array
 from probbandit.families.support import nearest_category
 from probbandit.structure import Declaration, Likelihood, draw_rewards
-from probbandit.variates import with_variates
+from probbandit.variates import seed_words, with_variates
 
 _CELLS_AT_ONCE = 1 << 16
 """One size of block, so that each likelihood is compiled once."""
@@ -63,9 +63,7 @@ class Predictive:
         """Rows by draws."""
 
         def block(leaves: list[Array], _: Array) -> Array:
-            return _sample(
-                self.likelihood, leaves, self.values, generator.integers(2**32, size=2, dtype=np.uint32)
-            )
+            return _sample(self.likelihood, leaves, self.values, seed_words(generator))
 
         return self._in_blocks(arm, block)
 

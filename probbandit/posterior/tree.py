@@ -12,16 +12,20 @@ import xarray
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.engines.sampling import SAMPLE_STATS, Fit
+from probbandit.logs import Features, Rows
 from probbandit.structure import Declaration, Run, sketch
 
 _CHAINS_OF_EXACT_DRAWS = 4
 """They are independent, and ArviZ's diagnostics need more than one chain."""
 
 
-def sites_of(run: Run, values: Array | None) -> dict[str, Array]:
-    """The latents, the deterministic sites, and the arms' worth."""
-    sites = {name: run.values[name] for name in run.latents} | run.deterministics
-    return {**sites, "expected_reward" if "worth" in sites else "worth": run.worth(values)}
+def sites_of(run: Run, declaration: Declaration) -> dict[str, Array]:
+    """The latents; and the deterministic sites and the arms' worth, unless those vary with a context."""
+    sites = {name: run.values[name] for name in run.latents}
+    if declaration.is_contextual:
+        return sites
+    sites |= run.deterministics
+    return {**sites, "expected_reward" if "worth" in sites else "worth": run.worth(declaration.values)}
 
 
 def data_tree(
@@ -29,9 +33,10 @@ def data_tree(
     labels: list[Any],
     draws: Mapping[str, Mapping[str, Array]],
     fit: Fit | None,
-    rows: tuple[Array, Array] | None,
+    rows: Rows | None,
+    features: Features | None,
 ) -> xarray.DataTree:
-    """`draws` is by group and name, with the draws last. `rows` are arms and their observed rewards."""
+    """`draws` is by group and name, with the draws last. `rows` have their rewards as observed."""
     n_chains = _CHAINS_OF_EXACT_DRAWS if fit is None else fit.sample_stats.shape[1]
     groups = {
         group: {
@@ -45,14 +50,19 @@ def data_tree(
         groups["sample_stats"] = _thinned(fit.sample_stats[0], n_draws)
     arms, dims = _as_coordinate(labels), _dims(declaration)
     if rows is not None:
-        groups["observed_data"], dims["reward"] = {"reward": rows[1]}, ["row"]
-        groups["constant_data"], dims["row_arm"] = {"row_arm": arms[rows[0]]}, ["row"]
+        groups["observed_data"], dims["reward"] = {"reward": rows.reward}, ["row"]
+        groups["constant_data"], dims["row_arm"] = {"row_arm": arms[rows.arm]}, ["row"]
+    coords: dict[Any, Any] = {"arm": arms}
+    if features is not None:
+        coords["feature"] = list(features.names or range(features.size))
+        if rows is not None:
+            groups["constant_data"]["context"], dims["context"] = rows.context, ["row", "feature"]
     attrs = {"inference_library": "probbandit", "inference_library_version": version("probbandit")}
     return xarray.DataTree.from_dict(
         {
             group: arviz_base.dict_to_dataset(
                 arrays,
-                coords={"arm": arms},
+                coords=coords,
                 dims=dims,
                 attrs=attrs,
                 sample_dims=[] if group.endswith("_data") else ["chain", "draw"],
@@ -80,18 +90,22 @@ def _as_coordinate(labels: list[Any]) -> Array:
 
 
 def _dims(declaration: Declaration) -> dict[Any, Any]:
-    n_arms = declaration.n_arms
-    shapes = {
-        name: np.shape(value) for name, value in sites_of(declaration.table, declaration.values).items()
-    }
-    # An axis may have as many entries as there are arms by chance, which another number of arms shows up.
-    others = {}
-    with suppress(ModelError):
-        other = sketch(declaration.model, n_arms + 1)
-        others = {name: np.shape(value) for name, value in sites_of(other.table, other.values).items()}
-    dims = {}
-    for name, shape in shapes.items():
-        other_shape = others.get(name, [None] * len(shape))
-        by_arm = [axis for axis, size in enumerate(shape) if size == n_arms != other_shape[axis]]
-        dims[name] = ["arm" if [axis] == by_arm[:1] else f"{name}_dim_{axis}" for axis in range(len(shape))]
+    n_arms, n_features = declaration.n_arms, declaration.n_features
+    shapes = _shapes(declaration)
+    dims = {name: [f"{name}_dim_{axis}" for axis in range(len(shape))] for name, shape in shapes.items()}
+    kinds = [("arm", n_arms, (n_arms + 1, n_features)), ("feature", n_features, (n_arms, n_features + 1))]
+    for kind, length, larger in kinds[: 1 + declaration.is_contextual]:
+        # An axis may have as many entries as there are arms by chance, which another number of arms shows up.
+        others = {}
+        with suppress(ModelError):
+            others = _shapes(sketch(declaration.model, *larger))
+        for name, shape in shapes.items():
+            for axis, size in enumerate(shape):
+                is_free = kind not in dims[name] and dims[name][axis] != "arm"
+                if is_free and size == length != others.get(name, [None] * len(shape))[axis]:
+                    dims[name][axis] = kind
     return dims
+
+
+def _shapes(declaration: Declaration) -> dict[str, tuple[int, ...]]:
+    return {name: np.shape(value) for name, value in sites_of(declaration.table, declaration).items()}

@@ -2,5 +2,6 @@
 
 from probbandit.simulation.race import simulate
 from probbandit.simulation.result import Simulation
+from probbandit.simulation.table import RewardTable
 
-__all__ = ["Simulation", "simulate"]
+__all__ = ["RewardTable", "Simulation", "simulate"]

@@ -6,10 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from probbandit.arrays import Array, record
+from probbandit.arrays import Array, one_hot, record
 from probbandit.bandit import Snapshot
 from probbandit.families import Statistics
-from probbandit.families.support import nearest_category
 from probbandit.policies.base import turn_scores
 from probbandit.simulation.worlds import World
 from probbandit.variates import JaxVariates, random_words
@@ -59,7 +58,7 @@ def play_round(game: Game, t: Array, progress: Progress, random: JaxVariates, wo
     arm = jnp.where(t < 0, _NO_ARM, _pick_one(progress.scores == top, random))
     pulls, in_flight, paying = progress.pulls, progress.in_flight, arm
     if pulls is not None and in_flight is not None:
-        pulls = pulls + _one_hot(arm, n_arms)
+        pulls = pulls + one_hot(arm, n_arms)
         # Rewards are independent of the past, so each can be drawn when it arrives.
         in_flight = in_flight.at[t % len(in_flight)].set(arm.astype(in_flight.dtype))
         paying = in_flight[(t + 1) % len(in_flight)]
@@ -72,14 +71,14 @@ def play_round(game: Game, t: Array, progress: Progress, random: JaxVariates, wo
         # A batch's rewards are simultaneous, so the past fades for them all as the batch begins.
         size = jnp.clip(t + game.batch_size - (len(in_flight) - 1), 0, game.batch_size)
         arrived = arrived.faded(bandit.retention ** jnp.where((t >= 0) & (t % game.batch_size == 0), size, 0))
-    arrived = arrived.merged(_as_statistics(paying, rules.rounded(reward, by_run), n_arms, rules.values))
+    arrived = arrived.merged(Statistics.of_round(n_arms, paying, rules.rounded(reward, by_run), rules.values))
 
     statistics, waiting, flying = arrived, progress.waiting, progress.flying
     if waiting is not None and flying is not None:
         is_due = (t + 1) % game.batch_size == 0
         statistics = jax.tree.map(functools.partial(jnp.where, is_due), arrived, progress.statistics)
-        flying = flying + _one_hot(arm, n_arms) - _one_hot(paying, n_arms)
-        waiting = jnp.where(is_due, flying, waiting + _one_hot(arm, n_arms))
+        flying = flying + one_hot(arm, n_arms) - one_hot(paying, n_arms)
+        waiting = jnp.where(is_due, flying, waiting + one_hot(arm, n_arms))
     pending, next_round = 0.0 if waiting is None else waiting, bandit.n_rewards + t + 2
     state = bandit.policy.state(
         bandit.engine, statistics, pending, next_round, bandit.available, bandit.minimize
@@ -126,19 +125,6 @@ def pool_size(game: Any, progress: Any) -> int:
 
     jax.eval_shape(count, game, progress)
     return spent[0]
-
-
-def _one_hot(arm: Array, n_arms: int) -> Array:
-    return (jnp.arange(n_arms)[:, None] == arm).astype(float)
-
-
-def _as_statistics(arm: Array, reward: Array, n_arms: int, values: Array | None) -> Statistics:
-    count = _one_hot(arm, n_arms)
-    if values is None:
-        return Statistics(count, reward, 0.0)
-    return Statistics(
-        count, reward, 0.0, _one_hot(nearest_category(values, reward), len(values))[:, None] * count
-    )
 
 
 def _pick_one(is_best: Array, random: JaxVariates) -> Array:

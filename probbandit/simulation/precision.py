@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from probbandit.bandit import Snapshot
-from probbandit.engines import SampledEngine
+from probbandit.engines import ExactEngine
 from probbandit.families import Mixture
 from probbandit.simulation.truths import Truth
 from probbandit.structure import AffineWorth
@@ -19,9 +19,7 @@ def needs_double(bandit: Snapshot, truth: Truth, horizon: int) -> bool:
         return True
     locations = [truth.worth, bandit.statistics.mean, *jax.tree.leaves(bandit.rewards.binarize)]
     locations += [leaf for leaf in jax.tree.leaves(truth.world) if leaf.dtype.kind == "f"]
-    if isinstance(bandit.engine, SampledEngine):
-        return True
-    if bandit.engine is not None:
+    if isinstance(bandit.engine, ExactEngine):
         worth = bandit.engine.worth
         # A mixture's weights are small differences between large log evidences.
         if not isinstance(worth, AffineWorth) or isinstance(bandit.engine.prior, Mixture):

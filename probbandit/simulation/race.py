@@ -1,32 +1,22 @@
 """Racing bandits against one truth."""
 
-import threading
-import warnings
 from collections.abc import Mapping
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from probbandit.arrays import Array, usable_cores
-from probbandit.bandit import Bandit, Snapshot
+from probbandit.bandit import Bandit
 from probbandit.checks import MAX_DRAWN_VALUES, whole_number
-from probbandit.engines import SampledEngine, SamplerWarning
-from probbandit.logs import as_log
+from probbandit.logs import Contexts, as_log, read_contexts
 from probbandit.simulation import truths
-from probbandit.simulation.host_loop import play_sampled_runs
-from probbandit.simulation.precision import needs_double
-from probbandit.simulation.result import Record, Simulation
-from probbandit.simulation.runner import Schedule, cast, play_runs
+from probbandit.simulation.batches import Race
+from probbandit.simulation.result import Simulation
+from probbandit.simulation.runner import Schedule
+from probbandit.simulation.table import RewardTable
 
 MAX_HORIZON = 1_000_000_000
 MAX_DELAY = 100_000
 _CHECKPOINTS = 50
-_BATCH_CELLS = 8192
-_SAMPLED_WIDTH = 64
-_MOST_POOR_REFITS = 0.05
 
 
 def simulate(
@@ -37,6 +27,7 @@ def simulate(
     runs: int,
     batch_size: int = 1,
     delay: int = 0,
+    contexts: Any = None,
     min_count: int = 50,
     seed: int | None = None,
     progress: bool = True,
@@ -44,12 +35,14 @@ def simulate(
     """Measure the regret of bandits, each from its present state and all on the same true arms.
 
     Args:
-        truth: A model, from whose prior each run draws its arms; or a log, whose rewards are resampled.
+        truth: A model, from whose prior each run draws its arms; a log, whose rewards are resampled; or a
+            `RewardTable`.
         bandits: Bandits with the same arms, by name. They are left unchanged.
         horizon: Decisions in each run.
         runs: Independent runs.
         batch_size: The bandits learn from the rewards that have arrived once every this many decisions.
         delay: How many further decisions are made before a reward arrives.
+        contexts: Rows by features, from which each round's context is drawn, for contextual models.
         min_count: The fewest rewards that an arm needs to be picked from a log at random.
         seed: Makes the result repeatable, on any number of cores.
         progress: Show a progress bar once the work has taken two seconds.
@@ -63,13 +56,13 @@ def simulate(
         checkpoints, batch_size, min(whole_number("delay", delay, least=0, most=MAX_DELAY), horizon)
     )
     truth_seed, play_seed = np.random.SeedSequence(seed).spawn(2)
-    generator = np.random.default_rng(truth_seed)
-    if callable(truth):
-        drawn = truths.from_model(truth, n_arms, runs, generator)
-    else:
-        drawn = truths.from_log(as_log(truth), bandits, runs, whole_number("min_count", min_count), generator)
-    snapshots = {name: bandit.snapshot() for name, bandit in bandits.items()}
-    records = _play_all(snapshots, drawn, schedule, play_seed, progress)
+    contexts, min_count = _read_contexts(truth, contexts), whole_number("min_count", min_count)
+    drawn = _drawn(truth, bandits, contexts, runs, min_count, np.random.default_rng(truth_seed))
+    snapshots = {name: bandit.snapshot(contexts) for name, bandit in bandits.items()}
+    for name, snapshot in snapshots.items():
+        if snapshot.features is not None and contexts is None:
+            raise ValueError(f"The bandit {name!r} takes a context, so pass rows to draw from as contexts=.")
+    records = Race(drawn, contexts, schedule, n_arms, runs).play(snapshots, play_seed, progress)
     return Simulation(records, checkpoints, drawn.description)
 
 
@@ -92,90 +85,34 @@ def _count_arms(bandits: Mapping[str, Bandit]) -> int:
     return len(first.arms)
 
 
-def _play_all(
-    snapshots: Mapping[str, Snapshot],
-    truth: truths.Truth,
-    schedule: Schedule,
-    seed: np.random.SeedSequence,
-    progress: bool,
-) -> dict[str, Record]:
-    runs, n_arms = truth.worth.shape
-    horizon = int(schedule.checkpoints[-1])
-    # The split depends on the problem alone, so the result does not depend on the number of cores.
-    widest = min(max(_BATCH_CELLS // n_arms, 1), 512, max(runs - 1, 32))
-    compiled_width = 1 << (widest.bit_length() - 1)
-    snapshots = {name: _without_idle_sampler(snapshot) for name, snapshot in snapshots.items()}
-    sampled = {name for name, snapshot in snapshots.items() if isinstance(snapshot.engine, SampledEngine)}
-    widths = {
-        name: min(-(-runs // 2), widest, _SAMPLED_WIDTH) if name in sampled else compiled_width
-        for name in snapshots
-    }
-    seeds = seed.spawn(-(-runs // min(widths.values())))
-    double = {name: needs_double(snapshot, truth, horizon) for name, snapshot in snapshots.items()}
-    worlds = {precision: cast(truth.world, precision) for precision in set(double.values())}
-    bar = tqdm(
-        total=len(snapshots) * runs * horizon,
-        unit=" decisions",
-        unit_scale=True,
-        delay=2,
-        leave=False,
-        disable=not progress,
-    )
-    bar_lock, stopped = threading.Lock(), threading.Event()
-
-    refits: dict[str, list[tuple[int, int]]] = {name: [] for name in snapshots}
-
-    def play_batch(name: str, batch: int) -> Record:
-        start = batch * widths[name]
-        kept = min(widths[name], runs - start)
-        padded = start + np.arange(widths[name]) % kept
-
-        def report(rounds: int) -> None:
-            if stopped.is_set():
-                raise CancelledError
-            with bar_lock:
-                bar.update(rounds * kept)
-
-        worth: Array = truth.worth[padded].T * (-1 if snapshots[name].minimize else 1)
-        in_play = snapshots[name].available
-        gaps = np.ascontiguousarray((worth if in_play is None else worth[in_play]).max(axis=0) - worth)
-        world = worlds[double[name]].for_runs(padded)
-        if name in sampled:
-            outcome = play_sampled_runs(name, snapshots[name], world, gaps, schedule, seeds[batch], report)
-        else:
-            outcome = play_runs(
-                name, snapshots[name], world, gaps, schedule, seeds[batch], double[name], report
-            )
-        refits[name].append((outcome.n_refits, outcome.n_poor_refits))
-        return Record.of(outcome, gaps, kept)
-
-    # Batch by batch, so that different bandits compile side by side.
-    tasks = [
-        (name, batch) for batch in range(len(seeds)) for name in snapshots if batch * widths[name] < runs
-    ]
-    done: dict[str, list[Record]] = {name: [] for name in snapshots}
-    with bar, ThreadPoolExecutor(usable_cores()) as pool:
-        try:
-            for name, future in [(name, pool.submit(play_batch, name, batch)) for name, batch in tasks]:
-                done[name].append(future.result())
-        finally:
-            stopped.set()
-            pool.shutdown(cancel_futures=True)
-    for name, counts in refits.items():
-        _warn_of_poor_refits(name, *np.sum(counts, axis=0))
-    return {name: Record.joined(parts) for name, parts in done.items()}
-
-
-def _without_idle_sampler(snapshot: Snapshot) -> Snapshot:
-    is_idle = isinstance(snapshot.engine, SampledEngine) and not snapshot.policy.uses_posterior
-    return replace(snapshot, engine=None) if is_idle else snapshot
-
-
-def _warn_of_poor_refits(name: str, n_refits: int, n_poor: int) -> None:
-    if n_poor > _MOST_POOR_REFITS * n_refits:
-        warnings.warn(
-            f"MCMC stayed unhealthy in {n_poor:,} of {n_refits:,} refits of the bandit {name!r}, so "
-            "its regret may be off. For advice, give a live copy some rewards and call explain().",
-            SamplerWarning,
-            stacklevel=4,
+def _drawn(
+    truth: Any,
+    bandits: Mapping[str, Bandit],
+    contexts: Contexts | None,
+    runs: int,
+    min_count: int,
+    generator: np.random.Generator,
+) -> truths.Truth | truths.ContextTruth:
+    labels = next(iter(bandits.values())).arms
+    if isinstance(truth, RewardTable):
+        return truths.from_table(truth, labels)
+    if callable(truth):
+        return truths.from_model(truth, len(labels), contexts, runs, generator)
+    log = as_log(truth)
+    if any(bandit.features is not None for bandit in bandits.values()):
+        raise ValueError(
+            "A log does not say what other arms would have given in a context, so it cannot be the truth for "
+            "a contextual bandit. Use pb.evaluate, or simulate from a model or a pb.RewardTable."
         )
+    return truths.from_log(log, bandits, runs, min_count, generator)
+
+
+def _read_contexts(truth: Any, contexts: Any) -> Contexts | None:
+    if isinstance(truth, RewardTable):
+        if contexts is not None:
+            raise ValueError("A RewardTable has its own contexts, so leave contexts= out.")
+        return truth.contexts
+    found = None if contexts is None else read_contexts(contexts)
+    if found is not None and not (found.is_batch and len(found.values)):
+        raise ValueError("contexts must be rows by features, with at least one row.")
+    return found

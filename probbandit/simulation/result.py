@@ -29,11 +29,15 @@ class Record:
     """As in `Outcome`, summed over each batch of runs."""
 
     @classmethod
-    def of(cls, outcome: Outcome, gaps: Array, n_runs: int) -> Self:
-        is_best = gaps == 0
-        favourite = outcome.pulls == outcome.pulls.max(axis=0)
-        found = (favourite & is_best).sum(axis=0) / favourite.sum(axis=0)
-        share = (outcome.pulls * is_best).sum(axis=0) / outcome.pulls.sum(axis=0)
+    def of(cls, outcome: Outcome, gaps: Array | None, n_runs: int) -> Self:
+        """Without `gaps`, the best arm changes with the context."""
+        if gaps is None:
+            found, best_pulls = np.full(n_runs, np.nan), outcome.leaders_pulls[-1, 0]
+        else:
+            is_best, favourite = gaps == 0, outcome.pulls == outcome.pulls.max(axis=0)
+            found = (favourite & is_best).sum(axis=0) / favourite.sum(axis=0)
+            best_pulls = (outcome.pulls * is_best).sum(axis=0)
+        share = best_pulls / outcome.pulls.sum(axis=0)
         leaders_pulls = outcome.leaders_pulls[..., :n_runs].sum(axis=-1, keepdims=True)
         return cls(outcome.regret[:, :n_runs], found[:n_runs], share[:n_runs], leaders_pulls)
 

@@ -14,8 +14,10 @@ from probbandit.bandit import Snapshot
 from probbandit.checks import ModelError
 from probbandit.simulation.loop import Game, Progress, play, pool_size
 from probbandit.simulation.worlds import World
+from probbandit.variates import seed_words
 
-_LEADERS = 4
+LEADERS = 4
+"""The best few arms of each run, whose pulls are recorded over time."""
 _COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 
@@ -39,9 +41,12 @@ class Outcome:
     n_poor_refits: int = 0
 
 
-def leaders(gaps: Array) -> Array:
-    """The best few arms of each run, whose pulls are recorded over time."""
-    return np.where(gaps < 0, np.inf, gaps).argsort(axis=0, kind="stable")[:_LEADERS]
+def gaps_to_best(worth: Array, bandit: Snapshot) -> Array:
+    """For arms by runs. A retired arm is never pulled, and comes last."""
+    gains = -worth if bandit.minimize else worth
+    if bandit.available is not None:
+        gains = np.where(bandit.available[:, None], gains, np.nextafter(gains.min(axis=0), -np.inf))
+    return np.ascontiguousarray(gains.max(axis=0) - gains)
 
 
 def play_runs(
@@ -59,7 +64,7 @@ def play_runs(
     policy = jax.tree.map(lambda setting: np.asarray(setting, float), bandit.policy)
     engine, statistics, available = as_columns((bandit.engine, bandit.statistics, bandit.available))
     bandit = replace(bandit, policy=policy, engine=engine, statistics=statistics, available=available)
-    game = Game(bandit, world, generator.integers(2**32, size=2, dtype=np.uint32), schedule.batch_size)
+    game = Game(bandit, world, seed_words(generator), schedule.batch_size)
     game, progress = cast((game, _first_progress(bandit, gaps.shape, schedule)), double)
     leaves, structure = jax.tree.flatten((game, progress))
     loop, n_words = _loop_for(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), double).get()
@@ -68,7 +73,7 @@ def play_runs(
         progress, pool=generator.integers(np.iinfo(word).max, size=n_words, dtype=word, endpoint=True)
     )
     regret = np.empty((len(schedule.checkpoints), gaps.shape[1]))
-    best, leaders_pulls = leaders(gaps), []
+    best, leaders_pulls = gaps.argsort(axis=0, kind="stable")[:LEADERS], []
     with jax.enable_x64(double):
         game, played = jax.device_put(game), -1
         for index, checkpoint in enumerate(schedule.checkpoints.tolist()):

@@ -1,7 +1,8 @@
 """Drawing the true arms for every run, from a model or a log."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ import numpyro.distributions as dist
 from probbandit.arrays import Array
 from probbandit.bandit import Bandit
 from probbandit.checks import ModelError
-from probbandit.logs import Arms, Log
+from probbandit.fitting.prior import features_of, name_of
+from probbandit.logs import Arms, Contexts, Log
+from probbandit.simulation.rounds import Round, model_rounds, table_rounds
+from probbandit.simulation.table import RewardTable
 from probbandit.simulation.worlds import HistogramWorld, LogWorld, ModelWorld, World
-from probbandit.structure import Likelihood, Model, Run, declare, map_prior
+from probbandit.structure import Likelihood, Model, RowModel, Run, declare, latent_values, map_prior
 
 
 @dataclass(frozen=True)
@@ -23,13 +27,36 @@ class Truth:
     description: str
 
 
-def from_model(model: Model, n_arms: int, runs: int, generator: np.random.Generator) -> Truth:
-    declaration = declare(model, n_arms)
+@dataclass(frozen=True)
+class ContextTruth:
+    rounds: Callable[[Array, np.random.Generator], Iterator[Round]]
+    """For the runs at these indices."""
+    description: str
+
+
+def from_table(table: RewardTable, labels: list[Any]) -> ContextTruth:
+    return ContextTruth(partial(table_rounds, *table.for_arms(labels)), "rows drawn from a table of rewards")
+
+
+def from_model(
+    model: Model, n_arms: int, contexts: Contexts | None, runs: int, generator: np.random.Generator
+) -> Truth | ContextTruth:
+    declaration = declare(model, n_arms, None if contexts is None else contexts.n_features)
+    description = f"arms drawn from {name_of(model)}"
     declaration.require_values()
 
     likelihood = Likelihood.of(declaration)
     if not declaration.observes_reward_itself():
         raise ModelError("A truth must observe `reward` as it is, since its draws are used as the rewards.")
+
+    if declaration.is_contextual:
+        if contexts is None:
+            raise ValueError("The truth takes a context, so pass rows to draw from as contexts=.")
+        features = features_of(model)
+        rows = features.arranged(contexts) if features and features.names else contexts.values
+        latents = map_prior(declaration, latent_values, runs, generator)
+        rounds = partial(model_rounds, RowModel.of(declaration), latents, declaration.values, rows)
+        return ContextTruth(rounds, description)
 
     def parts(run: Run) -> Any:
         return run.worth(declaration.values), likelihood.by_arm(run)
@@ -42,10 +69,7 @@ def from_model(model: Model, n_arms: int, runs: int, generator: np.random.Genera
             'add an "expected_reward" site; otherwise its prior is too vague to simulate from.'
         )
     by_arm = [np.moveaxis(leaf, -1, 1) for leaf in leaves]
-    name = getattr(getattr(model, "model", model), "__name__", "the model")
-    return Truth(
-        ModelWorld(by_arm, declaration.values, likelihood), worth.astype(float), f"arms drawn from {name}"
-    )
+    return Truth(ModelWorld(by_arm, declaration.values, likelihood), worth.astype(float), description)
 
 
 def from_log(

@@ -139,7 +139,6 @@ def _worth(probe: Probe, prior: Family, run: Callable[[Parameters], Run], found:
 
 
 def affine_worth(probe: Probe, prior: Family) -> AffineWorth | None:
-    """The line through two points, if a third lies on it."""
     generator = np.random.default_rng(0)
     points = [probe.random_variates(generator, *span) for span in [(0.1, 0.3), (0.7, 0.9), (0.1, 0.9)]]
     if "normal" in points[0]:
@@ -147,7 +146,13 @@ def affine_worth(probe: Probe, prior: Family) -> AffineWorth | None:
     runs = [probe.run(point) for point in points]
     means = [prior.mean_reward(probe.parameters(run)) for run in runs]
     worths = [np.asarray(run.expected_reward, float) for run in runs]
+    return line_through(means, worths)
+
+
+def line_through(means: list[Array], worths: list[Array]) -> AffineWorth | None:
+    """The line through two points, if a third lies on it."""
     slope = (worths[1] - worths[0]) / (means[1] - means[0])
     line = AffineWorth(slope, worths[0] - slope * means[0])
     error = abs(line.of(means[2]) - worths[2])
-    return line if (error <= 1e-8 * abs(worths[1] - worths[0]) + 1e-13 * abs(worths[2])).all() else None
+    span = np.minimum(abs(worths[1] - worths[0]), abs(worths[2] - worths[0]))
+    return line if (error <= 1e-8 * span + 1e-13 * abs(worths[2])).all() else None

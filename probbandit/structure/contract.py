@@ -9,19 +9,24 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.checks import MAX_ARMS, ModelError, whole_number
+from probbandit.logs.features import count_features
+from probbandit.structure.context import context_width, made_up_contexts, takes_context
 from probbandit.structure.declaration import Declaration, arbitrary_value
 from probbandit.structure.dependence import Dependence, dependence
-from probbandit.structure.rows import check_lengths, check_rows, check_shapes
+from probbandit.structure.rows import check_contexts, check_lengths, check_rows, check_shapes
 from probbandit.structure.sites import Latent, Model, Run, require_working_jax, run_model
 
 _MANY_ROWS = 1_000_003
 _MOST_CELLS = 12_000_000
 
 
-def declare(model: Model, n_arms: int) -> Declaration:
+def declare(model: Model, n_arms: int, n_features: int | None = None) -> Declaration:
     """Bind a model to a number of arms, or raise a `ModelError` that says what to change."""
-    declaration = sketch(model, n_arms)
+    declaration = sketch(model, n_arms, n_features)
     n_arms = declaration.n_arms
+    if declaration.is_contextual:
+        with blamed_on_model("on rows with different contexts"):
+            check_contexts(declaration, made_up_contexts(11, declaration.n_features))
     for n_rows in (n_arms + 101, 1):
         with blamed_on_model(f"on {n_rows} rows of {n_arms} arms (is every per-arm value indexed by `arm`?)"):
             check_rows(declaration, *declaration.rows(n_rows))
@@ -31,7 +36,7 @@ def declare(model: Model, n_arms: int) -> Declaration:
     return declaration
 
 
-def sketch(model: Model, n_arms: int) -> Declaration:
+def sketch(model: Model, n_arms: int, n_features: int | None = None) -> Declaration:
     """As `declare`, from one run of the model and without the checks on rows."""
     n_arms = whole_number("The number of arms", n_arms, most=MAX_ARMS)
     _check_signature(model)
@@ -41,8 +46,13 @@ def sketch(model: Model, n_arms: int) -> Declaration:
     def source(name: str, latent: Latent) -> Array:
         return point.setdefault(name, arbitrary_value(latent, generator))
 
-    with blamed_on_model(f"with {n_arms} arms and reward=None"):
-        table = run_model(model, n_arms, source, np.arange(n_arms))
+    width = context_width(model, n_arms, n_features)
+    context = None if width is None else made_up_contexts(1, width)[0]
+    features = "" if width is None else f", {count_features(width)}"
+    if width is not None and n_features is None:
+        features += " (to say how many it takes, pass features=)"
+    with blamed_on_model(f"with {n_arms} arms{features} and reward=None"):
+        table = run_model(model, n_arms, source, np.arange(n_arms), context=context)
     if table.reward is None:
         sites = ", ".join(map(repr, [*table.latents, *table.other_observed])) or "none"
         raise ModelError(
@@ -50,7 +60,7 @@ def sketch(model: Model, n_arms: int) -> Declaration:
             'numpyro.sample("reward", ..., obs=reward).'
         )
     check_shapes(table, n_arms)
-    return Declaration(model, n_arms, point, table, _reward_values(table))
+    return Declaration(model, n_arms, point, table, _reward_values(table), context)
 
 
 def check_many_rows(declaration: Declaration, by_arm: Dependence | None = None) -> tuple[Array, Array, Run]:
@@ -83,7 +93,7 @@ def _check_signature(model: Model) -> None:
         raise ModelError(f"{wanted}, not {type(model).__name__}.")
     signature = inspect.signature(model)
     try:
-        signature.bind(1, None, reward=None)
+        signature.bind(1, None, reward=None, **{"context": None} if takes_context(model) else {})
     except TypeError:
         name = getattr(model, "__name__", "model")
         is_factory = getattr(model, "__module__", "").startswith("probbandit.models.")
@@ -122,13 +132,18 @@ def _reward_values(table: Run) -> Array | None:
 def _check_dependence(declaration: Declaration) -> None:
     found = dependence(declaration, *declaration.rows(3))
     parts = {f"The prior of {name!r}": parameters for name, parameters in found.priors.items()}
+    parts |= {f"The site {name!r}": parameters for name, parameters in found.factors.items()}
+    for name, polynomials in parts.items():
+        if any("context" in polynomial.reads for polynomial in polynomials):
+            raise ModelError(f"{name} depends on the context. Only its number of features may reach a prior.")
     parts["The reward's distribution"] = [part for parts in found.likelihood.values() for part in parts]
     parts['The site "expected_reward"'] = [found.expected_reward] if found.expected_reward else []
-    parts |= {f"The site {name!r}": parameters for name, parameters in found.factors.items()}
     for name, polynomials in parts.items():
         if any("reward" in polynomial.reads for polynomial in polynomials):
             raise ModelError(f"{name} depends on the observed rewards. Use `reward` only as obs=reward.")
     if found.observed and found.observed.reads != {"reward"}:
-        raise ModelError('What the site "reward" observes must come from `reward` and from no latent.')
+        raise ModelError(
+            'What the site "reward" observes must come from `reward` and from no latent or feature.'
+        )
     if found.reward_values and found.reward_values.reads:
         raise ModelError('The site "reward_values" must be constants, not latents or rewards.')

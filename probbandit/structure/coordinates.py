@@ -12,7 +12,7 @@ from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.prior_draws import map_prior
-from probbandit.structure.sites import Latent, Run, run_model
+from probbandit.structure.sites import Latent, Run
 
 
 def is_bounded(support: Any) -> bool:
@@ -63,8 +63,7 @@ class Coordinates:
             terms[name] = transform.log_abs_det_jacobian(free, value).sum() + latent.log_density(value)
             return value
 
-        model, n_arms = self._declaration.model, self._declaration.n_arms
-        run = run_model(model, n_arms, source, np.arange(n_arms), given=frozenset(parts))
+        run = self._declaration.run_from(source, frozenset(parts))
         return run, terms | {
             name: site.log_density(run.values[name]) for name, site in run.other_observed.items()
         }

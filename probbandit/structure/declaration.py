@@ -9,7 +9,7 @@ from numpyro.distributions import biject_to
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
-from probbandit.structure.sites import Latent, Model, Run, run_model
+from probbandit.structure.sites import Latent, Model, Run, Source, run_model
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Declaration:
 
     Rows depend on their arm alone, so one row for each arm says everything about the model. That is
     the only way it is called after the checks, which also lets it index NumPy arrays by `arm`.
+    A contextual model is called at one made-up context, unless another is given.
     """
 
     model: Model
@@ -28,6 +29,8 @@ class Declaration:
     """The model at that point, with one row for each arm."""
     values: Array | None
     """What each category is worth, if rewards are categorical."""
+    context: Array | None = None
+    """The made-up context, if the model takes one."""
     given: frozenset[str] = frozenset()
     """Latents to treat as known, for which `point` holds the value itself."""
 
@@ -36,6 +39,7 @@ class Declaration:
         point: Mapping[str, Array],
         arm: Array | None = None,
         reward: Array | None = None,
+        context: Array | None = None,
     ) -> Run:
         def source(name: str, latent: Latent) -> Array:
             if name not in point or np.shape(point[name]) != latent.shape:
@@ -45,8 +49,27 @@ class Declaration:
                 )
             return point[name]
 
+        return self.run_from(source, self.given, arm, reward, context)
+
+    def run_from(
+        self,
+        source: Source,
+        given: frozenset[str] = frozenset(),
+        arm: Array | None = None,
+        reward: Array | None = None,
+        context: Array | None = None,
+    ) -> Run:
         arm = np.arange(self.n_arms) if arm is None else arm
-        return run_model(self.model, self.n_arms, source, arm, reward, self.given)
+        context = self.context if context is None else context
+        return run_model(self.model, self.n_arms, source, arm, reward, given, context)
+
+    @property
+    def is_contextual(self) -> bool:
+        return self.context is not None
+
+    @property
+    def n_features(self) -> int:
+        return 0 if self.context is None else len(self.context)
 
     def rows(self, n_rows: int) -> tuple[Array, Array]:
         """Made-up arms and rewards, in no order and with unequal counts."""

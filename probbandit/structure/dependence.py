@@ -15,7 +15,7 @@ from probbandit.structure.standard import is_mixture
 
 @dataclass(frozen=True)
 class Dependence:
-    """Polynomials in the latents' standard variates, named by site, and in "reward"."""
+    """Polynomials in the latents' standard variates, named by site, in "reward" and in "context"."""
 
     priors: dict[str, list[Polynomial]]
     """Each latent's parameters."""
@@ -35,7 +35,7 @@ class Dependence:
 
 def dependence(declaration: Declaration, arm: Array, reward: Array) -> Dependence:
     def parts(inputs: dict[str, Array]) -> dict[str, Any]:
-        run = declaration.run(inputs, arm, inputs["reward"])
+        run = declaration.run(inputs, arm, inputs["reward"], inputs.get("context"))
         latents = run.latents.items()
         return {
             "priors": {name: jax.tree.leaves(latent.distribution) for name, latent in latents},
@@ -61,6 +61,8 @@ def dependence(declaration: Declaration, arm: Array, reward: Array) -> Dependenc
         if latent.standard and latent.standard.kind != "normal"
     }
     inputs = {**declaration.point, "reward": np.asarray(reward)}
+    if declaration.context is not None:
+        inputs["context"] = np.broadcast_to(declaration.context, (len(arm), declaration.n_features))
     found, largest_array = polynomials(parts, inputs, positive, declaration.given)
     return Dependence(**found, largest_array=largest_array)
 

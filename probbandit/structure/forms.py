@@ -1,5 +1,7 @@
 """Matching the symbolic form of a model with a conjugate family's."""
 
+from collections.abc import Mapping
+
 from probbandit.checks import ModelError
 from probbandit.families import FAMILIES, Family
 from probbandit.families.base import Monomial, monomial
@@ -17,12 +19,16 @@ class NotConjugate(ModelError):
         self.reason = reason
 
 
-def candidate(declaration: Declaration, run: Run) -> tuple[type[Family], dict[str, str]]:
-    """The family that the types of the sites point to, and each site's kind of standard variate."""
+def require_plain_sites(run: Run) -> None:
     if run.other_observed:
         raise NotConjugate(f"the site {next(iter(run.other_observed))!r} is a factor or a second observation")
     if run.reweighted:
         raise NotConjugate(f"the site {run.reweighted[0]!r} is scaled or masked")
+
+
+def candidate(declaration: Declaration, run: Run) -> tuple[type[Family], dict[str, str]]:
+    """The family that the types of the sites point to, and each site's kind of standard variate."""
+    require_plain_sites(run)
     likelihood = type(run.reward)
     families = [family for family in FAMILIES if likelihood is family.form.likelihood]
     if not families:
@@ -46,6 +52,12 @@ def candidate(declaration: Declaration, run: Run) -> tuple[type[Family], dict[st
 
 
 def check_form(family: type[Family], kinds: dict[str, str], found: Dependence) -> None:
+    check_terms(family.form.terms, f"for {family.name}, {family.form.rule}", kinds, found)
+
+
+def check_terms(
+    terms: Mapping[str, set[Monomial]], rule: str, kinds: dict[str, str], found: Dependence
+) -> None:
     if found.observed is None or found.observed.terms != {monomial(reward=1)}:
         raise NotConjugate("the reward is transformed before it is observed")
     for name, shapes in found.shapes.items():
@@ -54,17 +66,19 @@ def check_form(family: type[Family], kinds: dict[str, str], found: Dependence) -
     for name, parameters in found.priors.items():
         if name not in kinds and any(parameter.reads for parameter in parameters):
             raise NotConjugate(f"the prior of the shared latent {name!r} depends on the arms' latents")
-    for parameter, allowed in family.form.terms.items():
+    for parameter, allowed in terms.items():
         (polynomial,) = found.likelihood[parameter]
         if polynomial.obstacle:
+            what = "a latent or the context" if "context" in polynomial.reads else "a latent"
             raise NotConjugate(
-                f"a latent passes through `{polynomial.obstacle}` on its way to the reward's {parameter}"
+                f"{what} passes through `{polynomial.obstacle}` on its way to the reward's {parameter}"
             )
         # A probability has no scale for a shared latent to change.
         if not is_sum_of(polynomial, allowed, kinds) or (parameter == "probs" and polynomial.varies):
-            raise NotConjugate(f"for {family.name}, {family.form.rule}")
+            raise NotConjugate(rule)
 
 
 def is_sum_of(polynomial: Polynomial, allowed: set[Monomial], kinds: dict[str, str]) -> bool:
-    renamed = {frozenset((kinds.get(name, name), power) for name, power in term) for term in polynomial.terms}
-    return polynomial.obstacle is None and renamed <= allowed
+    # Lists, since the product of two latents of one kind must not pass for one.
+    renamed = [sorted((kinds.get(name, name), power) for name, power in term) for term in polynomial.terms]
+    return polynomial.obstacle is None and all(term in map(sorted, allowed) for term in renamed)

@@ -4,7 +4,7 @@ A signature is saved in users' files, so the way it is computed must not change 
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -14,18 +14,21 @@ from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.models.ready_made import MAKERS, ReadyMade
 from probbandit.structure.contract import blamed_on_model, sketch
-from probbandit.structure.sites import Latent, Model, run_model, with_params
+from probbandit.structure.sites import Latent, Model, with_params
+
+Size: TypeAlias = tuple[int, int | None]
+"""The numbers of arms and of features with which a model is called."""
 
 
-def describe_model(model: Model, n_arms: int, fitted: Mapping[str, Array]) -> dict[str, Any]:
+def describe_model(model: Model, size: Size, fitted: Mapping[str, Array]) -> dict[str, Any]:
     """`fitted` are the params whose values are saved beside it."""
     if isinstance(model, ReadyMade):
         return {"name": model.__name__, "arguments": model.arguments}
-    return {"name": getattr(model, "__name__", "model"), "signature": _signature(model, n_arms, fitted)}
+    return {"name": getattr(model, "__name__", "model"), "signature": _signature(model, size, fitted)}
 
 
 def restore_model(
-    saved: Mapping[str, Any], model: Model | None, n_arms: int, fitted: Mapping[str, Array], carry_over: bool
+    saved: Mapping[str, Any], model: Model | None, size: Size, fitted: Mapping[str, Array], carry_over: bool
 ) -> Model:
     """The model to use with what was saved, which must be the same one unless `carry_over`."""
     original = MAKERS[saved["name"]](**saved["arguments"]) if "arguments" in saved else None
@@ -36,11 +39,11 @@ def restore_model(
                 "Pass that model again, as model=."
             )
         model = original
-    check_values(model, n_arms, fitted)
+    check_values(model, size, fitted)
     if model is original or carry_over:
         return model
-    before = saved["signature"] if original is None else _signature(original, n_arms, fitted)
-    if difference := _difference(before, _signature(model, n_arms, fitted)):
+    before = saved["signature"] if original is None else _signature(original, size, fitted)
+    if difference := _difference(before, _signature(model, size, fitted)):
         raise ModelError(
             f"The model is not the {saved['name']!r} that was saved: {difference}. To use what was saved "
             "with this model, pass carry_over=True."
@@ -48,12 +51,12 @@ def restore_model(
     return model
 
 
-def check_values(model: Model, n_arms: int, fitted: Mapping[str, Array]) -> None:
-    sites = sketch(model, n_arms).table.params
+def check_values(model: Model, size: Size, fitted: Mapping[str, Array]) -> None:
+    sites = sketch(model, *size).table.params
     for name, value in fitted.items():
         if name not in sites:
             raise ModelError(f"A value was saved for {name!r}, but the model has no param of that name.")
-        if np.shape(value) not in (np.shape(sites[name].value), (n_arms,)):
+        if np.shape(value) not in (np.shape(sites[name].value), size[:1]):
             raise ModelError(
                 f"The value of {name!r} has shape {np.shape(value)}, which does not suit the model."
             )
@@ -74,10 +77,10 @@ def _inside(support: Any, shape: tuple[int, ...], phase: float) -> Array:
     return np.asarray(transform(_wave(tuple(transform.inverse_shape(shape)), phase)))
 
 
-def _signature(model: Model, n_arms: int, fitted: Mapping[str, Array]) -> dict[str, list[Any]]:
+def _signature(model: Model, size: Size, fitted: Mapping[str, Array]) -> dict[str, list[Any]]:
     """For each site, its kind and a few numbers that any change to it would move."""
-    declaration = sketch(model, n_arms)
-    table = declaration.table
+    declaration = sketch(model, *size)
+    table, n_arms = declaration.table, declaration.n_arms
     phases = {name: 1.0 + index for index, name in enumerate(sorted([*table.latents, *fitted]))}
 
     def source(name: str, latent: Latent) -> Array:
@@ -98,7 +101,7 @@ def _signature(model: Model, n_arms: int, fitted: Mapping[str, Array]) -> dict[s
         arm, given = np.arange(n_arms), frozenset(table.latents)
         reward = arm % 2 if table.reward.support.is_discrete else 0.5 + 0.4 * _wave((n_arms,), 0)
         with with_params(neutral):
-            run = run_model(model, n_arms, source, arm, reward, given)
+            run = declaration.run_from(source, given, arm, reward)
         sites = {
             name: digest(type(site.distribution).__name__, [site.log_density(run.values[name])])
             for name, site in (run.latents | run.other_observed).items()
@@ -119,7 +122,7 @@ def _difference(before: Mapping[str, list[Any]], now: Mapping[str, list[Any]]) -
         (kind, *numbers), (new_kind, *new_numbers) = before[name], now[name]
         if kind != new_kind:
             return f"its {name!r} is {new_kind}, not {kind}"
-        for (total, size), (new_total, _) in zip(numbers, new_numbers, strict=True):
-            if abs(total - new_total) > 1e-6 * size:
+        for (total, scale), (new_total, _) in zip(numbers, new_numbers, strict=True):
+            if abs(total - new_total) > 1e-6 * scale:
                 return f"the numbers in its site {name!r} differ"
     return None

@@ -116,7 +116,7 @@ def _part(mixture: Any, index: int) -> Any:
     if type(mixture) is dist.MixtureGeneral:
         return mixture.component_distributions[index]
     stacked = unwrap(mixture.component_distribution)
-    if standard_form(stacked) is None:
+    if standard_form(stacked) is None or type(stacked) is dist.MultivariateNormal:
         raise NotConjugate(f"its prior is a mixture of {type(stacked).__name__} distributions")
     shape = mixture.component_distribution.shape()
     where = (..., index, *[slice(None)] * stacked.event_dim)

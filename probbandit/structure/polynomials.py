@@ -22,7 +22,7 @@ _MAX_TERMS = 32
 _REARRANGING = {"broadcast_in_dim", "copy", "copy_p", "reshape", "rev", "slice", "squeeze", "transpose"}
 _ADDING = {"add", "add_any", "concatenate", "neg", "pad", "reduce_sum", "stack", "sub"}
 _INDEXING = {"dynamic_slice", "gather"}
-_FIXED_POWERS = {"rsqrt": -0.5, "sqrt": 0.5, "square": 2.0}
+_FIXED_POWERS = {"cholesky": 0.5, "rsqrt": -0.5, "sqrt": 0.5, "square": 2.0}
 _ARITHMETIC: dict[str, Callable[..., float]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -115,6 +115,9 @@ def _terms(equation: Any, operands: list[Polynomial], positive: set[str]) -> fro
     if name == "div" and equation.outvars[0].aval.dtype.kind == "f":
         reciprocal = _power(others[0].terms, -1.0, positive)
         return None if reciprocal is None else _product(first.terms, reciprocal)
+    if name == "triangular_solve":
+        inverse = _power(first.terms, -1.0, positive)
+        return None if inverse is None else _product(inverse, others[0].terms)
     if name == "integer_pow":
         return _power(first.terms, equation.params["y"], positive)
     if name == "pow" and others[0].number is not None:

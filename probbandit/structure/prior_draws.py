@@ -8,7 +8,7 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.structure.declaration import Declaration
-from probbandit.structure.sites import Latent, Run, run_model
+from probbandit.structure.sites import Latent, Run
 from probbandit.structure.standard import Standard
 from probbandit.variates import NumpyVariates
 
@@ -36,8 +36,7 @@ def map_prior(
             key = jax.random.fold_in(jax.random.key(generator.integers(2**63)), draw)
             return _jax_draw(latent, key)
 
-        n_arms = declaration.n_arms
-        return function(run_model(declaration.model, n_arms, source, np.arange(n_arms)))
+        return function(declaration.run_from(source))
 
     with jax.enable_x64(True):
         return jax.tree.map(np.asarray, jax.vmap(one)(np.arange(n_draws)))

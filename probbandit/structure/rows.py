@@ -50,17 +50,33 @@ def check_rows(declaration: Declaration, arm: Array, reward: Array) -> Run:
             raise ModelError(
                 f'The site {name!r} depends on the data, which only the site "reward" may observe.'
             )
+    rounding = 1e-9 if declaration.is_contextual else 1e-13  # Sums over features may be taken in any order.
     for name, field in [
         ("reward", "reward"),
         ("reward", "reward_scale"),
         ("expected_reward", "expected_reward"),
     ]:
-        if not _agree(getattr(table, field), getattr(run, field), arm):
+        if not _agree(getattr(table, field), getattr(run, field), arm, rounding):
             raise ModelError(
                 f'A row of the site "{name}" depends on more than its own arm: on other rows, on their '
                 "number or order, or on the rewards. Rows must be independent given the latents."
             )
     return run
+
+
+def check_contexts(declaration: Declaration, context: Array) -> None:
+    """Require some rows on their own to be as they are among others."""
+    arm, some = declaration.rows(len(context))[0], np.array([7, 2, 3])
+    whole, part = (
+        declaration.run(declaration.point, arm[rows], context=context[rows]) for rows in (slice(None), some)
+    )
+    check_shapes(whole, len(arm))
+    fields = "reward", "reward_scale", "expected_reward"
+    if not all(_agree(getattr(whole, name), getattr(part, name), some, 1e-9) for name in fields):
+        raise ModelError(
+            "A row depends on the contexts of other rows, or on their number or order. Rows must be "
+            "independent given the latents, so standardise features by constants, not by context.mean()."
+        )
 
 
 def row_axis(table: Array, rows: Array) -> int | None:
@@ -69,7 +85,7 @@ def row_axis(table: Array, rows: Array) -> int | None:
     return next((axis for axis, (one, other) in enumerate(sizes) if one != other), None)
 
 
-def _agree(table: Any, rows: Any, arm: Array | None = None) -> bool:
+def _agree(table: Any, rows: Any, arm: Array | None = None, rounding: float = 1e-13) -> bool:
     expected_leaves, leaves = jax.tree.leaves(table), jax.tree.leaves(rows)
     if (hasattr(table, "support") and type(table) is not type(rows)) or len(expected_leaves) != len(leaves):
         return False
@@ -80,7 +96,7 @@ def _agree(table: Any, rows: Any, arm: Array | None = None) -> bool:
         if expected.shape != found.shape:
             return False
         # Vectorised functions may round the same input differently at different lengths.
-        tolerance = 1e-6 if found.dtype == np.float32 else 1e-13
+        tolerance = 1e-6 if found.dtype == np.float32 else rounding
         if not (
             np.array_equal(expected, found) or np.allclose(expected, found, tolerance, 0, equal_nan=True)
         ):

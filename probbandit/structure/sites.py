@@ -14,7 +14,7 @@ import numpyro.distributions as dist
 from numpyro.handlers import substitute
 from numpyro.primitives import Messenger
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, namespace
 from probbandit.checks import ModelError
 from probbandit.logs import Log
 from probbandit.structure.standard import Standard, standard_form, unwrap
@@ -52,6 +52,8 @@ class Param:
     """A ready-made model's placeholder, which nobody has given or fitted."""
     estimate: Callable[[Log], float] | None
     """A ready-made model's rule for setting it from a log."""
+    is_measured: bool
+    """Whether that rule has the last word."""
 
 
 @dataclass
@@ -140,7 +142,8 @@ class _Recorder(Messenger):  # type: ignore[misc]
             site["value"] = site["args"][0]
         constraint = site["kwargs"].get("constraint", dist.constraints.real)
         missing = unset and site["kwargs"].get("placeholder", False)
-        self.run.params[name] = Param(site["value"], constraint, missing, site["kwargs"].get("estimate"))
+        rule = site["kwargs"].get("estimate"), site["kwargs"].get("measured", False)
+        self.run.params[name] = Param(site["value"], constraint, missing, *rule)
 
     def _sample(self, name: str, site: dict[str, Any]) -> None:
         if name in self._sampled:
@@ -183,12 +186,17 @@ def run_model(
     arm: Array,
     reward: Array | None = None,
     given: frozenset[str] = frozenset(),
+    context: Array | None = None,
 ) -> Run:
-    """Run the model in double precision. Nothing is sampled."""
+    """Run the model in double precision. Nothing is sampled. One `context` may stand for every row's."""
     require_working_jax()
     recorder = _Recorder(source, given)
     with _ONE_MODEL_AT_A_TIME, jax.enable_x64(True), np.errstate(all="ignore"), recorder:
-        model(n_arms, arm, reward=reward)
+        if context is None:
+            model(n_arms, arm, reward=reward)
+        else:
+            rows = namespace(context).broadcast_to(context, (len(arm), context.shape[-1]))
+            model(n_arms, arm, reward=reward, context=_for_model(rows.copy()))
     return recorder.run
 
 

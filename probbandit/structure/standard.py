@@ -6,7 +6,7 @@ from typing import Any
 
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, namespace
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,9 @@ class Standard:
 # Keyed by exact type, since a subclass may have another density.
 _STANDARD_FORMS: dict[type, Callable[[Any], Standard]] = {
     dist.Normal: lambda d: Standard("normal", (), lambda z: d.loc + d.scale * z),
+    dist.MultivariateNormal: lambda d: Standard(
+        "normal", (), lambda z: d.loc + namespace(d.scale_tril, z).matvec(d.scale_tril, z)
+    ),
     dist.Gamma: lambda d: Standard("gamma", (d.concentration,), lambda g: g / d.rate),
     dist.Chi2: lambda d: Standard("gamma", (d.concentration,), lambda g: g / d.rate),
     dist.Exponential: lambda d: Standard("gamma", (1.0,), lambda g: g / d.rate),

@@ -1,7 +1,15 @@
 """Random variates: the one part with a NumPy and a JAX implementation."""
 
 from probbandit.variates.base import Variates
-from probbandit.variates.jax_source import JaxVariates, random_words, with_variates
+from probbandit.variates.jax_source import JaxVariates, random_words, seed_words, with_variates
 from probbandit.variates.numpy_source import NumpyVariates, SingleVariates
 
-__all__ = ["JaxVariates", "NumpyVariates", "SingleVariates", "Variates", "random_words", "with_variates"]
+__all__ = [
+    "JaxVariates",
+    "NumpyVariates",
+    "SingleVariates",
+    "Variates",
+    "random_words",
+    "seed_words",
+    "with_variates",
+]

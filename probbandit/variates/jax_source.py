@@ -12,6 +12,11 @@ from probbandit.arrays import Array
 from probbandit.variates.base import Variates
 
 
+def seed_words(generator: np.random.Generator, shape: tuple[int, ...] = ()) -> Array:
+    """The data of JAX keys."""
+    return generator.integers(2**32, size=(*shape, 2), dtype=np.uint32)
+
+
 def random_words(key: Array, shape: tuple[int, ...]) -> Array:
     """Random unsigned integers as wide as JAX's present default float."""
     return jax.random.bits(key, shape)

@@ -1,4 +1,5 @@
 from probbandit.engines.sampling.collapsed import CollapsedTarget
+from probbandit.engines.sampling.contextual import ContextTarget
 from probbandit.engines.sampling.engine import SampledEngine
 from probbandit.engines.sampling.general import GeneralTarget
 from probbandit.engines.sampling.health import Health, SamplerWarning
@@ -9,6 +10,7 @@ from probbandit.engines.sampling.target import Held, Target
 __all__ = [
     "SAMPLE_STATS",
     "CollapsedTarget",
+    "ContextTarget",
     "Fit",
     "GeneralTarget",
     "Health",

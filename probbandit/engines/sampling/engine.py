@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array
+from probbandit.engines.sampling.contextual import ContextPosterior, ContextTarget
 from probbandit.engines.sampling.health import Health, SamplerWarning
 from probbandit.engines.sampling.nuts import Chains
 from probbandit.engines.sampling.observations import Summarised
@@ -116,7 +117,7 @@ class SampledEngine:
     def used(self, n_decisions: int) -> None:
         self._uses += n_decisions
 
-    def posterior(self, statistics: Statistics) -> PoolPosterior:
+    def posterior(self, statistics: Statistics, context: Array | None = None) -> PoolPosterior:
         """For the next decisions."""
         state = self._state = self._absorbed(self._state)
         due = self._uses >= _USES_OF_A_DRAW * self._effort.n_draws
@@ -128,15 +129,27 @@ class SampledEngine:
         if due.any():
             self._refit(np.flatnonzero(due))
         assert self._state.pool is not None
-        return PoolPosterior(self.target, self._state.pool, state.observations, statistics)
+        return self._as_posterior(self._state.pool, state.observations, statistics, context)
 
-    def inspect(self, statistics: Statistics, n_draws: int = 0) -> PoolPosterior:
+    def inspect(
+        self, statistics: Statistics, n_draws: int = 0, context: Array | None = None
+    ) -> PoolPosterior:
         """A larger fit to every reward, from its own random stream, which leaves decisions alone."""
         state, n_blocks = self._absorbed(self._state), min(-(-n_draws // _LIVE.n_draws), _MOST_BLOCKS)
         pool = self._inspection(state)[0]
         if n_blocks * _LIVE.n_draws > pool.log_weights.size:
             pool = self._fit_for_inspection(state, n_blocks)[0]
-        return PoolPosterior(self.target, pool, state.observations, statistics)
+        return self._as_posterior(pool, state.observations, statistics, context)
+
+    def _as_posterior(
+        self, pool: Pool, observations: Observations, statistics: Statistics, context: Array | None
+    ) -> PoolPosterior:
+        if isinstance(self.target, ContextTarget):
+            return ContextPosterior(self.target, pool, observations, statistics, context)
+        return PoolPosterior(self.target, pool, observations, statistics)
+
+    def tells_arms_apart(self) -> bool:
+        return self.target.tells_arms_apart()
 
     def full_fit(self) -> Fit | None:
         """The fit behind `inspect`, or None if that draws from the prior."""
@@ -168,7 +181,7 @@ class SampledEngine:
         if not state.recent:
             return state
         cells, rewards = zip(*state.recent, strict=True)
-        cell, reward, n_runs, pool = np.hstack(cells), np.hstack(rewards), len(state.count), state.pool
+        cell, reward, n_runs, pool = np.hstack(cells), np.concatenate(rewards), len(state.count), state.pool
         if pool is None or len(cell) > _MOST_REWEIGHTED * n_runs:
             pool = None
         elif len(cell):

@@ -1,5 +1,6 @@
 """The MCMC engine's target: every latent, for any likelihood."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, as_columns
 from probbandit.checks import ModelError
 from probbandit.engines.sampling import stand_ins
 from probbandit.engines.sampling.observations import Rows, Summarised
 from probbandit.engines.sampling.target import Observations, Target, at_cells
 from probbandit.families import Statistics
 from probbandit.families.support import REAL
-from probbandit.structure import Coordinates, Declaration, Likelihood, Program
+from probbandit.structure import Coordinates, Declaration, Likelihood, Program, describe_rows, latent_values
 from probbandit.variates import Variates
 
 _REFERENCE_DRAWS = 128
@@ -28,8 +29,9 @@ class _Density:
 
     def __call__(self, position: Array, data: Any) -> Array:
         log_prior, table = self.program(position)
-        is_summarised = data[0] is None
-        return log_prior + (self._of_blocks if is_summarised else self._of_chunks)(table["leaves"], data)
+        if data[0] is None:  # Stand-ins, with one block for each arm.
+            return log_prior + self._of_blocks(table["leaves"], data)
+        return log_prior + over_chunks(self._of_blocks, table["leaves"], data)
 
     def _of_blocks(self, by_arm: list[Array], blocks: Any) -> Array:
         arm, reward, count = blocks
@@ -41,27 +43,29 @@ class _Density:
         log_prob = jax.vmap(self.likelihood.log_prob, in_axes=(axes, 0))(leaves, reward)
         return jnp.where(count > 0, count * log_prob, 0).sum()
 
-    def _of_chunks(self, by_arm: list[Array], data: Any) -> Array:
-        """Sum over the chunks that hold rows, so that room to grow costs nothing.
 
-        JAX cannot differentiate a loop of variable length, so the loop adds up the gradient as well.
-        """
-        *chunks, n_filled = data
-        moving = {at: leaf for at, leaf in enumerate(by_arm) if leaf.dtype.kind == "f"}
+def over_chunks(of_blocks: Callable[[list[Array], Any], Array], leaves: list[Array], data: Any) -> Array:
+    """Sum over the chunks that hold rows, so that room to grow costs nothing.
 
-        def of_chunk(moving: dict[int, Array], chunk: Array) -> Array:
-            leaves = [moving.get(at, leaf) for at, leaf in enumerate(by_arm)]
-            return self._of_blocks(leaves, [part[chunk] for part in chunks])
+    JAX cannot differentiate a loop of variable length, so the loop adds up the gradient as well.
+    """
+    *chunks, n_filled = data
+    moving = {at: leaf for at, leaf in enumerate(leaves) if leaf.dtype.kind == "f"}
 
-        fixed = jax.lax.stop_gradient(moving)
+    def of_chunk(moving: dict[int, Array], chunk: Array) -> Array:
+        return of_blocks(
+            [moving.get(at, leaf) for at, leaf in enumerate(leaves)], [part[chunk] for part in chunks]
+        )
 
-        def add(chunk: Array, total: Any) -> Any:
-            return jax.tree.map(jnp.add, total, jax.value_and_grad(of_chunk)(fixed, chunk))
+    fixed = jax.lax.stop_gradient(moving)
 
-        value, gradient = jax.lax.fori_loop(0, n_filled, add, (0.0, jax.tree.map(jnp.zeros_like, fixed)))
-        # Each term is zero, and has the gradient found above.
-        moves = {at: jnp.where(jnp.isfinite(leaf), moving[at] - leaf, 0) for at, leaf in fixed.items()}
-        return value + sum((gradient[at] * move).sum() for at, move in moves.items())
+    def add(chunk: Array, total: Any) -> Any:
+        return jax.tree.map(jnp.add, total, jax.value_and_grad(of_chunk)(fixed, chunk))
+
+    value, gradient = jax.lax.fori_loop(0, n_filled, add, (0.0, jax.tree.map(jnp.zeros_like, fixed)))
+    # Each term is zero, and has the gradient found above.
+    moves = {at: jnp.where(jnp.isfinite(leaf), moving[at] - leaf, 0) for at, leaf in fixed.items()}
+    return value + sum((gradient[at] * move).sum() for at, move in moves.items())
 
 
 class GeneralTarget(Target):
@@ -73,14 +77,10 @@ class GeneralTarget(Target):
 
         def describe(position: Array) -> tuple[Array, dict[str, Any]]:
             run, log_prior = coordinates.run(position)
-            mean, variance = run.moments(values)
-            worth = jnp.asarray(run.worth(values), float)
-            return log_prior, {
-                "worth": worth,
-                "mean": mean,
-                "variance": variance,
-                "leaves": self._likelihood.by_arm(run),
-            }
+            table = describe_rows(run, self._likelihood, values)
+            if declaration.is_contextual:
+                table["latents"] = as_columns(latent_values(run))
+            return log_prior, table
 
         program = Program(describe, np.zeros(len(coordinates.sites)))
         super().__init__(declaration.n_arms, coordinates, program, generator)
@@ -110,7 +110,7 @@ class GeneralTarget(Target):
                 'Add an "expected_reward" that is always a number.'
             )
 
-    def observed(self, arm: Array, reward: Array) -> tuple[Array, Array]:
+    def observed(self, arm: Array, reward: Array, context: Array | None = None) -> tuple[Array, Array]:
         if self._known_support:
             return reward, np.True_
         allowed = (reward % 1 == 0) | (self._type is float)
@@ -118,11 +118,13 @@ class GeneralTarget(Target):
             point, given = self._declaration.point, np.where(allowed, reward, 0).astype(self._type)
             reward = np.asarray(self._declaration.run(point, arm, given).observed, float)
             allowed &= np.isfinite(reward)
+        if context is not None:
+            reward = np.column_stack([context, reward])
         # One reward with no finite density would spoil every later fit, so some draw must give it one.
         doubtful = np.flatnonzero(allowed)
         for draws in np.split(np.arange(_REFERENCE_DRAWS), _REFERENCE_DRAWS // 4):
             if len(doubtful):
-                table = {"leaves": [leaf[..., draws] for leaf in self._reference["leaves"]]}
+                table = jax.tree.map(lambda leaf, draws=draws: leaf[..., draws], self._reference)
                 log_prob = self.log_likelihood(table, None, arm[doubtful], reward[doubtful])[1]
                 doubtful = doubtful[~np.isfinite(log_prob).any(axis=1)]
         allowed[doubtful] = False
@@ -136,10 +138,12 @@ class GeneralTarget(Target):
             return Summarised(
                 Statistics.empty(self.n_arms, self._declaration.table.n_categories), 1, self._stand_ins
             )
+        return Rows(self._feasible_reward(), np.zeros(0, int), np.zeros(0), np.zeros(0))
+
+    def _feasible_reward(self) -> Array:
         distribution = self._likelihood.distribution([leaf[..., 0, 0] for leaf in self._reference["leaves"]])
         with jax.enable_x64(True):
-            filler = np.asarray(distribution.support.feasible_like(np.zeros(1)), self._type)[0]
-        return Rows(filler, np.zeros(0, int), np.zeros(0), np.zeros(0))
+            return np.asarray(distribution.support.feasible_like(np.zeros(1)), self._type)[0]
 
     def log_likelihood(self, table: Any, before: Any, cell: Array, reward: Array) -> tuple[Array, Array]:
         # Padding to a power of four bounds the number of compilations.

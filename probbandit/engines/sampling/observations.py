@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, blocks_of
 from probbandit.families import Statistics
 
 _BLOCK = 16
@@ -104,7 +104,7 @@ class Rows:
     def repeated(self, n_runs: int) -> Self:
         own = self._sorted()
         cell = (own.cell[:, None] * n_runs + np.arange(n_runs)).ravel()
-        reward, count = np.repeat(own.reward, n_runs), np.repeat(own.count, n_runs)
+        reward, count = np.repeat(own.reward, n_runs, axis=0), np.repeat(own.count, n_runs)
         return replace(own, cell=cell, reward=reward, count=count, n_runs=n_runs)._sorted()
 
     def for_runs(self, runs: Array) -> tuple[Array, Array, Array, Array]:
@@ -119,7 +119,7 @@ class Rows:
             chunk *= 16
         n_blocks = chunk * _CHUNKS
         arm, count = np.zeros((len(runs), n_blocks), int), np.zeros((len(runs), n_blocks, _BLOCK))
-        reward = np.full(count.shape, self.filler)
+        reward = np.full(count.shape + self.filler.shape, self.filler)
         for run, (rows, (block, slot)) in enumerate(zip(rows_by_run, layouts, strict=True)):
             if len(rows):
                 # Padding copies a real row, so that its density and gradient are finite.
@@ -134,13 +134,10 @@ class Rows:
 
 def distinct(cell: Array, reward: Array, count: Array) -> tuple[Array, Array, Array]:
     """The distinct pairs of cell and reward in order, and the total count of each."""
+    if reward.ndim > 1:  # Rows with a context are seldom equal.
+        order = cell.argsort(kind="stable")
+        return cell[order], reward[order], count[order]
     order = np.lexsort((reward, cell))
     cell, reward = cell[order], reward[order]
     first = np.flatnonzero((np.diff(cell, prepend=-1) != 0) | (np.diff(reward, prepend=np.nan) != 0))
     return cell[first], reward[first], np.add.reduceat(count[order], first) if len(first) else count
-
-
-def blocks_of(cell: Array, width: int) -> tuple[Array, Array]:
-    """The block and the slot in it for each row, given their sorted cells."""
-    slot = (np.arange(len(cell)) - np.searchsorted(cell, cell)) % width
-    return np.cumsum(slot == 0) - 1, slot

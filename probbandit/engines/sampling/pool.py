@@ -67,12 +67,16 @@ class PoolPosterior:
     def in_columns(self) -> Self:
         return self
 
-    def draw(self, random: Variates) -> Array:
+    def picks(self, random: Variates) -> tuple[Array, Array]:
+        """The run, and the index in its pool, of each joint draw."""
         n_runs, n_draws = self.pool.log_weights.shape
         run = np.arange(n_runs).reshape(-1, *[1] * (len(random.shape) - 2))
         place = self.pool.cumulative.searchsorted(run + random.resized(random.shape[1:]).uniform())
-        index = np.minimum(np.maximum(place - run * n_draws, 0), n_draws - 1)
-        cell = np.arange(self.target.n_arms).reshape(-1, *[1] * run.ndim) * n_runs + run
+        return run, np.minimum(np.maximum(place - run * n_draws, 0), n_draws - 1)
+
+    def draw(self, random: Variates) -> Array:
+        run, index = self.picks(random)
+        cell = np.arange(self.target.n_arms).reshape(-1, *[1] * run.ndim) * len(run) + run
         position = self.pool.positions.transpose(2, 0, 1)[:, run, index]
         return self.target.draw(self.pool.table, self.observations, cell, index, position, random)
 

@@ -12,6 +12,7 @@ from probbandit.checks import ModelError
 from probbandit.engines.sampling.health import Health
 from probbandit.engines.sampling.nuts import Chains, Plan, Stretch, advance
 from probbandit.engines.sampling.target import Target
+from probbandit.variates import seed_words
 
 _WINDOW = 16
 _MOST_WINDOWS = 12
@@ -70,7 +71,7 @@ class Sampler:
         return fit
 
     def _advance(self, chains: Chains, plan: Plan) -> Stretch:
-        seeds = self.generator.integers(2**32, size=(*chains.step.shape, 2), dtype=np.uint32)
+        seeds = seed_words(self.generator, chains.step.shape)
 
         def run(which: slice) -> Stretch:
             some = Chains(chains.position[:, which], chains.step[:, which], chains.root)

@@ -93,8 +93,8 @@ class Target(ABC):
                 return True
         return False
 
-    def observed(self, arm: Array, reward: Array) -> tuple[Array, Array]:
-        """Rewards, or categories, as the likelihood sees them, and whether it allows each."""
+    def observed(self, arm: Array, reward: Array, context: Array | None = None) -> tuple[Array, Array]:
+        """Each reward or category as the likelihood sees it, after any context, and whether it may be."""
         return reward, np.True_
 
     def prior_moments(self, generator: np.random.Generator) -> tuple[Array, Array]:

@@ -1,0 +1,90 @@
+"""The MCMC engine for a contextual model. A row is [features, reward], and a table holds the latents."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.checks import ModelError
+from probbandit.engines.sampling.general import GeneralTarget, over_chunks
+from probbandit.engines.sampling.observations import Rows
+from probbandit.engines.sampling.pool import PoolPosterior
+from probbandit.structure import Declaration, Program, RowModel, map_draws
+from probbandit.variates import Variates
+
+
+@dataclass(frozen=True)
+class _Density:
+    program: Program
+    model: RowModel
+    reward_type: type
+
+    def __call__(self, position: Array, data: Any) -> Array:
+        log_prior, table = self.program(position)
+        return log_prior + over_chunks(self._of_blocks, [leaf[..., 0] for leaf in table["latents"]], data)
+
+    def _of_blocks(self, latents: list[Array], blocks: Any) -> Array:
+        def of_row(arm: Array, row: Array) -> Array:
+            leaves = self.model.one_arm(latents, arm, row[:-1])["leaves"]
+            return self.model.likelihood.log_prob(leaves, row[-1:].astype(self.reward_type))[0]
+
+        arm, rows, count = blocks
+        log_prob = jax.vmap(jax.vmap(of_row, in_axes=(None, 0)))(arm, rows)
+        return jnp.where(count > 0, count * log_prob, 0).sum()
+
+
+class ContextTarget(GeneralTarget):
+    def __init__(self, declaration: Declaration, generator: np.random.Generator) -> None:
+        super().__init__(declaration, generator)
+        self.model = RowModel.of(declaration)
+        self.density = _Density(self._program, self.model, self._type)
+        # Whether a reward has a finite density depends on its context too.
+        self.keeps_statistics, self.needs_each_reward, self._known_support = False, True, False
+
+    def no_observations(self) -> Rows:
+        filler = np.append(np.asarray(self._declaration.context), self._feasible_reward())
+        return Rows(filler, np.zeros(0, int), np.zeros((0, len(filler))), np.zeros(0))
+
+    def log_likelihood(self, table: Any, before: Any, cell: Array, reward: Array) -> tuple[Array, Array]:
+        arm, run = np.divmod(cell, table["latents"][0].shape[-2])
+        by_row = self.model.at_rows(table["latents"], run, arm, reward[:, :-1])
+        return cell, super().log_likelihood(by_row, before, np.arange(len(cell)), reward[:, -1])[1]
+
+
+@dataclass(frozen=True)
+class ContextPosterior(PoolPosterior):
+    """Its columns are the contexts: one for each run or, if there is one run, any number."""
+
+    target: ContextTarget
+    context: Array
+
+    def draw(self, random: Variates) -> Array:
+        return self._at(*self.picks(random))["worth"]
+
+    @cached_property
+    def weight(self) -> Array:
+        table = {name: leaf.reshape(-1, leaf.shape[-1]) for name, leaf in self._at_every_draw().items()}
+        cell = np.arange(len(table["mean"])).reshape(self.target.n_arms, -1)
+        return self.target.weight(table, cell, self.pool.shares, self.statistics)
+
+    def own_draws(self) -> Array:
+        return self._at_every_draw()["worth"][:, 0].T
+
+    def _at_every_draw(self) -> dict[str, Array]:
+        n_runs, n_draws = self.pool.log_weights.shape
+        return self._at(np.arange(n_runs)[:, None], np.tile(np.arange(n_draws), (len(self.context), 1)))
+
+    def _at(self, run: Array, index: Array) -> dict[str, Array]:
+        """Arms by the shape of `index`, whose first axis goes with the contexts."""
+        run, n_features = np.broadcast_to(run, index.shape).ravel(), self.context.shape[1]
+        latents = [leaf[..., run, index.ravel()] for leaf in self.pool.table["latents"]]
+        context = self.context.T.reshape(n_features, len(self.context), *[1] * (index.ndim - 1))
+        context = np.broadcast_to(context, (n_features, *index.shape)).reshape(n_features, index.size)
+        table = map_draws(self.target.model.every_arm, (latents, context))
+        if np.isnan(table["worth"]).any():
+            raise ModelError("The model gives an arm a worth of NaN at this context.")
+        return {name: table[name].reshape(-1, *index.shape) for name in ("worth", "mean", "variance")}

@@ -1,0 +1,136 @@
+"""Bayesian linear regression on each arm, with noise that is known, each arm's own, or shared."""
+
+import math
+from collections.abc import Callable
+from dataclasses import field, replace
+from typing import Self
+
+import numpy as np
+
+from probbandit.arrays import Array, namespace, record
+from probbandit.families.base import Parameters
+from probbandit.families.design import Design
+from probbandit.families.normal import Normal
+from probbandit.families.normal_gamma import NormalGamma
+from probbandit.families.shapes import log_gamma_evidence
+from probbandit.variates import Variates
+
+_LEAST_DOUBT = 1e-200
+"""Stands in for none, where a context is one at which the model knows the mean."""
+
+
+@record
+class SharedNormalGamma(NormalGamma):
+    """Arms whose precisions are multiples of one Gamma variate."""
+
+    arms_are_independent = False
+
+    def draw(self, random: Variates) -> Parameters:
+        scale = (self.beta / random.resized((1, *random.shape[1:])).gamma(self.alpha[:1])) ** 0.5
+        return {"loc": self.mu + scale / self.kappa**0.5 * random.normal(), "scale": scale}
+
+    def draw_mean(self, random: Variates) -> Array:
+        return self.draw(random)["loc"]
+
+
+@record
+class Linear:
+    """reward ~ Normal(weights @ [1, features], sd), where weights = mean + sd * normals @ root.
+
+    The arms are the first axis of each array, so that the last ones can be a vector's or a matrix's.
+    """
+
+    mean: Array
+    root: Array
+    alpha: Array | None
+    beta: Array
+    """sd ** -2 is Gamma(alpha, beta). If the noise is known there is no alpha, and beta is sd ** 2."""
+    is_shared: bool = field(default=False, metadata={"static": True})
+    """Whether one Gamma variate serves all arms."""
+
+    @property
+    def name(self) -> str:
+        noise = "known" if self.alpha is None else "shared" if self.is_shared else "each arm's own"
+        return f"linear regression with {noise} noise"
+
+    def at(self, terms: Array) -> Normal | NormalGamma:
+        """What is known of the mean reward where [1, features] has these values."""
+        mean, spread = np.vecdot(self.mean, terms), np.matvec(self.root, terms)
+        doubt = np.vecdot(spread, spread) + _LEAST_DOUBT
+        if self.alpha is None:
+            return Normal(mean, np.sqrt(self.beta * doubt), np.sqrt(self.beta))
+        return (SharedNormalGamma if self.is_shared else NormalGamma)(mean, 1 / doubt, self.alpha, self.beta)
+
+    def updated(self, design: Design) -> Self:
+        triangle, projection, misfit = self._solved(design)
+        root = np.linalg.inv(triangle).mT @ self.root
+        mean = self.mean + np.vecmat(projection, root)
+        if self.alpha is None:
+            return replace(self, mean=mean, root=root, beta=np.broadcast_to(self.beta, misfit.shape))
+        count, growth = design.count, misfit / (2 * self.beta)
+        if self.is_shared:
+            count, growth = (np.broadcast_to(part.sum(axis=0), part.shape) for part in (count, growth))
+        return replace(
+            self, mean=mean, root=root, alpha=self.alpha + count / 2, beta=self.beta * (1 + growth)
+        )
+
+    def learn(self, arm: Array, run: Array, terms: Array, reward: Array) -> Array:
+        """As `updated`, in place and in O(d²), for one reward in each of some runs: Potter's (1963) update.
+
+        It returns the factor by which a variance fell. Rounding errors grow with the root of that.
+        """
+        at = arm, run
+        root = self.root[at]
+        spread = np.matvec(root, terms)
+        fall = 1 + np.vecdot(spread, spread)
+        gain, surprise = np.vecmat(spread, root), reward - np.vecdot(self.mean[at], terms)
+        self.mean[at] += (gain.T * (surprise / fall)).T
+        self.root[at] = root - (spread.T / (fall + fall**0.5)).T[..., None] * gain[..., None, :]
+        if self.alpha is not None:
+            changed = (slice(None), run) if self.is_shared else at
+            self.beta[changed] *= 1 + surprise * surprise / (2 * fall * self.beta[at])
+            self.alpha[changed] += 0.5
+        return fall
+
+    def log_evidence(self, design: Design, by_experiment: Callable[[Array], Array]) -> Array:
+        """Of all arms together. Shared noise is shared among the arms that `by_experiment` adds up."""
+        xp = namespace(self.mean, self.root, self.beta)
+        triangle, _, misfit = self._solved(design)
+        count, growth = design.count, misfit / (2 * self.beta)
+        volume = xp.log(abs(xp.diagonal(triangle, axis1=-2, axis2=-1))).sum()
+        constant = volume + (count / 2 * xp.log(2 * math.pi * self.beta)).sum()
+        if self.alpha is None:
+            return -growth.sum() - constant
+        pooled = by_experiment if self.is_shared else xp.asarray
+        alpha = pooled(self.alpha * xp.ones_like(count)) / pooled(xp.ones_like(count))
+        return log_gamma_evidence(alpha, 1.0, pooled(count) / 2, pooled(growth)).sum() - constant
+
+    def draw_variates(self, design: Design, random: Variates) -> dict[str, Array]:
+        """Posterior draws of this prior's standard variates. `random` gives arms by draws."""
+        triangle, projection, _ = self._solved(design)
+        (n_arms, n_draws), after = random.shape, self.updated(design)
+        sd = np.sqrt(after.beta)[:, None]
+        if after.alpha is not None:
+            noise = random.resized((1 if self.is_shared else n_arms, n_draws))
+            sd = sd / noise.gamma(after.alpha[: noise.shape[0], None]) ** 0.5
+        normals = random.resized((*projection.shape, n_draws)).normal()
+        return {
+            "normal": np.linalg.solve(triangle, projection[..., None] / sd[:, None] + normals),
+            "gamma": np.broadcast_to(self.beta[:, None] / sd**2, random.shape),
+        }
+
+    def _solved(self, design: Design) -> tuple[Array, Array, Array]:
+        """Least squares in the standard normals, with a row for each one's prior.
+
+        It gives the root of their precision, their mean times that, and the sum of squares that is left.
+        """
+        xp = namespace(self.mean, self.root)
+        terms, reward = design.factor[..., :-1], design.factor[..., -1]
+        whitened = terms @ self.root.mT
+        *leading, n_rows, size = whitened.shape
+        prior = xp.broadcast_to(xp.eye(size), (*leading, size, size))
+        basis, triangle = xp.linalg.qr(xp.concatenate([whitened, prior], axis=-2))
+        residual = reward - xp.matvec(terms, self.mean)
+        projection = xp.vecmat(residual, basis[..., :n_rows, :])
+        left = xp.concatenate([residual, xp.zeros((*leading, size))], axis=-1) - xp.matvec(basis, projection)
+        return triangle, projection, xp.vecdot(left, left)

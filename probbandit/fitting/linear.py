@@ -1,0 +1,69 @@
+"""The marginal likelihood of linear regressions, which has a closed form."""
+
+from contextlib import suppress
+from functools import partial
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.checks import ModelError
+from probbandit.engines import Regression
+from probbandit.families import Design, Linear, Rewards
+from probbandit.fitting.params import Params
+from probbandit.fitting.sample import Sample
+from probbandit.structure import Declaration, Program, declare, recognise_linear, with_params
+
+
+class LinearEvidence:
+    """An `Evidence` with nothing to approximate. Making one raises `NotConjugate` for any other model."""
+
+    approximation = None
+    is_sound = True
+
+    def __init__(self, declaration: Declaration, params: Params, sample: Sample) -> None:
+        form, prior, worth = recognise_linear(declaration)
+        sample.log.check(Rewards.checked())
+        position = np.zeros(1, int)
+        if Regression(prior, jax.tree.map(np.ones_like, worth)).tells_arms_apart():
+            position = sample.positions("The model's prior differs by arm")
+        elif declaration.n_arms > 2:
+            with suppress(ModelError):  # Two arms are much cheaper to read, if they tell the whole story.
+                small, own, _ = recognise_linear(declare(declaration.model, 2, declaration.n_features))
+                form = small if _same(own, prior) else form
+
+        def read(point: Array) -> Linear:
+            with with_params(params.at(point)):
+                found: Linear = jax.tree.map(lambda leaf: leaf[position], form.read(traced=True))
+            return found
+
+        rows, self.n_arms = sample.rows(), form.declaration.n_arms
+        design = Design.empty(len(sample), declaration.n_features).added(rows.arm, rows.packed)
+        experiment = np.repeat(np.arange(len(sample.sizes)), sample.sizes)
+        data = jax.device_put((design, experiment))
+        self._at = partial(_evidence, Program(read, params.start), len(sample.sizes), *data)
+
+    def __call__(self, points: Array) -> tuple[Array, Array]:
+        values, gradients = zip(*map(self._at, points), strict=True)
+        return np.array(values), np.array(gradients)
+
+    def refine(self) -> bool:
+        return False
+
+    def concerns_arms(self, point: Array) -> Array:
+        return np.ones(len(point), bool)
+
+
+@jax.jit(static_argnums=(0, 1))
+@partial(jax.value_and_grad, argnums=4)
+def _evidence(program: Program, n_experiments: int, design: Design, experiment: Array, point: Array) -> Array:
+    return program(point).log_evidence(
+        design, lambda terms: jax.ops.segment_sum(terms, experiment, n_experiments)
+    )
+
+
+def _same(one: Linear, other: Linear) -> bool:
+    return len({jax.tree.structure(one), jax.tree.structure(other)}) == 1 and all(
+        first.shape[1:] == second.shape[1:] and np.allclose(first[0], second[0], 1e-9, 0)
+        for first, second in zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
+    )

@@ -1,0 +1,45 @@
+"""The ways in which a log's rows come by their contexts."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from probbandit.logs.features import Contexts, Features, is_column_names, read_contexts
+from probbandit.logs.log import Log
+
+
+def context_in(source: Any, name: str) -> Any:
+    """The column of that name in a dict or a pandas frame, if each of its cells is a whole context."""
+    if not ((isinstance(source, Mapping) or hasattr(source, "iloc")) and name in source):
+        return None
+    column = source[name]
+    if hasattr(column, "columns") or isinstance(column, Mapping) or getattr(column, "ndim", 1) == 2:
+        return column
+    first = next(iter(column), None) if np.iterable(column) else None
+    return list(column) if np.iterable(first) and not isinstance(first, str) else None
+
+
+def split_context(source: Any, context: Any) -> tuple[Any, Features | None, Contexts | None]:
+    """The source of all else; and the features that are columns of it, or else the contexts themselves."""
+    name = "context" if context is None else context
+    if isinstance(name, str) and (column := context_in(source, name)) is not None:
+        rest = {key: own for key, own in source.items() if key != name}
+        return rest, None, read_contexts(column)
+    if context is None:
+        return source, None, None
+    if is_column_names(context) and len(context):
+        return source, Features.of([context] if isinstance(context, str) else context), None
+    if isinstance(context, np.ndarray | list) and np.isscalar(next(iter(context), None)):
+        context = np.reshape(context, (-1, 1))  # One feature.
+    return source, None, read_contexts(context.to_frame() if hasattr(context, "to_frame") else context)
+
+
+def with_context(log: Log, contexts: Contexts) -> Log:
+    log, values = log.in_order()[0], contexts.values
+    if len(values) != len(log):
+        raise ValueError(f"The log has {len(log):,} rewards, but the context has {len(values):,} rows.")
+    detail: Any = log.detail
+    detail = replace(detail, witnesses=replace(log.rows, context=values))
+    return replace(log, detail=detail, features=Features(values.shape[1], contexts.names, is_fixed=False))

@@ -1,0 +1,178 @@
+"""Contexts as users give them, and matching them with a model's features."""
+
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.checks import MAX_FEATURE, MAX_FEATURES, as_float, whole_number
+
+
+@dataclass(frozen=True)
+class Contexts:
+    values: Array
+    """Rows by features, all finite."""
+    names: tuple[str, ...] | None
+    is_batch: bool = True
+    """As opposed to one context on its own."""
+    is_listed: bool = False
+    """Whether the user chose the order of the names, which a mapping or a frame may have by chance."""
+
+    @property
+    def n_features(self) -> int:
+        return int(self.values.shape[1])
+
+
+@dataclass(frozen=True)
+class Features:
+    """The columns of a model's context, in order."""
+
+    size: int
+    names: tuple[str, ...] | None = None
+    is_fixed: bool = True
+    """As opposed to taken from whatever context came first."""
+
+    @classmethod
+    def of(cls, given: int | Iterable[str]) -> Self:
+        if not isinstance(given, Iterable):
+            return cls(whole_number("The number of features", given, least=0, most=MAX_FEATURES))
+        if isinstance(given, str | bytes | set | frozenset):
+            raise TypeError(f"features must be a count or an ordered list of names, not {given!r}.")
+        names = _distinct_names(given)
+        return cls(len(names), names)
+
+    @property
+    def public(self) -> list[str] | int:
+        return self.size if self.names is None else list(self.names)
+
+    @cached_property
+    def _by_name(self) -> Callable[[Any], Any] | None:
+        return operator.itemgetter(*self.names) if self.names and self.size > 1 else None
+
+    def one_row(self, given: Any) -> Array | None:
+        """A short cut for one context that is just as it should be. Any other gives None."""
+        try:
+            if type(given) is np.ndarray:
+                numbers = given.tolist()
+            elif type(given) is dict and self._by_name is not None:
+                numbers = self._by_name(given)
+            elif type(given) is list:
+                numbers = given
+            else:
+                return None
+            is_right = len(given) == self.size and math.hypot(*numbers) <= MAX_FEATURE
+        except (KeyError, OverflowError, TypeError):
+            return None
+        return np.array([numbers], float) if is_right else None
+
+    def suit(self, contexts: Contexts) -> bool:
+        is_alike = contexts.names is None or set(contexts.names) == set(self.names or ())
+        return is_alike and contexts.n_features == self.size
+
+    def arranged(self, contexts: Contexts) -> Array:
+        """The values with their columns in this order, or an error that says how they differ."""
+        given, own = contexts.names, self.names
+        if not self.suit(contexts):
+            raise ValueError(self._mismatch(contexts))
+        if given is None or own is None or given == own:
+            return contexts.values
+        return contexts.values[:, list(map(given.index, own))]
+
+    def _mismatch(self, contexts: Contexts) -> str:
+        if contexts.names is not None and self.names is not None:
+            missing = [repr(name) for name in self.names if name not in contexts.names]
+            extra = [repr(name) for name in contexts.names if name not in self.names]
+            faults = [f"lacks {', '.join(missing)}"] * bool(missing)
+            faults += [f"has the extra {', '.join(extra)}"] * bool(extra)
+            return f"The context {' and '.join(faults)}. The features are {list(self.names)}."
+        if contexts.n_features == self.size:
+            return (
+                "The context has named features, but those before it had no names, so their order is not "
+                "known. Pass an array, or name them from the start with Bandit(..., features=[...])."
+            )
+        advice = " A batch is rows by features." * (self.size == 1 and not contexts.is_batch)
+        return (
+            f"The context has {count_features(contexts.n_features)}, but the model takes {self.size}.{advice}"
+        )
+
+
+def size_of(features: Features | None) -> int | None:
+    return None if features is None else features.size
+
+
+def count_features(size: int) -> str:
+    return f"{size:,} feature{'s' * (size != 1)}"
+
+
+def read_contexts(given: Any) -> Contexts:
+    """From an array, a mapping, a data frame or one of its rows, or a list of any of those rows."""
+    labels, cells = _labelled(given)
+    if cells.ndim > 2:
+        raise ValueError(
+            f"A context is one row of features, or rows by features, not of shape {cells.shape}."
+        )
+    is_batch, cells = cells.ndim == 2, np.atleast_2d(cells)
+    whole_number("The number of features", cells.shape[1], least=0, most=MAX_FEATURES)
+    if labels is not None and set(labels) == set(range(len(labels))):  # A frame made from an array.
+        cells, labels = cells[:, np.argsort(labels)], None
+    names = None if labels is None else _distinct_names(labels)
+    is_numeric = cells.dtype.kind in "biuf"
+    values = cells.astype(float) if is_numeric else np.vectorize(as_float, [float])(cells.astype(object))
+    if not (is_usable := abs(values) <= MAX_FEATURE).all():
+        row, column = np.argwhere(~is_usable)[0].tolist()
+        raise ValueError(
+            f"The feature {column if names is None else repr(names[column])} in "
+            f"{f'row {row} of ' * is_batch}the context is {cells.item(row, column)!r}, but features must be "
+            f"finite numbers, at most {MAX_FEATURE:g} in size."
+        )
+    return Contexts(values, names, is_batch)
+
+
+def _labelled(given: Any) -> tuple[list[Any] | None, Array]:
+    if hasattr(given, "columns"):
+        import narwhals as nw
+
+        frame = nw.from_native(given, eager_only=True)
+        return list(frame.columns), frame.to_numpy()
+    if hasattr(given, "items"):  # A mapping, or a row of a pandas frame.
+        pairs = list(given.items())
+        return [label for label, _ in pairs], _as_cells([value for _, value in pairs]).T
+    if isinstance(given, Sequence) and given and hasattr(given[0], "items"):
+        labels = list(given[0].keys())
+        for row, own in enumerate(given):
+            if not (hasattr(own, "items") and set(own.keys()) == set(labels)):
+                raise ValueError(
+                    f"Row {row} of the context does not have the features of the first, {labels}."
+                )
+        return labels, _as_cells([[own[label] for label in labels] for own in given])
+    return None, _as_cells(given)
+
+
+def _as_cells(given: Any) -> Array:
+    try:
+        cells = np.ma.filled(given.astype(float), np.nan) if np.ma.isMA(given) else np.asarray(given)
+    except ValueError:
+        raise ValueError("The context's rows or columns differ in length.") from None
+    # NumPy would turn the numbers beside a text into text too.
+    return np.array(given, object) if cells.dtype.kind in "SU" else cells
+
+
+def _distinct_names(labels: Iterable[Any]) -> tuple[str, ...]:
+    names = tuple(map(str, labels))
+    whole_number("The number of features", len(names), least=0, most=MAX_FEATURES)
+    if len(set(names)) < len(names):
+        raise ValueError(f"The feature {Counter(names).most_common(1)[0][0]!r} is named twice.")
+    return names
+
+
+def is_column_names(context: Any) -> bool:
+    """Whether a `context=` names columns of a log, rather than holding the features themselves."""
+    if hasattr(context, "items") or hasattr(context, "columns") or not isinstance(context, Iterable):
+        return False
+    return all(isinstance(name, str) for name in context)

@@ -1,0 +1,125 @@
+"""Contextual models, with an intercept and a slope on each feature for each arm."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpy.typing import ArrayLike
+
+from probbandit.arrays import Array, namespace
+from probbandit.checks import ModelError, positive_numbers
+from probbandit.families.spread import grand_mean, noise_variance
+from probbandit.logs import Log
+from probbandit.models.hyperparameters import by_row, hyperparameter, log_odds, param, spread_of
+from probbandit.models.ready_made import ready_made
+
+
+@ready_made
+def linear(
+    mu: ArrayLike | None = None,
+    kappa: ArrayLike | None = None,
+    alpha: ArrayLike | None = None,
+    beta: ArrayLike | None = None,
+    ridge: ArrayLike | None = None,
+    *,
+    noise: Literal["arm", "shared"] = "arm",
+    reward_sd: ArrayLike | None = None,
+) -> Callable[..., None]:
+    """Normal rewards whose mean is linear in the features. Without features it is `normal_gamma`.
+
+    Args:
+        mu, kappa, alpha, beta: As in `normal_gamma`, for the intercept and the noise.
+        ridge: Each slope is Normal around 0, with the weight of this many rewards at a feature of size 1.
+            Give one number, or one for each feature. If it is fitted, the features are standardised.
+        noise: Whether each "arm" has its own unknown variance, or one is "shared".
+        reward_sd: The noise, if it is known. It takes the place of `alpha` and `beta`.
+    """
+    if noise not in ("arm", "shared"):
+        raise ValueError(f'noise must be "arm" or "shared", not {noise!r}.')
+    if reward_sd is not None and not (alpha is None and beta is None):
+        raise ValueError("alpha and beta are the prior of unknown noise, so they do not go with reward_sd.")
+    mu_for = hyperparameter("mu", mu, positive=False, estimate=lambda log: grand_mean(log.statistics))
+    kappa_for = hyperparameter("kappa", kappa, estimate=lambda log: 1.0)
+    alpha_for = hyperparameter("alpha", alpha, estimate=lambda log: 2.0)
+    beta_for = hyperparameter("beta", beta, estimate=lambda log: noise_variance(log.statistics))
+    reward_sd_for = hyperparameter("reward_sd", reward_sd)
+    ridge_for = _for_slopes("ridge", ridge, lambda n_features: n_features)
+
+    def linear(n_arms: int, arm: Array, reward: Array | None = None, context: Array | None = None) -> None:
+        mu, kappa, (features, ridge) = mu_for(n_arms), kappa_for(n_arms), ridge_for(context)
+        if reward_sd is not None:
+            sd = reward_sd_for(n_arms)
+        elif noise == "shared":
+            sd = numpyro.sample("precision", dist.Gamma(alpha_for(1), beta_for(1))) ** -0.5
+        else:
+            prior = dist.Gamma(alpha_for(n_arms), beta_for(n_arms))
+            with numpyro.plate("arms", n_arms):
+                sd = numpyro.sample("precision", prior) ** -0.5
+        sd = sd * np.ones(n_arms)
+        mean = _line(n_arms, arm, features, dist.Normal(mu, sd / kappa**0.5), sd[:, None] / ridge**0.5)
+        numpyro.sample("reward", dist.Normal(mean, by_row(sd, arm)), obs=reward)
+
+    return linear
+
+
+@ready_made
+def logistic(
+    slope_sd: ArrayLike | None = None, typical_rate: float | None = None, intercept_sd: float | None = None
+) -> Callable[..., None]:
+    """Rewards of 0 or 1 whose log odds are linear in the features.
+
+    Args:
+        slope_sd: How far one unit of a feature is apt to move the log odds. Give one number, or one for each
+            feature. If it is fitted, the features are standardised.
+        typical_rate: The rate where all features are 0; 1/2 until it is given or fitted.
+        intercept_sd: How far an arm's log odds there are apt to be from those; likewise 2.5.
+    """
+    slope_sd_for = _for_slopes("slope_sd", slope_sd, lambda n_features: n_features**-0.5)
+    log_odds_for = log_odds("typical_rate", typical_rate, 0.5, lambda log: log.statistics.total.sum())
+    intercept_sd_for = spread_of("intercept_sd", intercept_sd, 2.5)
+
+    def logistic(n_arms: int, arm: Array, reward: Array | None = None, context: Array | None = None) -> None:
+        features, slope_sd = slope_sd_for(context)
+        logits = _line(n_arms, arm, features, dist.Normal(log_odds_for(), intercept_sd_for()), slope_sd)
+        numpyro.sample("reward", dist.Bernoulli(logits=logits), obs=reward)
+
+    return logistic
+
+
+def _line(n_arms: int, arm: Array, features: Array, intercept_prior: dist.Normal, slope_sd: Array) -> Array:
+    with numpyro.plate("arms", n_arms):
+        intercept = numpyro.sample("intercept", intercept_prior)
+        slopes = numpyro.sample("slopes", dist.Normal(0, slope_sd * np.ones(features.shape[1])).to_event(1))
+    return intercept[arm] + namespace(slopes, features).vecdot(slopes[arm], features)
+
+
+def _for_slopes(
+    name: str, given: ArrayLike | None, start: Callable[[int], float]
+) -> Callable[[Array], tuple[Array, Array]]:
+    """A function from the context to the features, and the hyperparameter that goes with their units."""
+    value = None if given is None else positive_numbers(name, given)
+
+    def read(context: Array) -> tuple[Array, Array]:
+        if context is None:
+            raise ModelError("The model needs a context.")
+        size = context.shape[1]
+        if value is not None:
+            if value.shape not in [(), (size,)]:
+                raise ModelError(f"{name} has {value.size} values, but there are {size} features.")
+            return context, value.copy() if value.ndim else float(value)
+        centre = param("feature_mean", np.zeros(size), positive=False, placeholder=False, measure=_centres)
+        unit = param("feature_sd", np.ones(size), placeholder=False, measure=_units)
+        return (context - centre) / unit, param(name, 1.0, estimate=lambda log: start(max(size, 1)))
+
+    return read
+
+
+def _centres(log: Log) -> Array:
+    return log.contexts.values.mean(axis=0)
+
+
+def _units(log: Log) -> Array:
+    values = log.contexts.values
+    return np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.where(values[0], abs(values[0]), 1))

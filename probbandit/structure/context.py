@@ -1,0 +1,90 @@
+"""How many features a model takes."""
+
+import inspect
+import itertools
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.checks import MAX_FEATURES, ModelError
+from probbandit.logs.features import count_features
+from probbandit.structure.declaration import arbitrary_value
+from probbandit.structure.sites import Latent, Model, run_model
+
+
+def takes_context(model: Model) -> bool:
+    return callable(model) and "context" in inspect.signature(model).parameters
+
+
+def made_up_contexts(n_rows: int, n_features: int) -> Array:
+    """Between 0 and 1, from no random generator that might change, since a model's signature uses them."""
+    cells = np.arange(n_rows)[:, None] * 1.7 + np.arange(n_features) * 2.4
+    return 0.5 + 0.4 * np.sin(0.3 + cells)
+
+
+def context_width(model: Model, n_arms: int, wanted: int | None) -> int | None:
+    """The number of features with which to call the model, or None if it reads no context."""
+    if not takes_context(model):
+        return None
+    trials = _Trials(model, n_arms)
+    own = trials.natural_width()
+    if own is not None and trials.agree(None, own):
+        return None
+    if wanted is None or wanted == own:
+        return own or 1  # If no width runs, that one will show why.
+    # One column would broadcast against any number of weights.
+    is_broadcast = wanted == 1 and not (trials.runs(2) and trials.runs(3))
+    if own is not None and (is_broadcast or not trials.runs(wanted) or trials.ignores_last(wanted)):
+        raise ModelError(f"The context has {count_features(wanted)}, but the model takes {own}.")
+    return wanted
+
+
+class _Trials:
+    """Runs of a model on made-up contexts of any width."""
+
+    def __init__(self, model: Model, n_arms: int) -> None:
+        self._model, self._n_arms = model, n_arms
+        self._results: dict[int | None, list[Array] | None] = {}
+        self._sizes: set[int] = set()
+
+    def natural_width(self) -> int | None:
+        self.runs(3)
+        hinted = sorted(size + step for size in self._sizes for step in (-1, 0) if size <= MAX_FEATURES)
+        widths = itertools.chain([3, 2], (size for size in hinted if size > 1), range(4, 17), [1])
+        width = next(filter(self.runs, widths), None)
+        while width and self.ignores_last(width):
+            width -= 1
+        return width
+
+    def runs(self, width: int) -> bool:
+        return self._result(width) is not None
+
+    def ignores_last(self, width: int) -> bool:
+        return width > 1 and self.agree(width - 1, width)
+
+    def agree(self, one: int | None, other: int) -> bool:
+        first, second = self._result(one), self._result(other)
+        if first is None or second is None or len(first) != len(second):
+            return False
+        return all(np.array_equal(*pair, equal_nan=True) for pair in zip(first, second, strict=True))
+
+    def _result(self, width: int | None) -> list[Array] | None:
+        if width not in self._results:
+            generator, n_rows = np.random.default_rng(0), 23
+
+            def source(name: str, latent: Latent) -> Array:
+                self._sizes.update(latent.shape)
+                return arbitrary_value(latent, generator)
+
+            context = None if width is None else made_up_contexts(n_rows, width)
+            try:
+                run = run_model(
+                    self._model, self._n_arms, source, np.arange(n_rows) % self._n_arms, context=context
+                )
+            except Exception:  # Whatever is wrong at the right width is reported when the model is declared.
+                self._results[width] = None
+            else:
+                leaves = jax.tree.leaves((run.reward, run.reward_scale, run.expected_reward))
+                self._results[width] = leaves if run.reward_shape == (n_rows,) else None
+        return self._results[width]

@@ -1,0 +1,182 @@
+"""Sound recognition of Bayesian linear regression, by the same steps as in `conjugacy`."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from probbandit.arrays import Array, namespace
+from probbandit.checks import ModelError
+from probbandit.families import Linear
+from probbandit.families.base import ONE, Monomial, monomial
+from probbandit.families.normal import FAR
+from probbandit.structure.conjugacy import line_through
+from probbandit.structure.contract import blamed_on_model, check_many_rows
+from probbandit.structure.declaration import Declaration
+from probbandit.structure.dependence import Dependence, dependence
+from probbandit.structure.forms import NotConjugate, check_terms, is_sum_of, require_plain_sites
+from probbandit.structure.sites import Run
+from probbandit.structure.worth import AffineWorth
+
+MAX_LINEAR_VALUES = 50_000_000
+_RULE = (
+    "for linear regression, the reward's mean must be linear in the context and in the arm's own Normal "
+    "latents, and its scale must be a constant or, like the scales of their priors, a multiple of "
+    "precision ** -0.5"
+)
+
+
+@dataclass(frozen=True)
+class LinearForm:
+    """Where a model keeps each arm's standard normals and the noise's Gamma variate."""
+
+    declaration: Declaration
+    arm_axes: dict[str, int]
+    """For each Normal latent."""
+    noise: str | None
+
+    @property
+    def sizes(self) -> list[int]:
+        """How many of each Normal latent belong to one arm."""
+        return [self.declaration.point[name].size // self.declaration.n_arms for name in self.arm_axes]
+
+    def run(
+        self, variates: Mapping[str, Array], arm: Array | None = None, context: Array | None = None
+    ) -> Run:
+        """`variates` has "normal" as arms by their normals, and one "gamma" for each arm."""
+        point, xp = dict(self.declaration.point), namespace(variates["normal"])
+        parts = xp.split(variates["normal"], np.cumsum(self.sizes)[:-1], axis=1)
+        for (name, axis), part in zip(self.arm_axes.items(), parts, strict=True):
+            point[name] = xp.moveaxis(part.reshape(np.moveaxis(point[name], axis, 0).shape), 0, axis)
+        if self.noise is not None:
+            point[self.noise] = variates["gamma"][: point[self.noise].size].reshape(point[self.noise].shape)
+        return self.declaration.run(point, arm, context=context)
+
+    def read(self, *, traced: bool = False) -> Linear:
+        """The prior, from the means at one normal and one feature at a time. Params may be `traced`."""
+        n_arms, n_terms, size = self.declaration.n_arms, self.declaration.n_features + 1, sum(self.sizes)
+        arm, contexts = (
+            np.repeat(np.arange(n_arms), n_terms),
+            np.tile(np.eye(n_terms)[:, 1:] * FAR, (n_arms, 1)),
+        )
+        xp: Any = jnp if traced else np
+
+        def weights(normals: Array) -> Array:
+            variates = {"normal": xp.tile(normals, (n_arms, 1)), "gamma": np.ones(n_arms)}
+            means = xp.broadcast_to(self.run(variates, arm, contexts).reward.loc, arm.shape).reshape(
+                n_arms, -1
+            )
+            return xp.concatenate([means[:, :1], (means[:, 1:] - means[:, :1]) / FAR], axis=1)
+
+        probes = np.eye(size + 1)[:, 1:] * FAR
+        found = jax.vmap(weights)(probes) if traced else np.array(list(map(weights, probes)))
+        unit = self.run({"normal": np.zeros((n_arms, size)), "gamma": np.ones(n_arms)})
+        sd = xp.broadcast_to(xp.asarray(unit.reward.scale, float), (n_arms,))
+        root = xp.moveaxis(found[1:] - found[0], 0, 1) / FAR / sd[:, None, None]
+        if self.noise is None:
+            return Linear(found[0], root, None, sd**2)
+        noise = unit.latents[self.noise]
+        assert noise.standard is not None
+        alpha = xp.broadcast_to(xp.asarray(noise.standard.shapes[0], float), noise.shape).ravel()
+        return Linear(found[0], root, alpha * np.ones(n_arms), sd**2, math.prod(noise.shape) < n_arms)
+
+
+def recognise_linear(declaration: Declaration) -> tuple[LinearForm, Linear, AffineWorth]:
+    """The form, its prior and the arms' worth; or a `NotConjugate` error that says what prevents them."""
+    kinds = _kinds(declaration, declaration.table)
+    forms = list(_forms(declaration, kinds))
+    n_arms, n_terms = declaration.n_arms, declaration.n_features + 1
+    with blamed_on_model("while its form was being read"), np.errstate(all="ignore"):
+        few = dependence(declaration, *declaration.rows(n_arms))
+        _check_form(kinds, few)
+        arm, reward, run = check_many_rows(declaration, few)
+        _check_form(_kinds(declaration, run), dependence(declaration, arm, reward))
+        if not np.array_equal(run.observed, reward):
+            raise NotConjugate("the reward is transformed before it is observed")
+        if n_arms * max(n_terms, sum(forms[0].sizes)) ** 2 > MAX_LINEAR_VALUES:
+            raise ModelError(
+                f"Arms times the square of the weights of each must be at most {MAX_LINEAR_VALUES:,}, and "
+                f"there are {n_arms:,} arms and {n_terms - 1:,} features."
+            )
+        for form in forms:
+            if _round_trips(form, prior := form.read()):
+                return form, prior, _worth(form, kinds, few)
+    raise NotConjugate("for linear regression, each row must read its own arm's weights and no others")
+
+
+def _kinds(declaration: Declaration, run: Run) -> dict[str, str]:
+    require_plain_sites(run)
+    if type(run.reward) is not dist.Normal:
+        raise NotConjugate(f"no conjugate family with a context has {type(run.reward).__name__} rewards")
+    kinds = {name: latent.standard.kind if latent.standard else "" for name, latent in run.latents.items()}
+    if "normal" not in kinds.values() or [kind for kind in kinds.values() if kind != "normal"] not in (
+        [],
+        ["gamma"],
+    ):
+        raise NotConjugate(f"linear regression does not have the latents: {declaration.describe_latents()}")
+    return kinds
+
+
+def _forms(declaration: Declaration, kinds: dict[str, str]) -> Iterator[LinearForm]:
+    """More than one where a latent has several axes as long as the arms'."""
+    n_arms, axes, noise = declaration.n_arms, {}, None
+    for name, kind in kinds.items():
+        shape = declaration.point[name].shape
+        if kind == "normal":
+            axes[name] = [axis for axis, size in enumerate(shape) if size == n_arms]
+        else:
+            noise = name
+        if not (axes[name] if kind == "normal" else math.prod(shape) in (1, n_arms)):
+            raise NotConjugate(f"the latent {name!r} has shape {shape}, which is not each arm's own")
+    for chosen in itertools.islice(itertools.product(*axes.values()), 16):
+        yield LinearForm(declaration, dict(zip(axes, chosen, strict=True)), noise)
+
+
+def _mean_terms(kinds: dict[str, str]) -> set[Monomial]:
+    noise = {"gamma": -0.5} if "gamma" in kinds.values() else {}
+    return {ONE, monomial(context=1), monomial(normal=1, **noise), monomial(normal=1, context=1, **noise)}
+
+
+def _check_form(kinds: dict[str, str], found: Dependence) -> None:
+    scale = monomial(gamma=-0.5) if "gamma" in kinds.values() else ONE
+    check_terms({"loc": _mean_terms(kinds), "scale": {scale}}, _RULE, kinds, found)
+
+
+def _random_runs(form: LinearForm) -> Iterator[tuple[dict[str, Array], Array, Run]]:
+    """Variates, a context for each arm, and the model there."""
+    generator, n_arms = np.random.default_rng(0), form.declaration.n_arms
+    while True:
+        normal = generator.uniform(-1, 1, (n_arms, sum(form.sizes))) * FAR
+        variates = {"normal": normal, "gamma": generator.uniform(0.1, 0.9, n_arms)}
+        context = generator.uniform(-1, 1, (n_arms, form.declaration.n_features))
+        yield variates, context, form.run(variates, context=context)
+
+
+def _round_trips(form: LinearForm, prior: Linear) -> bool:
+    variates, context, run = next(_random_runs(form))
+    gamma = 1.0 if prior.alpha is None else variates["gamma"][: 1 if prior.is_shared else None]
+    sd, terms = np.sqrt(prior.beta / gamma), np.column_stack([np.ones(len(context)), context])
+    parts = (prior.mean + sd[:, None] * np.vecmat(variates["normal"], prior.root)) * terms
+    is_same_mean = abs(parts.sum(axis=1) - np.asarray(run.reward.loc)) <= 1e-10 * abs(parts).sum(axis=1)
+    return bool(is_same_mean.all() and np.allclose(run.reward.scale, sd, 1e-10, 0))
+
+
+def _worth(form: LinearForm, kinds: dict[str, str], found: Dependence) -> AffineWorth:
+    n_arms = form.declaration.n_arms
+    if found.expected_reward is None:
+        return AffineWorth(np.ones(n_arms), np.zeros(n_arms))
+    if is_sum_of(found.expected_reward, _mean_terms(kinds), kinds):
+        (far, context, first), (near, other_context, _) = itertools.islice(_random_runs(form), 2)
+        # Two points at one context fix the line, and a third at another context must lie on it.
+        centre = form.run({**far, "normal": 0 * far["normal"]}, context=context)
+        runs = [centre, first, form.run({**near, "normal": near["normal"] / FAR}, context=other_context)]
+        means = [np.asarray(run.reward.loc, float) for run in runs]
+        if line := line_through(means, [np.asarray(run.expected_reward, float) for run in runs]):
+            return line
+    raise NotConjugate('its "expected_reward" is not the mean reward times a constant, plus another')

@@ -1,0 +1,199 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import probbandit as pb
+from probbandit.cli import main
+from probbandit.evaluation.reward_model import predictions
+from probbandit.logs import Rows, files
+from tests.evaluation import traffic
+
+
+def uniform(arms=3):
+    return pb.Bandit(None, arms, policy=pb.policies.Uniform())
+
+
+def rows_of(log, rows):
+    return {name: column[rows] for name, column in log.items()}
+
+
+@pytest.fixture
+def generator():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.filterwarnings("ignore::probbandit.OverlapWarning")
+@pytest.mark.parametrize("name", traffic.LOGGERS)
+def test_estimates_are_unbiased_and_intervals_cover(name):
+    n_logs = 120
+    error, lower, upper = traffic.trials(name, n_logs)
+    assert (abs(error.mean(axis=0)) < 4 * error.std(axis=0) / n_logs**0.5)[[0, 2]].all()
+    np.testing.assert_allclose(
+        ((lower < 0) & (upper > 0)).mean(axis=0), 0.9, atol=3.5 * (0.09 / n_logs) ** 0.5
+    )
+
+
+def test_the_logged_propensities_are_used_without_a_context(generator):
+    log = traffic.clicks(500, generator)
+    table, weight = pb.evaluate(uniform(), log), 1 / 3 / log["propensity"]
+    expected = [np.mean(weight * log["reward"]), np.average(log["reward"], weights=weight)]
+    np.testing.assert_allclose(table["estimate"][:2], expected)
+    assert table.index.tolist() == ["inverse propensity", "self-normalised", "doubly robust"]
+    np.testing.assert_allclose(table["ess"], weight.sum() ** 2 / (weight**2).sum())
+    assert table["reliable"].all()
+
+
+def test_the_reward_model_narrows_the_interval_and_sees_only_earlier_rows(generator):
+    log = traffic.amounts(2000, generator)
+    se = pb.evaluate(uniform(), log)["se"]
+    assert se["doubly robust"] < 0.9 * se["self-normalised"] < se["inverse propensity"]
+    rows, changed = (Rows(log["arm"], log["reward"].copy(), None, log["context"]) for _ in range(2))
+    changed.reward[700:] += 50
+    before, after = (np.hstack([part for _, part in predictions(own, 3, 1)]) for own in (rows, changed))
+    np.testing.assert_array_equal(before[:, :700], after[:, :700])
+    assert (before[:, -1] != after[:, -1]).all()
+
+
+@pytest.mark.parametrize("engine", ["exact", "mcmc"])
+def test_a_holdout_scores_a_copy_that_learnt_the_earlier_rows(engine, generator):
+    log, bandit = traffic.amounts(1000, generator), pb.Bandit(traffic.LINEAR, 3, engine=engine, seed=0)
+    table = pb.evaluate(bandit, log, holdout=0.7, floor=0.1)
+    assert bandit.snapshot().n_rewards == 0
+    taught = pb.Bandit(traffic.LINEAR, 3)
+    taught.update_many(rows_of(log, slice(300)))
+    truth = (traffic.weights(taught, 0.1) * traffic.worth(traffic.CONTEXTS)).sum(axis=1).mean()
+    assert (table["n"] == 700).all()
+    assert (abs(table["estimate"] - truth) < 4 * table["se"]).all()
+    later = pb.evaluate(taught, rows_of(log, slice(300, None)), floor=0.1)
+    np.testing.assert_allclose(table["estimate"][:2], later["estimate"][:2], 0.01)
+
+
+def test_evaluating_changes_no_later_decision(generator):
+    evaluated, untouched = (pb.Bandit(pb.models.beta_bernoulli(), 3, seed=0) for _ in range(2))
+    assert evaluated.choose() == untouched.choose()
+    pb.evaluate(evaluated, traffic.clicks(500, generator))
+    assert [evaluated.choose() for _ in range(50)] == [untouched.choose() for _ in range(50)]
+
+
+def singly(bandit, log):
+    for arm, reward in zip(log["arm"].tolist(), log["reward"].tolist(), strict=True):
+        bandit.update(arm, reward)
+
+
+def as_totals(bandit, log):
+    totals = pd.DataFrame(log).groupby("arm")["reward"].agg(trials="count", successes="sum")
+    bandit.update_many(totals.reset_index())
+
+
+@pytest.mark.parametrize(
+    ("learn", "learnt", "scored"),
+    [
+        (pb.Bandit.update_many, slice(None), slice(None)),
+        (pb.Bandit.update_many, slice(None), slice(None, None, -1)),
+        (pb.Bandit.update_many, slice(None), slice(6000, 9000)),
+        (pb.Bandit.update_many, slice(1000, 1600), slice(None)),
+        (singly, slice(None), slice(None)),
+        (singly, slice(None), slice(3000, 6000)),
+        (as_totals, slice(None), slice(None)),
+    ],
+)
+def test_a_log_that_was_learnt_from_is_refused_even_after_saving(learn, learnt, scored, generator, tmp_path):
+    log, bandit = traffic.clicks(12_000, generator), uniform()
+    bandit.update_many(traffic.clicks(50, generator))
+    learn(bandit, rows_of(log, learnt))
+    bandit.update_many(traffic.clicks(50, generator))
+    bandit.save(tmp_path / "bandit.json")
+    pd.DataFrame(rows_of(log, scored)).to_csv(tmp_path / "log.csv")
+    bandit = pb.Bandit.load(tmp_path / "bandit.json")
+    for holdout in (None, 0.5):
+        with pytest.raises(ValueError, match="already learnt from"):
+            pb.evaluate(bandit, tmp_path / "log.csv", holdout=holdout)
+    other_rewards = {**log, "reward": generator.permutation(log["reward"])}
+    assert pb.evaluate(bandit, other_rewards)["reliable"].all()
+
+
+def test_a_short_log_from_decide_is_refused_by_its_logger_and_taken_by_another(generator):
+    logger, rows = pb.Bandit(traffic.LINEAR, ["a", "b", "c"], seed=0), []
+    for _ in range(200):
+        context = {"age": generator.normal(), "visits": generator.normal()}
+        decision, reward = logger.decide(context=context, floor=0.2), generator.normal(10)
+        logger.update(decision.arm, reward, context=context)
+        rows.append({**decision._asdict(), **context, "reward": reward})
+    with pytest.raises(ValueError, match="already learnt from"):
+        pb.evaluate(logger, pd.DataFrame(rows).sample(frac=1, random_state=0))
+    other = pb.Bandit(traffic.LINEAR, ["c", "b", "a"], features=["visits", "age"])
+    assert pb.evaluate(other, pd.DataFrame(rows))["estimate"]["doubly robust"] == pytest.approx(10, abs=0.4)
+
+
+@pytest.mark.parametrize("value", [0, -0.2, 1.5, np.nan, "high"])
+def test_an_impossible_propensity_is_named_when_it_is_used(value, generator):
+    log = pd.DataFrame(traffic.clicks(50, generator)).astype({"propensity": object})
+    log.loc[17, "propensity"] = value
+    with pytest.raises(ValueError, match="propensity in row 17"):
+        pb.evaluate(uniform(), log)
+    with pytest.raises(ValueError, match="'propensity' in row 17"):
+        pb.read_log(log, propensity="propensity")
+    assert uniform().update_many(log)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda log: log.drop(columns="propensity"), {}, "no propensities"),
+        (lambda log: {"arm": [0], "trials": [9], "successes": [1]}, {}, "one row for each decision"),
+        (lambda log: log.assign(experiment=log.index % 2), {}, "2 experiments"),
+        (lambda log: log.assign(arm=log["arm"] + 1), {}, "Unknown arm"),
+        (lambda log: log[:0], {}, "0 rows to score"),
+        (lambda log: log, {"holdout": 1}, "holdout must be between 0 and 1"),
+    ],
+)
+def test_a_log_that_cannot_be_scored_is_refused(change, options, message, generator):
+    with pytest.raises(ValueError, match=message):
+        pb.evaluate(uniform(), change(pd.DataFrame(traffic.clicks(50, generator))), **options)
+
+
+@pytest.mark.parametrize(
+    ("weights", "scale", "message"),
+    [
+        ((0.5, 0.5, 0), 1, "all but never did"),
+        ((0.99, 0.005, 0.005), 1, "rows are worth"),
+        ((0.4, 0.3, 0.3), 0.5, "too low"),
+    ],
+)
+def test_poor_overlap_is_reported(weights, scale, message, generator):
+    log = traffic.clicks(2000, generator, weights)
+    with pytest.warns(pb.OverlapWarning, match=message):
+        table = pb.evaluate(uniform(), {**log, "propensity": scale * log["propensity"]})
+    assert not table["reliable"].any()
+
+
+def test_a_large_file_is_aggregated_to_learn_and_read_in_order_to_score(generator, tmp_path, monkeypatch):
+    log = traffic.clicks(3000, generator)
+    pd.DataFrame(log).to_csv(tmp_path / "log.csv", index=False)
+    monkeypatch.setattr(files, "LARGE_BYTES", 100)
+    large, bandit = pb.read_log(tmp_path / "log.csv"), uniform()
+    pd.testing.assert_frame_equal(
+        pb.evaluate(bandit, large, holdout=0.5), pb.evaluate(bandit, log, holdout=0.5)
+    )
+    bandit.update_many(large)
+    with pytest.raises(ValueError, match="already learnt from"):
+        pb.evaluate(bandit, large)
+
+
+def test_the_command_fits_and_evaluates_a_contextual_log(generator, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    log = traffic.amounts(600, generator)
+    frame = pd.DataFrame(log.pop("context"), columns=["age", "visits"]).assign(**log)
+    frame[:300].to_csv("early.csv"), frame[300:].to_csv("late.csv")
+    assert main(["fit", "early.csv", "--model", "linear", "--context", "age,visits", "-o", "prior.json"]) == 0
+    bandit = pb.Bandit(pb.Prior.load("prior.json"), 3)
+    bandit.update_many("early.csv")
+    bandit.save("bandit.json")
+    assert main(["evaluate", "bandit.json", "late.csv", "-o", "table.csv"]) == 0
+    np.testing.assert_allclose(
+        pd.read_csv("table.csv")["estimate"], pb.evaluate(bandit, "late.csv")["estimate"]
+    )
+    assert main(["evaluate", "prior.json", "late.csv", "--holdout", "0.5"]) == 0
+    assert main(["check", "prior.json", "late.csv"]) == 0
+    assert main(["evaluate", "bandit.json", "early.csv"]) == 1
+    assert "already learnt" in capsys.readouterr().err
