@@ -57,7 +57,7 @@ def with_river(n_arms, n_features, seed):
 
 
 def player(contender, contexts, rewards, seed):
-    """Work that plays through rows of contexts and of every arm's reward, and gives the arms that it chose."""
+    """Work that plays through contexts and every arm's rewards, and gives the arms that it chose."""
     prepare, choose, update = contender(rewards.shape[1], contexts.shape[1], seed)
     rounds = list(zip(map(prepare, contexts), rewards.tolist(), strict=True))
 

@@ -13,17 +13,17 @@ import probbandit as pb
 from benchmarks.context import ours, player, with_bayesianbandits, with_mabwiser
 from benchmarks.timing import header, row
 
-ROUNDS, RUNS = 2000, 12
+ROUNDS, RUNS = 2000, 10
 
 
-def contenders(scale):
-    """Each library gets three priors, on the scale of the rewards where it has a setting for that."""
+def contenders():
+    """Each library at three strengths of its prior or of its exploration."""
     for weight in (1, 0.1, 10):
-        model = pb.models.linear(0, weight, 1, scale**2, weight)
+        model = pb.models.linear(0, weight, 1, 1, weight)
         yield f"probbandit, `kappa` and `ridge` {weight}", partial(ours, model=model)
     yield "bayesianbandits, defaults", with_bayesianbandits
     for weight in (1, 0.1, 10):
-        yield f"bayesianbandits, `lam` {weight}", partial(with_bayesianbandits, lam=weight, a=1, b=scale**2)
+        yield f"bayesianbandits, `lam` {weight}", partial(with_bayesianbandits, lam=weight, a=1, b=1)
     for alpha in (1, 0.25, 4):
         yield f"MABWiser, `alpha` {alpha}", partial(with_mabwiser, alpha=alpha)
 
@@ -34,7 +34,7 @@ def main(path):
     # Passing pays 0. Eating pays 5, or -35 for half of the poisonous ones.
     worth = np.column_stack([np.zeros(len(table)), np.where(is_edible, 5, -15)])
     header("Linear Thompson sampling", f"Regret in {ROUNDS:,} rounds")
-    for name, contender in contenders(1):
+    for name, contender in contenders():
         regrets = []
         for seed in range(RUNS):
             generator = np.random.default_rng(seed)

@@ -7,9 +7,12 @@ from probbandit.logs import Log, read_log
 
 
 def movielens() -> pd.DataFrame:
-    """100,004 ratings of 9,066 films (Harper and Konstan 2015), as `movie`, `title` and `stars`."""
-    ratings = _data("dslabs", "movielens")
-    return pd.DataFrame({"movie": ratings["movieId"], "title": ratings["title"], "stars": ratings["rating"]})
+    """100,004 ratings of 9,066 films (Harper and Konstan 2015), as `movie`, `title` and `stars`.
+
+    Each also has its `user`, and the film's `genres` with bars between them.
+    """
+    names = {"movieId": "movie", "title": "title", "rating": "stars", "userId": "user", "genres": "genres"}
+    return _data("dslabs", "movielens")[list(names)].rename(columns=names)
 
 
 def rand_health() -> pd.DataFrame:

@@ -15,7 +15,7 @@ def suited(running: Running, contexts: Contexts) -> Running:
     is_same_size = own.size == contexts.n_features
     if is_same_size and own.names is None and (contexts.is_listed or not memory.n_rewards):
         features = replace(own, names=contexts.names)
-    elif own.is_fixed or memory.n_rewards or memory.pending.any():
+    elif own.is_fixed or memory.n_rewards or memory.n_pending:
         return running
     else:
         features = Features(contexts.n_features, contexts.names, is_fixed=False)

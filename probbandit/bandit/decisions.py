@@ -11,9 +11,10 @@ from probbandit.engines import ExactEngine, Negated
 from probbandit.policies import Policy, State, Thompson
 from probbandit.policies.base import turn_scores
 from probbandit.posterior import blocks, integrated_contest
-from probbandit.variates import NumpyVariates
+from probbandit.variates import ColumnVariates, NumpyVariates
 
 _DRAWS_FOR_WEIGHTS = 4096
+_FEW_ARMS = 40
 
 
 class Decisions:
@@ -32,8 +33,11 @@ class Decisions:
         self._engine = as_columns(engine) if isinstance(engine, ExactEngine) else engine
         self._n_arms = len(self._pending)
         self._needed = policy.rewards_needed(self._n_arms) or 0
-        self._one = NumpyVariates(generator, (self._n_arms, 1))
+        self._one, self._pending_column = ColumnVariates(generator, self._n_arms), self._pending[:, None]
         self._weights: tuple[object, Array] = None, None
+
+    def forget_variates(self) -> None:
+        self._one = ColumnVariates(self._generator, self._n_arms)
 
     def one(self, available: Array | None, context: Array | None) -> int:
         return self._next(self._state(available, 1, context))
@@ -54,7 +58,7 @@ class Decisions:
                 state.round += np.arange(size)
                 random = NumpyVariates(self._generator, (self._n_arms, size))
                 block[:] = best_arms(self._scores(state, random), random.shape, self._generator)
-                self._pending += np.bincount(block, minlength=self._n_arms)
+                self._memory.decided(block)
             start += size
         return arms
 
@@ -63,12 +67,12 @@ class Decisions:
             self._scores(self._state(available, 1, context), self._one), self._one.shape
         )[:, 0]
         arms = np.lexsort((self._generator.random(self._n_arms), -scores))[:size]
-        self._pending[arms] += 1
+        self._memory.decided(arms)
         return arms
 
     def weights(self, available: Array | None, context: Array | None = None) -> Array:
         """Each arm's chance of being chosen next. Estimates use their own random stream."""
-        n_rewards, n_pending = self._memory.n_rewards, int(self._pending.sum())
+        n_rewards, n_pending = self._memory.n_rewards, int(self._memory.n_pending)
         counts_decisions = bool(self._needed or self._policy.uses_round or self._policy.uses_pending)
         occasion = n_rewards, n_pending * counts_decisions
         key = occasion, *(None if part is None else part.tobytes() for part in (available, context))
@@ -96,6 +100,7 @@ class Decisions:
         passed = weights.cumsum()
         arm = int(passed.searchsorted(self._generator.random() * passed[-1], side="right"))
         self._pending[arm] += 1
+        self._memory.n_pending += 1
         return arm
 
     def _chances(self, state: State, available: Array | None, generator: np.random.Generator) -> Array:
@@ -125,11 +130,10 @@ class Decisions:
 
     def _state(self, available: Array | None, n_decisions: int, context: Array | None) -> State:
         memory = self._memory
-        made = memory.n_rewards + float(self._pending.sum())
+        round = memory.n_rewards + memory.n_pending + 1
         mask = None if available is None else available[:, None]
-        statistics = memory.ledger.totals().as_columns()
         state = self._policy.state(
-            self._engine, statistics, self._pending[:, None], made + 1, mask, self._minimize, context
+            self._engine, memory.ledger.columns(), self._pending_column, round, mask, self._minimize, context
         )
         if memory.sampled is not None:
             memory.sampled.used(n_decisions)
@@ -145,7 +149,7 @@ class Decisions:
         return is_short
 
     def _scores(self, state: State, random: NumpyVariates) -> Array:
-        if self._taking_turns(state):
+        if self._needed and self._taking_turns(state):
             return state.offered(turn_scores(state))
         if state.available is None:
             return self._policy.scores(state, random)
@@ -153,17 +157,35 @@ class Decisions:
             return state.offered(self._policy.scores(state, random))
 
     def _next(self, state: State) -> int:
-        arm: int = best_arms(self._scores(state, self._one), self._one.shape, self._generator).item()
+        arm = _best_arm(self._scores(state, self._one), self._n_arms, self._generator)
         self._pending[arm] += 1
+        self._memory.n_pending += 1
         state.round += 1
         return arm
 
 
 def best_arms(scores: Array, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
-    """The arg max of each column. NumPy orders complex numbers by real part first, so this breaks ties."""
-    keys = generator.random(shape) * 1j
-    keys.real = scores
-    return keys.argmax(axis=0)
+    """The arg max of each column, with ties broken at random."""
+    is_best = np.broadcast_to(scores, shape) == np.max(scores, axis=0 if np.ndim(scores) else None)
+    if np.count_nonzero(is_best) == shape[1]:
+        return is_best.argmax(axis=0)
+    return (is_best * (1 + generator.random(shape))).argmax(axis=0)
+
+
+def _best_arm(scores: Array, n_arms: int, generator: np.random.Generator) -> int:
+    """As `best_arms`, for one decision. On a few arms, a list is much faster than an array."""
+    tied: Any
+    if type(scores) is not np.ndarray or scores.size != n_arms or n_arms > _FEW_ARMS:
+        scores = np.ravel(scores)
+        (tied,) = (scores == scores[scores.argmax()]).nonzero() if len(scores) == n_arms else (range(n_arms),)
+    else:
+        listed = scores.ravel().tolist()
+        if listed.count(top := max(listed)) == 1:
+            return listed.index(top)
+        tied = [arm for arm, score in enumerate(listed) if score == top]
+    if not len(tied):
+        raise ValueError("The policy scored an arm as NaN.")
+    return int(tied[0] if len(tied) == 1 else tied[int(generator.random() * len(tied))])
 
 
 def with_floor(weights: Array, available: Array | None, floor: float) -> Array:

@@ -35,8 +35,9 @@ class Learning(Base):
             memory.traces.recent += index, given
             if running.lookahead is not None:
                 running.lookahead.arm_changed(index, statistics)
-            elif memory.pending.item(index):
-                memory.pending[index] = max(memory.pending.item(index) - 1, 0)
+            elif waiting := memory.pending.item(index):
+                memory.pending[index] = left = waiting - 1 if waiting > 1 else 0
+                memory.n_pending += left - waiting
             if memory.n_rewards < running.next_check and running.usual_low <= given <= running.usual_high:
                 return
             conflict = running.conflict(given)

@@ -30,6 +30,7 @@ class Memory:
         """The share of the past that each reward leaves."""
         self.ledger = Ledger(statistics_for(reading, history))
         self.pending, self.retired = history.pending.copy(), history.retired.copy()
+        self.n_pending = float(self.pending.sum())
         self.batch_ids = dict.fromkeys(history.batch_ids)
         self.n_rewards = round(history.seen.sum())
         self._forgotten = history.seen - history.statistics.count
@@ -52,6 +53,15 @@ class Memory:
     @property
     def seen(self) -> Array:
         return self.ledger.totals().count + self._forgotten
+
+    def decided(self, arms: Array) -> None:
+        self.pending += np.bincount(arms, minlength=len(self.pending))
+        self.n_pending += len(arms)
+
+    def answered(self, count: Array) -> None:
+        """Take each arm's new rewards off its pending decisions."""
+        np.maximum(self.pending - count, 0, out=self.pending)
+        self.n_pending = float(self.pending.sum())
 
     def forget(self, n_rewards: float) -> None:
         """Make room for rewards that arrive together. An engine that holds rewards does so itself."""

@@ -66,6 +66,7 @@ class Running:
     def renew_streams(self) -> None:
         for generator in vars(self.streams).values():
             generator.bit_generator.state = np.random.PCG64().state
+        self.decisions.forget_variates()
         if self.lookahead is not None:
             self.lookahead.forget_variates()
 
@@ -113,7 +114,7 @@ class Running:
         memory.forget(count.sum())
         memory.ledger.merge(batch.statistics)
         memory.n_rewards += math.ceil(count.sum() - 1e-6)
-        np.maximum(memory.pending - count, 0, out=memory.pending)
+        memory.answered(count)
         if self.lookahead is not None:
             self.lookahead.discard()
 

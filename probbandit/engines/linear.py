@@ -53,7 +53,9 @@ class LinearEngine:
         """Take rewards that arrive together, in whole rounds of one for each run."""
         if self._retention is not None or len(cell) > 16 * self._n_runs:
             self.add_many((cell, rows, np.ones(len(cell))))
-        elif self._n_runs == 1:
+            return
+        rows = _as_terms(rows)
+        if self._n_runs == 1:
             for at, arm in enumerate(cell.tolist()):
                 self._learn(arm, 0, rows[at])
         else:
@@ -62,12 +64,12 @@ class LinearEngine:
                 self._learn(arm, run, rows[at : at + self._n_runs])
 
     def add_one(self, arm: int, context: Array, reward: float) -> None:
-        row = np.empty(context.size + 1)
-        row[:-1], row[-1] = context, reward
+        row = np.empty(context.size + 2)
+        row[0], row[1:-1], row[-1] = 1.0, context, reward
         if self._retention is None:
             self._learn(arm, 0, row)
         else:
-            self.add(np.array([arm]), row[None])
+            self.add(np.array([arm]), row[None, 1:])
 
     def add_many(self, batch: tuple[Array, Array, Array]) -> None:
         past = self.held()
@@ -79,7 +81,7 @@ class LinearEngine:
         if not self._recent:
             return self._design
         cells, rows = zip(*self._recent, strict=True)
-        return self._design.added(np.ravel(cells), np.reshape(rows, (-1, rows[0].shape[-1])))
+        return self._design.added(np.ravel(cells), np.reshape(rows, (-1, rows[0].shape[-1]))[:, 1:])
 
     def posterior(self, statistics: Statistics, context: Array) -> ExactPosterior:
         """Its columns are the contexts: one for each run or, if there is one run, any number."""
@@ -107,9 +109,10 @@ class LinearEngine:
         return self._prior.updated(Design(design.factor.reshape(-1, self._n_runs, *design.factor.shape[1:])))
 
     def _learn(self, arm: Array, run: Array, row: Array) -> None:
+        """The row has a 1 in front."""
         self._recent.append((arm * self._n_runs + run, row))
         if self._posterior is not None:
-            fall = self._posterior.learn(arm, run, _as_terms(row[..., :-1]), row.T[-1])
+            fall = self._posterior.learn(arm, run, row[..., :-1], row.T[-1])
             if not (fall if self._n_runs == 1 else fall.max()) < _STEEPEST_FALL:
                 self._posterior = None
         if len(self._recent) >= self._patience:

@@ -109,7 +109,7 @@ class Lookahead:
         self._changed.remove(arm)
 
     def _refill(self) -> None:
-        posterior = self._columns.posterior(self._ledger.totals().as_columns())
+        posterior = self._columns.posterior(self._ledger.columns())
         self._draws[:] = posterior.draw(self._single.resized(self._block.shape[::-1])).T
         if self._sign < 0:
             self._draws *= -1

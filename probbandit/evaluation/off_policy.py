@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _FEWEST_SCORED = 3
-_DRAWN_VALUES = 8_000_000
+_DRAWN_VALUES = 4_000_000
+_CELLS_AHEAD = 1 << 15
 
 
 def evaluate(
@@ -65,19 +66,39 @@ def evaluate(
     rows = _unseen_rows(running, log)
     if start:
         running.learn(first_rows(log, start))
-    contexts = None if running.features is None else running.features.arranged(log.contexts)
-    n_draws = int(np.clip(_DRAWN_VALUES // ((len(log) - start) * len(running.arms)), 16, 1024))
-    scores, generator = Scores(), np.random.default_rng(seed)
+    scores, chances = Scores(), _Chances(running, log, floor, len(log) - start, np.random.default_rng(seed))
     for block, predicted in _blocks(rows, len(running.arms), start):
-        if contexts is None:
-            chances = running.decisions.weights(running.active)[:, None]
-        else:
-            chances = running.decisions.chances_by_row(running.active, contexts[block], n_draws, generator)
-        scores.add(rows.take(block), propensity[block], with_floor(chances, running.active, floor), predicted)
+        scores.add(rows.take(block), propensity[block], chances.of(block), predicted)
     if problem := scores.overlap_problem():
         warnings.warn(problem, OverlapWarning, stacklevel=2)
     table = pd.DataFrame.from_dict(scores.estimates(interval), orient="index").rename_axis("estimator")
     return table.assign(reliable=not problem)
+
+
+class _Chances:
+    """The bandit's chance of picking each arm, for one block of rows after another."""
+
+    def __init__(
+        self, running: Running, log: Log, floor: float, n_rows: int, generator: np.random.Generator
+    ) -> None:
+        self._running, self._floor, self._generator, n_arms = running, floor, generator, len(running.arms)
+        self._contexts = None if running.features is None else running.features.arranged(log.contexts)
+        # Fewer draws leave the weights unbiased, but noisier.
+        self._n_draws = int(np.clip(max(_DRAWN_VALUES // (n_rows * n_arms), 4 * n_arms), 32, 256))
+        self._start, self._ahead = 0, np.zeros((n_arms, 0))
+
+    def of(self, block: slice) -> Array:
+        """Arms by rows, or by 1 without a context."""
+        decisions, active = self._running.decisions, self._running.active
+        if self._contexts is None:
+            return with_floor(decisions.weights(active), active, self._floor)[:, None]
+        if block.stop > self._start + self._ahead.shape[1]:
+            self._start, end = block.start, max(block.stop, block.start + _CELLS_AHEAD // len(self._ahead))
+            chances = decisions.chances_by_row(
+                active, self._contexts[block.start : end], self._n_draws, self._generator
+            )
+            self._ahead = with_floor(chances, active, self._floor)
+        return self._ahead[:, block.start - self._start : block.stop - self._start]
 
 
 def _unseen_rows(running: Running, log: Log) -> Rows:

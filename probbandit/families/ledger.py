@@ -8,6 +8,7 @@ class Ledger:
 
     def __init__(self, statistics: Statistics) -> None:
         self._totals = statistics
+        self._columns = statistics.as_columns()
         self._open: dict[int, Statistics] = {}
 
     def add(self, arm: int, reward: float, category: int | None) -> Statistics:
@@ -24,10 +25,18 @@ class Ledger:
         return own
 
     def merge(self, batch: Statistics) -> None:
-        self._totals = self.totals().merged(batch)
+        self._replace(self.totals().merged(batch))
 
     def fade(self, kept: float) -> None:
-        self._totals = self.totals().faded(kept)
+        self._replace(self.totals().faded(kept))
+
+    def _replace(self, totals: Statistics) -> None:
+        self._totals, self._columns = totals, totals.as_columns()
+
+    def columns(self) -> Statistics:
+        """Views of `totals`, as columns."""
+        self.totals()
+        return self._columns
 
     def totals(self) -> Statistics:
         """All arms' statistics. The arrays are reused, so copy them to keep them."""

@@ -69,7 +69,7 @@ class Features:
             is_right = len(given) == self.size and math.hypot(*numbers) <= MAX_FEATURE
         except (KeyError, OverflowError, TypeError):
             return None
-        return np.array([numbers], float) if is_right else None
+        return np.asarray(given if type(given) is np.ndarray else numbers, float)[None] if is_right else None
 
     def suit(self, contexts: Contexts) -> bool:
         is_alike = contexts.names is None or set(contexts.names) == set(self.names or ())

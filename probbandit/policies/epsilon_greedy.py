@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from probbandit.arrays import Array, namespace
+from probbandit.arrays import Array
 from probbandit.checks import probability
 from probbandit.policies.base import Policy, State
 from probbandit.variates import Variates
@@ -19,5 +19,5 @@ class EpsilonGreedy(Policy):
         return 1
 
     def scores(self, state: State, random: Variates) -> Array:
-        explores = random.coin(self.epsilon)
-        return namespace(explores).where(explores, 0.0, state.statistics.mean)
+        # Equal scores are a random choice.
+        return (1.0 - random.coin(self.epsilon)) * state.statistics.mean

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,12 +29,12 @@ class _BoundedUCB(Policy):
     def scores(self, state: State, random: Variates) -> Array:
         held = state.statistics
         width = self.reward_range[1] - self.reward_range[0]
-        doubt = namespace(held.count).log(1.0 * state.round) / held.count
-        return held.mean + width * self._bonus(doubt, held.squares / (held.count * width**2))
+        doubt = namespace(state.round).log(1.0 * state.round) / held.count
+        return held.mean + width * self._bonus(doubt, lambda: held.squares / (held.count * width**2))
 
     @staticmethod
     @abstractmethod
-    def _bonus(doubt: Array, variance: Array) -> Array:
+    def _bonus(doubt: Array, variance: Callable[[], Array]) -> Array:
         """For rewards in [0, 1], from log(round) / count and the sample variance."""
 
 
@@ -41,7 +42,7 @@ class UCB1(_BoundedUCB):
     """Auer, Cesa-Bianchi and Fischer (2002). It assumes that rewards lie in `reward_range`."""
 
     @staticmethod
-    def _bonus(doubt: Array, variance: Array) -> Array:
+    def _bonus(doubt: Array, variance: Callable[[], Array]) -> Array:
         return (2 * doubt) ** 0.5
 
 
@@ -49,13 +50,13 @@ class UCB1Tuned(_BoundedUCB):
     """UCB1 with a bound on each arm's variance. It assumes that rewards lie in `reward_range`."""
 
     @staticmethod
-    def _bonus(doubt: Array, variance: Array) -> Array:
-        return (doubt * namespace(doubt).minimum(0.25, variance + (2 * doubt) ** 0.5)) ** 0.5
+    def _bonus(doubt: Array, variance: Callable[[], Array]) -> Array:
+        return (doubt * namespace(doubt).minimum(0.25, variance() + (2 * doubt) ** 0.5)) ** 0.5
 
 
 class UCBV(_BoundedUCB):
     """Audibert, Munos and Szepesvári's (2009) Bernstein bound. It assumes rewards in `reward_range`."""
 
     @staticmethod
-    def _bonus(doubt: Array, variance: Array) -> Array:
-        return (2 * variance * doubt) ** 0.5 + 3 * doubt
+    def _bonus(doubt: Array, variance: Callable[[], Array]) -> Array:
+        return (2 * variance() * doubt) ** 0.5 + 3 * doubt

@@ -2,8 +2,6 @@
 
 from abc import ABC, abstractmethod
 
-import numpy as np
-
 from probbandit.arrays import Array, namespace
 
 
@@ -49,12 +47,16 @@ class Variates(ABC):
     @abstractmethod
     def beta(self, alpha: Array, beta: Array) -> Array: ...
 
+    def polar(self) -> tuple[Array, Array]:
+        """A standard normal pair's squared radius, and the cosine of its angle."""
+        uniform = self.uniform()
+        return -2 * namespace(uniform).log(uniform), self.cosine()
+
     def student_t(self, df: Array) -> Array:
         """Bailey's (1994) polar method, which needs two uniforms and no rejection."""
-        uniform = self.uniform()
-        xp = namespace(uniform)
-        exponent = xp.minimum(xp.log(uniform) * (-2 / df), _log_ceiling(uniform))
-        return xp.sqrt(df * xp.expm1(exponent)) * self.cosine()
+        radius, cosine = self.polar()
+        xp = namespace(radius)
+        return xp.sqrt(df * xp.expm1(xp.minimum(radius / df, _log_ceiling(radius)))) * cosine
 
     def coin(self, probability: Array) -> Array:
         """One toss for each decision, which all of its arms share."""
@@ -63,4 +65,4 @@ class Variates(ABC):
 
 def _log_ceiling(like: Array) -> float:
     """Where draws from very vague priors are cut off, to leave room for arithmetic on them."""
-    return 200.0 if np.result_type(like) == np.float64 else 40.0
+    return 200.0 if like.dtype.itemsize == 8 else 40.0

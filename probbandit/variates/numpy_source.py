@@ -9,6 +9,7 @@ from probbandit.variates.base import Variates
 
 # Below this many draws, one call to NumPy's own sampler beats several vectorised passes.
 _FEW = 200
+_BULK_CELLS = 4096
 
 
 class NumpyVariates(Variates):
@@ -66,7 +67,29 @@ class SingleVariates(NumpyVariates):
 
     def student_t(self, df: float) -> float:
         if not self._polar:
-            radii = -2 * np.log(self._bulk.uniform())
-            self._polar = list(zip(radii.tolist(), self._bulk.cosine().tolist(), strict=True))
+            self._polar = list(zip(*(part.tolist() for part in self._bulk.polar()), strict=True))
         radius, cosine = self._polar.pop()
         return sqrt(df * expm1(radius / df)) * cosine
+
+
+class ColumnVariates(NumpyVariates):
+    """A value for each arm, one decision at a time. Parts with no parameter are drawn in bulk."""
+
+    def __init__(self, generator: np.random.Generator, n_arms: int) -> None:
+        super().__init__(generator, (n_arms, 1))
+        self._bulk = NumpyVariates(generator, (min(-(-_BULK_CELLS // n_arms), 128), n_arms, 1))
+        self._normals: list[Array] = []
+        self._polar: list[tuple[Array, Array]] = []
+
+    def normal(self) -> Array:
+        if not self._normals:
+            self._normals = list(self._bulk.normal())
+        return self._normals.pop()
+
+    def polar(self) -> tuple[Array, Array]:
+        if not self._polar:
+            self._polar = list(zip(*self._bulk.polar(), strict=True))
+        return self._polar.pop()
+
+    def coin(self, probability: Array) -> Array:
+        return self.generator.random() < probability
