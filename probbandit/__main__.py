@@ -1,4 +1,4 @@
-from probbandit.cli import main
+from probbandit.cli import run
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    run()

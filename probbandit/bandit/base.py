@@ -3,6 +3,8 @@
 import threading
 from typing import Any, cast
 
+import numpy as np
+
 from probbandit.arrays import Array
 from probbandit.bandit.binding import suited
 from probbandit.bandit.running import Running
@@ -76,6 +78,8 @@ class Base:
             return running, row
         if context is None:
             raise ValueError("The model takes a context, so pass its features as context=.")
+        if batch and running.features.size and isinstance(context, list) and not context:
+            return running, np.zeros((0, running.features.size))
         contexts = read_contexts(context)
         if not batch and len(contexts.values) != 1:
             raise ValueError(

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from probbandit.bandit.running import Running
+from probbandit.fitting.prior import features_of
 from probbandit.logs import Contexts, Features
 
 
@@ -13,7 +14,8 @@ def suited(running: Running, contexts: Contexts) -> Running:
     if own.suit(contexts):
         return running
     is_same_size = own.size == contexts.n_features
-    if is_same_size and own.names is None and (contexts.is_listed or not memory.n_rewards):
+    has_order = memory.n_rewards or features_of(running.settings.model)
+    if is_same_size and own.names is None and (contexts.is_listed or not has_order):
         features = replace(own, names=contexts.names)
     elif own.is_fixed or memory.n_rewards or memory.n_pending:
         return running

@@ -83,10 +83,9 @@ def _read_pair(recipe: str) -> Reading | None:
     name, arguments, params, n_features = json.loads(recipe)
     model = Prior(MAKERS[name](**arguments), params)
     with suppress(ModelError):
-        sketch(model, 3, n_features)  # Values by arm suit only one number of arms.
-        declaration = declare(model, 2, n_features)
-        if declaration.is_contextual or not declaration.shared_latents():
-            return _read(declaration, "exact", 0)
+        other = sketch(model, 3, n_features)  # Values by arm suit only one number of arms.
+        if other.is_contextual or not other.shared_latents():
+            return _read(declare(model, 2, n_features), "exact", 0)
     return None
 
 

@@ -20,7 +20,7 @@ from probbandit.fitting.prior import features_of
 from probbandit.logs import Features, Log
 from probbandit.logs.features import size_of
 from probbandit.logs.log import Decided
-from probbandit.policies import Thompson
+from probbandit.policies import Thompson, Uniform
 
 
 class Running:
@@ -36,6 +36,11 @@ class Running:
         self.features: Features | None = None
         if reading.n_features is not None:
             self.features = features or Features(reading.n_features, is_fixed=False)
+            if not (settings.policy.needs_posterior(True) or type(settings.policy) is Uniform):
+                raise ValueError(
+                    f"{settings.policy} would ignore the context. Choose a policy that uses the posterior, "
+                    "or for a baseline without context pass None as the model."
+                )
         self.settings = settings = replace(settings, features=self.features)
         self.reading, self.rewards = reading, reading.rewards(settings.binarize)
         self.memory = memory = Memory(
@@ -91,7 +96,8 @@ class Running:
                 arm, self.rewards.for_model(np.array([reward])), context
             )
             if not allowed.all():
-                raise self.rewards.refusal(reward, f"for arm {self.arms.labels[index]!r}")
+                where = f"for arm {self.arms.labels[index]!r}" + " at this context" * (context is not None)
+                raise self.rewards.refusal(reward, where)
             sampled.add(arm, observed)
         elif (linear := self.memory.linear) is not None:
             linear.add_one(index, context, reward)

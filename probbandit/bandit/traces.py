@@ -12,6 +12,7 @@ _STRETCHES_OF_A_BATCH = 8
 _CHANGES = 24
 """Of the reward from one row to the next, in a window. So many do not recur by chance, even among clicks."""
 _MOST_MARKS = 1024
+_LEAST_SURPRISE = 14
 _MIXERS = np.arange(1, 2 * _CHANGES, 2, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -30,32 +31,36 @@ class Traces:
     def note_rows(self, position: Array, arm: Array, reward: Array) -> None:
         """`position` takes the rows' arms to the bandit's."""
         if len(arm) <= STRETCH:
+            self._add(_marks(position[arm], reward, 2))
             self.gather(np.array([position[arm], reward]))
             return
         for start in np.linspace(0, len(arm) - STRETCH, min(len(arm) // STRETCH + 1, _STRETCHES_OF_A_BATCH)):
-            for size in (STRETCH // 8, STRETCH, _LONGEST_STRETCH):
-                rows = slice(int(start), int(start) + size)
-                if marks := _ends(position[arm[rows]], reward[rows]):
-                    self._add(marks)
-                    break
+            rows = slice(int(start), int(start) + STRETCH)
+            self._add(_marks(position[arm[rows]], reward[rows], 4))
+        self._add(_marks(position[arm[:_LONGEST_STRETCH]], reward[:_LONGEST_STRETCH], 4))
 
     def gather(self, *more: Array) -> None:
         self._tail, self.recent = np.hstack([self._pending(), *more]), []
         if self._tail.shape[1] >= STRETCH:
-            marks = _ends(*self._tail)
-            self._add(marks)
-            if marks or self._tail.shape[1] >= _LONGEST_STRETCH:
+            marks = _marks(*self._tail)
+            if len(marks) > 1 or self._tail.shape[1] >= _LONGEST_STRETCH:
+                self._add(marks)
                 self._tail = np.zeros((2, 0))
 
     def marks(self) -> Array:
-        return np.array([*self._marks, *_ends(*self._pending())], np.int64)
+        return np.array([*self._marks, *_marks(*self._pending())], np.int64)
 
     def show(self, arm: Array, reward: Array, statistics: Statistics, held: Statistics) -> bool:
         """Whether these rows, which have these statistics, were learnt from, or some stretch of them was."""
-        windows, repeats = np.unique(_windows(arm, reward), return_counts=True)
+        marks, (windows, repeats) = (
+            np.append(self.marks(), _digest(held)),
+            np.unique(_windows(arm, reward), return_counts=True),
+        )
         # A window that recurs is a pattern, which another log may have too.
-        own = np.append(windows[repeats == 1], _digest(statistics))
-        return bool(np.isin(np.append(self.marks(), _digest(held)), own).any())
+        own = [*windows[repeats == 1], *_marks(arm[:_LONGEST_STRETCH], reward[:_LONGEST_STRETCH], 0)]
+        if _surprise(statistics) > _LEAST_SURPRISE + np.log2(len(marks)):
+            own.append(_digest(statistics))
+        return bool(np.isin(marks, own).any())
 
     def _pending(self) -> Array:
         return np.hstack([self._tail, np.array(self.recent, float).reshape(-1, 2).T])
@@ -95,6 +100,20 @@ def _windows(arm: Array, reward: Array) -> Array:
     return np.convolve(tokens, _MIXERS * _MIXERS * _MIXERS, "valid").view(np.int64)
 
 
-def _ends(arm: Array, reward: Array) -> list[int]:
-    windows = _windows(arm, reward)
-    return windows[[0, -1]].tolist() if len(windows) else []
+def _marks(arm: Array, reward: Array, n_windows: int = 8) -> list[int]:
+    """Evenly spread windows; or, if the rewards change too seldom to have one, all the rows together."""
+    if len(windows := _windows(arm, reward)):
+        return windows[np.linspace(0, len(windows) - 1, n_windows).astype(int)].tolist()  # type: ignore[no-any-return]
+    return [int(_hashed(np.arange(1, len(arm) + 1), arm, _rounded(reward)).sum().astype(np.int64))] * bool(
+        len(arm)
+    )
+
+
+def _surprise(statistics: Statistics) -> float:
+    """Roughly how many bits of luck another log would need to have the same statistics."""
+    halves = 2 * statistics.total
+    if not np.allclose(halves, halves.round(), 0, 1e-6):
+        return np.inf
+    count = np.sort(statistics.count[statistics.count > 0])
+    variances = np.append(statistics.squares, count[:-1] * (np.ptp(count) > 1))  # An even split is no luck.
+    return float(np.log2(1 + 2 * np.pi * variances).sum() / 2)

@@ -3,10 +3,17 @@
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from probbandit.cli.arguments import as_options, parser
+from probbandit.cli.cache import keep_compilations
 from probbandit.cli.output import printable
+
+
+def run() -> NoReturn:
+    """As a process of its own, whose settings are the command's to make."""
+    keep_compilations()
+    sys.exit(main())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -17,6 +17,8 @@ def simulate(options: argparse.Namespace) -> None:
         text: pb.Bandit(prior, arms, policy=inputs.policy(text, options.horizon), minimize=options.minimize)
         for text in options.policy or ["Thompson", "Horizon", "Uniform"]
     }
+    if any(bandit.features is not None for bandit in bandits.values()):
+        raise ValueError("A contextual model needs contexts to draw from, which only pb.simulate takes.")
     settings = ("horizon", "runs", "batch_size", "delay", "min_count", "seed")
     simulation = pb.simulate(
         inputs.log(options) if options.log else prior,

@@ -1,5 +1,6 @@
 """What would this bandit, frozen as it is, have earned on logged traffic?"""
 
+import itertools
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +17,7 @@ from probbandit.checks import open_probability
 from probbandit.evaluation.estimators import OverlapWarning, Scores
 from probbandit.evaluation.reward_model import predictions
 from probbandit.logs import Log, Rows, as_log
-from probbandit.logs.part import first_rows
+from probbandit.logs.part import rows_between
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +41,7 @@ def evaluate(
 
     There is a row for each estimator. The columns are the `estimate`, its `se`, `lower` and `upper`; the
     `logged` mean reward of the same `n` rows; their effective sample size `ess`; their `mean_weight`, which
-    is near 1 if the log covers what the bandit does; and whether the overlap makes all that `reliable`.
+    is near 1 if the log covers what the bandit does; and whether all that is `reliable`.
 
     Args:
         log: One row for each decision, in order, with its propensity. The bandit has not learnt from it.
@@ -64,12 +65,12 @@ def evaluate(
         )
     running = bandit.working_copy(log.contexts if bandit.features is not None else None, seed)
     rows = _unseen_rows(running, log)
-    if start:
-        running.learn(first_rows(log, start))
+    for first, end in itertools.pairwise(_batch_edges(start, bandit.half_life)):
+        running.learn(rows_between(log, first, end))
     scores, chances = Scores(), _Chances(running, log, floor, len(log) - start, np.random.default_rng(seed))
     for block, predicted in _blocks(rows, len(running.arms), start):
         scores.add(rows.take(block), propensity[block], chances.of(block), predicted)
-    if problem := scores.overlap_problem():
+    if problem := scores.problem():
         warnings.warn(problem, OverlapWarning, stacklevel=2)
     table = pd.DataFrame.from_dict(scores.estimates(interval), orient="index").rename_axis("estimator")
     return table.assign(reliable=not problem)
@@ -99,6 +100,14 @@ class _Chances:
             )
             self._ahead = with_floor(chances, active, self._floor)
         return self._ahead[:, block.start - self._start : block.stop - self._start]
+
+
+def _batch_edges(n_rows: int, half_life: float | None) -> list[int]:
+    """A batch's rewards count as simultaneous, so a bandit that forgets takes the latest in small ones."""
+    edges = [0, n_rows]
+    if half_life is not None:
+        edges += range(n_rows, max(n_rows - int(20 * half_life) - 1, 0), -max(int(half_life / 16), 1))
+    return sorted(set(edges))
 
 
 def _unseen_rows(running: Running, log: Log) -> Rows:

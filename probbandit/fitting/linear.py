@@ -41,7 +41,7 @@ class LinearEvidence:
         design = Design.empty(len(sample), declaration.n_features).added(rows.arm, rows.packed)
         experiment = np.repeat(np.arange(len(sample.sizes)), sample.sizes)
         data = jax.device_put((design, experiment))
-        self._at = partial(_evidence, Program(read, params.start), len(sample.sizes), *data)
+        self._at = partial(_evidence, Program.of(read, params.start), len(sample.sizes), *data)
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
         values, gradients = zip(*map(self._at, points), strict=True)
@@ -54,7 +54,7 @@ class LinearEvidence:
         return np.ones(len(point), bool)
 
 
-@jax.jit(static_argnums=(0, 1))
+@jax.jit(static_argnums=1)
 @partial(jax.value_and_grad, argnums=4)
 def _evidence(program: Program, n_experiments: int, design: Design, experiment: Array, point: Array) -> Array:
     return program(point).log_evidence(

@@ -54,7 +54,7 @@ def fit_marginal(problem: Problem, start: Array, regularize: bool) -> Estimate |
     return None
 
 
-@jax.jit(static_argnums=(0, 1))
+@jax.jit(static_argnums=1)
 @partial(jax.value_and_grad, argnums=2)
 def _loss(
     program: Program, regularize: bool, point: Array, statistics: Statistics, se: Array | None

@@ -26,7 +26,7 @@ class Problem:
                 found: Family = jax.tree.map(lambda leaf: leaf[..., position], form.read(np.zeros(0))[1])
             return found
 
-        self.program = Program(family, params.start)
+        self.program = Program.of(family, params.start)
         """Gives the prior of each of the log's arms, or one that they all share."""
         self.start, self.n_priors, self.se = params.start, len(position), sample.se
         self.statistics = sample.statistics(form.declaration.values)
@@ -59,7 +59,7 @@ def _vector(family: Family, unit: float, n_priors: int) -> Array:
     return xp.concatenate([xp.broadcast_to(part, (n_priors,)) for part in typical + differences])
 
 
-@jax.jit(static_argnums=0)
+@jax.jit
 def _linearised(program: Program, point: Array, unit: float) -> tuple[Family, Array, Array]:
     def coordinates(point: Array) -> Array:
         family = program(point)

@@ -43,7 +43,7 @@ def conjugate_terms(form: ClosedForm, params: Params, sample: Sample) -> Terms:
         with with_params(params.at(point[:n_params])):
             return form.read(point[n_params:])
 
-    program = Program(read, np.append(params.start, np.zeros(len(form.shared))))
+    program = Program.of(read, np.append(params.start, np.zeros(len(form.shared))))
 
     def of_arm(point: Array, data: Any) -> tuple[Array, Array]:
         statistics, position, se = data
@@ -85,7 +85,7 @@ def batched(
         (value, mean), gradient = jax.value_and_grad(as_floats, has_aux=True)(point)
         return jnp.concatenate([jnp.stack([value, mean]), gradient])
 
-    program = Program(one, np.zeros(size), jax.tree.map(lambda leaf: leaf[0], data))
+    program = Program.of(one, np.zeros(size), jax.tree.map(lambda leaf: leaf[0], data))
     data = jax.device_put(data)
 
     def call(units: Array, points: Array) -> Array:
@@ -111,6 +111,6 @@ def batched(
     return call
 
 
-@jax.jit(static_argnums=0)
+@jax.jit
 def _over_units(program: Program, points: Array, units: Array, data: Any) -> Array:
     return jax.vmap(program)(points, jax.tree.map(lambda leaf: leaf[units], data))

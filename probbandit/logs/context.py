@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from probbandit.logs.features import Contexts, Features, is_column_names, read_contexts
+from probbandit.logs.features import Contexts, Features, is_column_names, read_contexts, read_rows
 from probbandit.logs.log import Log
 
 
@@ -31,15 +31,16 @@ def split_context(source: Any, context: Any) -> tuple[Any, Features | None, Cont
         return source, None, None
     if is_column_names(context) and len(context):
         return source, Features.of([context] if isinstance(context, str) else context), None
-    if isinstance(context, np.ndarray | list) and np.isscalar(next(iter(context), None)):
-        context = np.reshape(context, (-1, 1))  # One feature.
-    return source, None, read_contexts(context.to_frame() if hasattr(context, "to_frame") else context)
+    return source, None, read_rows(context, source)
 
 
 def with_context(log: Log, contexts: Contexts) -> Log:
     log, values = log.in_order()[0], contexts.values
     if len(values) != len(log):
-        raise ValueError(f"The log has {len(log):,} rewards, but the context has {len(values):,} rows.")
+        raise ValueError(
+            f"The log has {len(log):,} rewards, but the context has {len(values):,} rows. To drop rows from "
+            "both, make the features columns of the log."
+        )
     detail: Any = log.detail
     detail = replace(detail, witnesses=replace(log.rows, context=values))
     return replace(log, detail=detail, features=Features(values.shape[1], contexts.names, is_fixed=False))

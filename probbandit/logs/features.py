@@ -58,7 +58,7 @@ class Features:
     def one_row(self, given: Any) -> Array | None:
         """A short cut for one context that is just as it should be. Any other gives None."""
         try:
-            if type(given) is np.ndarray:
+            if type(given) is np.ndarray and given.dtype.kind in "biuf":
                 numbers = given.tolist()
             elif type(given) is dict and self._by_name is not None:
                 numbers = self._by_name(given)
@@ -93,8 +93,8 @@ class Features:
             return f"The context {' and '.join(faults)}. The features are {list(self.names)}."
         if contexts.n_features == self.size:
             return (
-                "The context has named features, but those before it had no names, so their order is not "
-                "known. Pass an array, or name them from the start with Bandit(..., features=[...])."
+                "The context has named features, but those that were learnt from had no names, so their "
+                "order is not known. Pass an array, or name them with Bandit(..., features=[...])."
             )
         advice = " A batch is rows by features." * (self.size == 1 and not contexts.is_batch)
         return (
@@ -135,10 +135,20 @@ def read_contexts(given: Any) -> Contexts:
 
 
 def _labelled(given: Any) -> tuple[list[Any] | None, Array]:
-    if hasattr(given, "columns"):
+    if hasattr(given, "to_frame") and isinstance(given.name, str) and _is_numbered(given):
+        given = given.to_frame()  # A column, where a row would have names down its side.
+    if hasattr(given, "_asdict"):
+        given = given._asdict()
+    elif isinstance(given, Sequence) and given and hasattr(given[0], "_asdict"):
+        given = [own._asdict() for own in given]
+    if hasattr(given, "collect_schema") or hasattr(given, "columns"):
         import narwhals as nw
 
-        frame = nw.from_native(given, eager_only=True)
+        frame = nw.from_native(given)
+        frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+        for name, kind in frame.schema.items():
+            if kind.is_temporal():
+                raise ValueError(f"The feature {name!r} holds {kind} values, but features must be numbers.")
         return list(frame.columns), frame.to_numpy()
     if hasattr(given, "items"):  # A mapping, or a row of a pandas frame.
         pairs = list(given.items())
@@ -154,13 +164,41 @@ def _labelled(given: Any) -> tuple[list[Any] | None, Array]:
     return None, _as_cells(given)
 
 
+def _is_numbered(series: Any) -> bool:
+    return not hasattr(series, "index") or series.index.dtype.kind in "iuM"
+
+
+def read_rows(given: Any, beside: Any) -> Contexts:
+    """Contexts for the rows of another table, so that a flat list is one feature."""
+    require_same_order(given, beside)
+    if isinstance(given, np.ndarray | list) and np.isscalar(next(iter(given), None)):
+        given = np.reshape(given, (-1, 1))
+    return read_contexts(given.to_frame() if hasattr(given, "to_frame") else given)
+
+
+def require_same_order(one: Any, other: Any) -> None:
+    """Rows are paired by position, which is surely wrong if pandas would pair them otherwise."""
+    if hasattr(one, "iloc") and hasattr(other, "iloc") and not one.index.equals(other.index):  # noqa: SIM102
+        if len(one) == len(other) and one.index.isin(other.index).all():
+            raise ValueError(
+                "The two tables have the same index in different orders. Put their rows in one order, or "
+                "reset both indexes if they are paired already."
+            )
+
+
 def _as_cells(given: Any) -> Array:
     try:
         cells = np.ma.filled(given.astype(float), np.nan) if np.ma.isMA(given) else np.asarray(given)
     except ValueError:
         raise ValueError("The context's rows or columns differ in length.") from None
     # NumPy would turn the numbers beside a text into text too.
-    return np.array(given, object) if cells.dtype.kind in "SU" else cells
+    return (
+        np.array(given, object)
+        if cells.dtype.kind in "SU"
+        else cells.astype(str)
+        if cells.dtype.kind in "Mm"
+        else cells
+    )
 
 
 def _distinct_names(labels: Iterable[Any]) -> tuple[str, ...]:

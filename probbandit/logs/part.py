@@ -42,8 +42,8 @@ class _Part:
         return replace(rows.take(kept), arm=index[rows.arm[kept]])
 
 
-def first_rows(log: Log, n_rows: int) -> Log:
+def rows_between(log: Log, start: int, end: int) -> Log:
     """Of a log that is `in_order`."""
-    rows, detail = log.rows.take(slice(n_rows)), cast(Any, log.detail)
+    rows, detail = log.rows.take(slice(start, end)), cast(Any, log.detail)
     statistics = Statistics.of_rows(len(log.labels), rows.arm, rows.reward)
     return replace(log, statistics=statistics, detail=replace(detail, witnesses=rows))

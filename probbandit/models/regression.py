@@ -99,6 +99,8 @@ def _for_slopes(
     name: str, given: ArrayLike | None, start: Callable[[int], float]
 ) -> Callable[[Array], tuple[Array, Array]]:
     """A function from the context to the features, and the hyperparameter that goes with their units."""
+    if hasattr(given, "keys"):
+        raise TypeError(f"{name} goes by the order of the features, not by their names. Pass a list.")
     value = None if given is None else positive_numbers(name, given)
 
     def read(context: Array) -> tuple[Array, Array]:

@@ -18,7 +18,7 @@ class State:
 
     statistics: Statistics
     posterior: Posterior
-    """Present only for a policy that `uses_posterior`."""
+    """Present only for a policy that `needs_posterior`."""
     pending: Array
     """Each arm's decisions whose rewards have not come back."""
     round: Array
@@ -69,6 +69,9 @@ class Policy(ABC):
     @abstractmethod
     def scores(self, state: State, random: Variates) -> Array: ...
 
+    def needs_posterior(self, is_contextual: bool) -> bool:
+        return self.uses_posterior
+
     def rewards_needed(self, n_arms: int) -> Array | None:
         """How many rewards each arm needs before `scores` applies. Until then the arms take turns."""
         return None
@@ -87,7 +90,11 @@ class Policy(ABC):
         context: Any = None,
     ) -> State:
         """What this policy needs to see. It always seeks the most, so costs are negated."""
-        posterior: Any = engine.posterior(statistics, context) if engine and self.uses_posterior else None
+        posterior: Any = (
+            engine.posterior(statistics, context)
+            if engine and self.needs_posterior(context is not None)
+            else None
+        )
         if minimize:
             posterior, statistics = (
                 posterior and Negated(posterior),

@@ -76,5 +76,5 @@ class Joint:
     def _at(self, inputs: dict[str, Array]) -> Any:
         if self._program is None:
             example = {name: np.array(value[..., 0]) for name, value in inputs.items()}
-            self._program = Program(lambda one: self._describe(self._run(one)), example)
+            self._program = Program.of(lambda one: self._describe(self._run(one)), example)
         return map_draws(self._program, inputs)

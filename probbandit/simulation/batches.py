@@ -1,4 +1,4 @@
-"""Splitting a race into batches of runs, and playing those on every core."""
+"""Splitting a race into batches of runs, and playing those on every core and device."""
 
 import threading
 import warnings
@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+import jax
 import numpy as np
 from tqdm import tqdm
 
@@ -17,10 +18,11 @@ from probbandit.simulation.host_loop import play_on_host
 from probbandit.simulation.precision import needs_double
 from probbandit.simulation.result import Record
 from probbandit.simulation.rounds import fixed_rounds
-from probbandit.simulation.runner import Outcome, Schedule, cast, gaps_to_best, play_runs
+from probbandit.simulation.runner import Outcome, Schedule, Shard, cast, gaps_to_best, play_runs
 from probbandit.simulation.truths import ContextTruth, Truth
 
 _BATCH_CELLS = 8192
+_ACCELERATOR_CELLS = 1 << 22
 _SAMPLED_WIDTH = 64
 _REGRESSION_CELLS = 1_000_000
 _MOST_POOR_REFITS = 0.05
@@ -60,13 +62,13 @@ class Race:
             try:
                 # Batch by batch, so that different bandits compile side by side.
                 futures = [
-                    (name, pool.submit(entrant.play, batch, own_seed, report))
-                    for batch, own_seed in enumerate(seeds)
+                    (name, pool.submit(entrant.play, batch, seeds, report))
+                    for batch in range(len(seeds))
                     for name, entrant in entrants.items()
-                    if batch * entrant.width < self.n_runs
+                    if batch * entrant.width < self.n_runs and batch % entrant.at_once == 0
                 ]
                 for name, future in futures:
-                    done[name].append(future.result())
+                    done[name] += future.result()
             finally:
                 stopped.set()
                 pool.shutdown(cancel_futures=True)
@@ -79,7 +81,10 @@ class _Entrant:
     """One bandit in a race."""
 
     def __init__(self, name: str, bandit: Snapshot, race: Race) -> None:
-        if not (bandit.policy.uses_posterior or isinstance(bandit.engine, ExactEngine)):
+        if not (
+            bandit.policy.needs_posterior(bandit.features is not None)
+            or isinstance(bandit.engine, ExactEngine)
+        ):
             bandit = replace(bandit, engine=None, features=None)
         self._name, self._bandit, self._race, truth = name, bandit, race, race.truth
         self._refits: list[tuple[int, int]] = []
@@ -90,33 +95,37 @@ class _Entrant:
             horizon = int(race.schedule.checkpoints[-1])
             self._double = not self._is_compiled or needs_double(bandit, truth, horizon)
             self._world = cast(truth.world, self._double)
-        # The split depends on the problem alone, so the result does not depend on the number of cores.
-        widest = min(max(_BATCH_CELLS // race.n_arms, 1), 512, max(race.n_runs - 1, 32))
-        if isinstance(bandit.engine, SampledEngine):
-            widest = min(widest, _SAMPLED_WIDTH)
-        elif isinstance(bandit.engine, LinearEngine):
-            widest = min(widest, max(_REGRESSION_CELLS // bandit.engine.source.prior.root.size, 1))
-        self.width = (
-            1 << (widest.bit_length() - 1) if self._is_compiled else min(-(-race.n_runs // 2), widest)
-        )
+        self.width = _compiled_width(race) if self._is_compiled else _host_width(race, bandit)
+        """The runs in a batch."""
+        self.at_once = jax.local_device_count() if self._is_compiled else 1
+        """Batches."""
 
-    def play(self, batch: int, seed: np.random.SeedSequence, report: Callable[[int], None]) -> Record:
-        start, truth = batch * self.width, self._race.truth
-        kept = min(self.width, self._race.n_runs - start)
-        runs = start + np.arange(self.width) % kept
-        gaps = gaps_to_best(truth.worth[runs].T, self._bandit) if isinstance(truth, Truth) else None
-        outcome = self._outcome(runs, gaps, seed, lambda n_rounds: report(n_rounds * kept))
-        self._refits.append((outcome.n_refits, outcome.n_poor_refits))
-        return Record.of(outcome, gaps, kept)
+    def play(
+        self, first: int, seeds: list[np.random.SeedSequence], report: Callable[[int], None]
+    ) -> list[Record]:
+        """The batches from `first` on, as many as it plays at once."""
+        race, truth = self._race, self._race.truth
+        starts = range(first * self.width, race.n_runs, self.width)[: self.at_once]
+        kept = [min(self.width, race.n_runs - start) for start in starts]
+        runs = [start + np.arange(self.width) % size for start, size in zip(starts, kept, strict=True)]
+        gaps = [
+            gaps_to_best(truth.worth[own].T, self._bandit) if isinstance(truth, Truth) else None
+            for own in runs
+        ]
 
-    def _outcome(
-        self, runs: Array, gaps: Array, seed: np.random.SeedSequence, report: Callable[[int], None]
-    ) -> Outcome:
-        race, name, bandit = self._race, self._name, self._bandit
+        def report_rounds(n_rounds: int) -> None:
+            report(n_rounds * sum(kept))
+
         if self._is_compiled:
-            return play_runs(
-                name, bandit, self._world.for_runs(runs), gaps, race.schedule, seed, self._double, report
-            )
+            shards = list(map(Shard, map(self._world.for_runs, runs), gaps, seeds[first:]))
+            outcomes = play_runs(self._name, self._bandit, shards, race.schedule, self._double, report_rounds)
+        else:
+            outcomes = [self._on_host(runs[0], seeds[first], report_rounds)]
+        self._refits += [(outcome.n_refits, outcome.n_poor_refits) for outcome in outcomes]
+        return list(map(Record.of, outcomes, gaps, kept))
+
+    def _on_host(self, runs: Array, seed: np.random.SeedSequence, report: Callable[[int], None]) -> Outcome:
+        race = self._race
         for_truth, own = (np.random.default_rng([*seed.generate_state(4), part]) for part in range(2))
         if isinstance(race.truth, ContextTruth):
             rounds = race.truth.rounds(runs, for_truth)
@@ -124,7 +133,9 @@ class _Entrant:
             n_contexts = 1 if race.contexts is None else len(race.contexts.values)
             rounds = fixed_rounds(self._world.for_runs(runs), race.truth.worth[runs].T, n_contexts, for_truth)
         shape = race.n_arms, len(runs)
-        return play_on_host(name, bandit, rounds, shape, self._contexts, race.schedule, own, report)
+        return play_on_host(
+            self._name, self._bandit, rounds, shape, self._contexts, race.schedule, own, report
+        )
 
     def warn_of_poor_refits(self) -> None:
         n_refits, n_poor = np.sum(self._refits, axis=0)
@@ -135,3 +146,23 @@ class _Entrant:
                 SamplerWarning,
                 stacklevel=4,
             )
+
+
+def _widest(race: Race) -> int:
+    """On a CPU the split depends on the problem alone, so the result is the same on any cores or devices."""
+    return min(max(_BATCH_CELLS // race.n_arms, 1), 512, max(race.n_runs - 1, 32))
+
+
+def _compiled_width(race: Race) -> int:
+    if jax.default_backend() == "cpu":
+        return 1 << (_widest(race).bit_length() - 1)
+    # An accelerator is kept busy only by as many runs as it can hold.
+    n_devices, most = jax.local_device_count(), max(_ACCELERATOR_CELLS // race.n_arms, 1)
+    return -(-race.n_runs // (n_devices * -(-race.n_runs // (n_devices * most))))
+
+
+def _host_width(race: Race, bandit: Snapshot) -> int:
+    widest = min(_widest(race), -(-race.n_runs // 2))
+    if isinstance(bandit.engine, LinearEngine):
+        return int(min(widest, max(_REGRESSION_CELLS // bandit.engine.source.prior.root.size, 1)))
+    return min(widest, _SAMPLED_WIDTH) if isinstance(bandit.engine, SampledEngine) else widest

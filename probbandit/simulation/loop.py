@@ -24,6 +24,9 @@ class Game:
     world: World
     seed: Array
     batch_size: Array
+    gaps: Array
+    leaders: Array
+    """The truly best few arms of each run."""
 
 
 @record
@@ -112,6 +115,17 @@ def play(game: Game, progress: Progress, first_round: Array, end_round: Array) -
 
     played: Progress = jax.lax.fori_loop(first_round, end_round, step, progress)
     return played
+
+
+def standing(game: Game, progress: Progress) -> Array:
+    """For each run: whether anything went wrong, its regret, and then its leaders' pulls."""
+    pulls = (
+        progress.statistics.count - game.bandit.statistics.count if progress.pulls is None else progress.pulls
+    )
+    pulls, is_faulty = pulls.round(), progress.any_refused | progress.any_undefined
+    return jnp.vstack(
+        [is_faulty, (pulls * game.gaps).sum(axis=0), jnp.take_along_axis(pulls, game.leaders, axis=0)]
+    )
 
 
 def pool_size(game: Any, progress: Any) -> int:

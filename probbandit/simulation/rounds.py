@@ -52,12 +52,13 @@ def model_rounds(
     latents: list[Array],
     values: Array | None,
     contexts: Array,
+    n_arms: int,
     runs: Array,
     generator: np.random.Generator,
 ) -> Iterator[Round]:
     """Many rounds are drawn at once, with a reward for every arm."""
     latents = [leaf[runs] for leaf in latents]
-    n_rounds = max(_CELLS_AT_ONCE // (len(runs) * model.every_arm.output_shapes["worth"].size), 1)
+    n_rounds = max(_CELLS_AT_ONCE // (len(runs) * n_arms), 1)
     while True:
         rows = generator.integers(len(contexts), size=(n_rounds, len(runs)))
         with jax.enable_x64(True):
@@ -79,7 +80,7 @@ def _draw_fixed(world: World, arm: Array, seed: Array) -> Array:
     return with_variates(functools.partial(world.reward, arm), seed, arm.shape)
 
 
-@jax.jit(static_argnums=0)
+@jax.jit
 def _draw(
     model: RowModel, latents: list[Array], values: Array | None, contexts: Array, seed: Array
 ) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Compiling the loop, and playing one batch of runs through it."""
+"""Compiling the loop, and playing a batch of runs through it on each device."""
 
 import functools
 import threading
@@ -8,11 +8,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from probbandit.arrays import Array, as_columns
 from probbandit.bandit import Snapshot
 from probbandit.checks import ModelError
-from probbandit.simulation.loop import Game, Progress, play, pool_size
+from probbandit.simulation.loop import Game, Progress, play, pool_size, standing
 from probbandit.simulation.worlds import World
 from probbandit.variates import seed_words
 
@@ -49,51 +50,63 @@ def gaps_to_best(worth: Array, bandit: Snapshot) -> Array:
     return np.ascontiguousarray(gains.max(axis=0) - gains)
 
 
+@dataclass(frozen=True)
+class Shard:
+    """The runs that one device plays."""
+
+    world: World
+    gaps: Array
+    seed: np.random.SeedSequence
+
+
 def play_runs(
     name: str,
     bandit: Snapshot,
-    world: World,
-    gaps: Array,
+    shards: list[Shard],
     schedule: Schedule,
-    seed: np.random.SeedSequence,
     double: bool,
     report: Callable[[int], None],
-) -> Outcome:
-    """Play the runs whose gaps, arms by runs, are given. `report` hears of each stretch of rounds."""
-    generator = np.random.default_rng(seed)
+) -> list[Outcome]:
+    """Play a shard on each of the first devices. `report` hears of each stretch of rounds."""
     policy = jax.tree.map(lambda setting: np.asarray(setting, float), bandit.policy)
     engine, statistics, available = as_columns((bandit.engine, bandit.statistics, bandit.available))
     bandit = replace(bandit, policy=policy, engine=engine, statistics=statistics, available=available)
-    game = Game(bandit, world, seed_words(generator), schedule.batch_size)
-    game, progress = cast((game, _first_progress(bandit, gaps.shape, schedule)), double)
+    generators, parts = [np.random.default_rng(shard.seed) for shard in shards], []
+    for shard, generator in zip(shards, generators, strict=True):
+        leaders = shard.gaps.argsort(axis=0, kind="stable")[:LEADERS]
+        game = Game(bandit, shard.world, seed_words(generator), schedule.batch_size, shard.gaps, leaders)
+        parts.append(cast((game, _first_progress(bandit, shard.gaps.shape, schedule)), double))
+    game, progress = jax.tree.map(lambda *own: np.stack(own) if len(own) > 1 else own[0][None], *parts)
     leaves, structure = jax.tree.flatten((game, progress))
-    loop, n_words = _loop_for(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), double).get()
+    loop = _loop_for(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), double)
+    executable, n_words = loop.get()
     word = np.uint64 if double else np.uint32
-    progress = replace(
-        progress, pool=generator.integers(np.iinfo(word).max, size=n_words, dtype=word, endpoint=True)
-    )
-    regret = np.empty((len(schedule.checkpoints), gaps.shape[1]))
-    best, leaders_pulls = gaps.argsort(axis=0, kind="stable")[:LEADERS], []
+    pools = [
+        generator.integers(np.iinfo(word).max, size=n_words, dtype=word, endpoint=True)
+        for generator in generators
+    ]
+    standings, played = [], -1
     with jax.enable_x64(double):
-        game, played = jax.device_put(game), -1
-        for index, checkpoint in enumerate(schedule.checkpoints.tolist()):
-            progress = loop(game, progress, played, checkpoint)
-            if progress.pulls is None:
-                pulls = np.asarray(progress.statistics.count) - bandit.statistics.count
-            else:
-                pulls = np.asarray(progress.pulls, float)
-            regret[index] = np.einsum("ar,ar->r", pulls, gaps)
-            leaders_pulls.append(np.take_along_axis(pulls, best, axis=0))
-            if (refused := np.asarray(progress.any_refused)).any():
-                reward = np.asarray(progress.refused)[refused].item(0)
-                raise bandit.rewards.refusal(reward, f"that the truth gave the bandit {name!r}")
-            if np.asarray(progress.any_undefined).any():
-                raise ModelError(
-                    f'The bandit {name!r} scored an arm as NaN. Check its model\'s "expected_reward".'
-                )
+        game, progress = jax.device_put((game, replace(progress, pool=np.array(pools))), loop.sharding)
+        for checkpoint in schedule.checkpoints.tolist():
+            progress, now = executable(game, progress, played, checkpoint)
+            standings.append(np.asarray(now, float))
+            if standings[-1][:, 0].any():
+                raise _fault(name, bandit, progress)
             report(checkpoint - max(played, 0))
             played = checkpoint
-    return Outcome(regret, pulls, np.array(leaders_pulls))
+    pulls = np.asarray(progress.statistics.count if progress.pulls is None else progress.pulls, float)
+    if progress.pulls is None:
+        pulls = pulls - np.asarray(game.bandit.statistics.count)
+    by_shard = zip(np.stack(standings, axis=1), pulls.round(), strict=True)
+    return [Outcome(own[:, 1], own_pulls, own[:, 2:]) for own, own_pulls in by_shard]
+
+
+def _fault(name: str, bandit: Snapshot, progress: Progress) -> ValueError:
+    if (refused := np.asarray(progress.any_refused)).any():
+        reward = np.asarray(progress.refused)[refused].item(0)
+        return bandit.rewards.refusal(reward, f"that the truth gave the bandit {name!r}")
+    return ModelError(f'The bandit {name!r} scored an arm as NaN. Check its model\'s "expected_reward".')
 
 
 def _first_progress(bandit: Snapshot, shape: tuple[int, int], schedule: Schedule) -> Progress:
@@ -116,24 +129,45 @@ def cast(tree: Any, double: bool) -> Any:
 
 
 class _Loop:
-    """The loop for one shape of game, compiled by the first thread that needs it."""
+    """The loop for one shape of game, compiled by the first thread that needs it.
+
+    Every array has an axis of shards first. No device hears from another, so each plays as it would alone.
+    """
 
     def __init__(self, structure: Any, shapes: tuple[Any, ...], double: bool) -> None:
-        self._arguments = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*shape) for shape in shapes])
+        self._one = jax.tree.unflatten(
+            structure, [jax.ShapeDtypeStruct(shape[1:], kind) for shape, kind in shapes]
+        )
         self._double = double
         self._lock = threading.Lock()
         self._compiled: tuple[Any, int] | None = None
+        self._mesh = Mesh(np.array(jax.local_devices()[: shapes[0][0][0]]), ("shards",))
+        self.sharding = NamedSharding(self._mesh, PartitionSpec("shards"))
 
     def get(self) -> tuple[Any, int]:
         """The executable, and the size of the pool of random words that it carries."""
         with self._lock, jax.enable_x64(self._double):
             if self._compiled is None:
-                game, progress = self._arguments
+                game, progress = self._one
                 n_words = pool_size(game, progress)
                 pool = jax.ShapeDtypeStruct((n_words,), np.uint64 if self._double else np.uint32)
-                lowered = jax.jit(play).lower(game, replace(progress, pool=pool), 0, 0)
-                self._compiled = lowered.compile(_COMPILER_OPTIONS), n_words
+                arguments = jax.tree.map(self._sharded, (game, replace(progress, pool=pool)))
+                apart, shared = self.sharding.spec, PartitionSpec()
+                specs = apart, apart, shared, shared
+                on_each = jax.shard_map(
+                    _play_shard, mesh=self._mesh, in_specs=specs, out_specs=apart, check_vma=False
+                )
+                self._compiled = jax.jit(on_each).lower(*arguments, 0, 0).compile(_COMPILER_OPTIONS), n_words
             return self._compiled
+
+    def _sharded(self, leaf: Any) -> Any:
+        return jax.ShapeDtypeStruct((self._mesh.size, *leaf.shape), leaf.dtype, sharding=self.sharding)
+
+
+def _play_shard(game: Game, progress: Progress, first_round: Array, end_round: Array) -> Any:
+    game, progress = jax.tree.map(lambda leaf: leaf[0], (game, progress))
+    progress = play(game, progress, first_round, end_round)
+    return jax.tree.map(lambda leaf: leaf[None], (progress, standing(game, progress)))
 
 
 _loop_for = functools.lru_cache(maxsize=128)(_Loop)

@@ -6,7 +6,7 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.checks import MAX_REWARD, as_float, suggestion
-from probbandit.logs import read_contexts
+from probbandit.logs.features import read_rows, require_same_order
 
 
 class RewardTable:
@@ -20,12 +20,21 @@ class RewardTable:
     """
 
     def __init__(self, contexts: Any, rewards: Any, worth: Any = None) -> None:
-        self.contexts = read_contexts(contexts)
+        self.contexts = read_rows(contexts, rewards)
+        require_same_order(rewards, worth)
         self._rewards = _ByArm("rewards", rewards, len(self.contexts.values))
         self._worth = self._rewards if worth is None else _ByArm("worth", worth, len(self.contexts.values))
 
     def for_arms(self, labels: list[Any]) -> tuple[Array, Array]:
         """Rewards and worth, as rows by these arms."""
+        counted, columns = list(range(len(labels))), self._rewards.labels or self._worth.labels
+        if (
+            columns
+            and len(columns) == len(labels)
+            and set(columns) != set(labels)
+            and counted in (labels, columns)
+        ):
+            labels = columns  # One side has no names, so they go by position.
         return self._rewards.arranged(labels), self._worth.arranged(labels)
 
     def __repr__(self) -> str:
@@ -36,9 +45,9 @@ class RewardTable:
 class _ByArm:
     def __init__(self, name: str, given: Any, n_rows: int) -> None:
         is_labelled = hasattr(given, "columns") or hasattr(given, "keys")
-        self._name, self._labels = name, list(getattr(given, "columns", given)) if is_labelled else None
+        self._name, self.labels = name, list(getattr(given, "columns", given)) if is_labelled else None
         cells = (
-            np.asarray(given) if self._labels is None else np.transpose([given[own] for own in self._labels])
+            np.asarray(given) if self.labels is None else np.transpose([given[own] for own in self.labels])
         )
         if cells.ndim != 2 or len(cells) != n_rows or not n_rows:
             raise ValueError(
@@ -54,11 +63,10 @@ class _ByArm:
     def arranged(self, labels: list[Any]) -> Array:
         if self.values.shape[1] != len(labels):
             raise ValueError(f"{self._name} has {self.values.shape[1]} columns, for {len(labels)} arms.")
-        counted = list(range(len(labels)))
-        if self._labels is None or (set(self._labels) != set(labels) and counted in (labels, self._labels)):
+        if self.labels is None:
             return self.values
-        position = {label: at for at, label in enumerate(self._labels)}
+        position = {label: at for at, label in enumerate(self.labels)}
         for label in labels:
             if label not in position:
-                raise ValueError(f"{self._name} has no column {label!r}. {suggestion(label, self._labels)}")
+                raise ValueError(f"{self._name} has no column {label!r}. {suggestion(label, self.labels)}")
         return self.values[:, [position[label] for label in labels]]

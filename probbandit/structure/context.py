@@ -12,6 +12,8 @@ from probbandit.logs.features import count_features
 from probbandit.structure.declaration import arbitrary_value
 from probbandit.structure.sites import Latent, Model, run_model
 
+_ROWS = 23
+
 
 def takes_context(model: Model) -> bool:
     return callable(model) and "context" in inspect.signature(model).parameters
@@ -32,7 +34,7 @@ def context_width(model: Model, n_arms: int, wanted: int | None) -> int | None:
     if own is not None and trials.agree(None, own):
         return None
     if wanted is None or wanted == own:
-        return own or 1  # If no width runs, that one will show why.
+        return 1 if own is None else own  # If no width runs, that one will show why.
     # One column would broadcast against any number of weights.
     is_broadcast = wanted == 1 and not (trials.runs(2) and trials.runs(3))
     if own is not None and (is_broadcast or not trials.runs(wanted) or trials.ignores_last(wanted)):
@@ -61,30 +63,39 @@ class _Trials:
         return self._result(width) is not None
 
     def ignores_last(self, width: int) -> bool:
-        return width > 1 and self.agree(width - 1, width)
+        if not (width > 1 and self.agree(width - 1, width)):
+            return False
+        # A slope that starts at 0, or a threshold, hides a feature only at ordinary values.
+        usual, odd = made_up_contexts(_ROWS, width), made_up_contexts(_ROWS, width)
+        odd[:, -1] = np.resize([np.nan, np.inf, -np.inf, 0, 1], _ROWS)
+        return _same(self._run(usual), self._run(odd))
 
     def agree(self, one: int | None, other: int) -> bool:
-        first, second = self._result(one), self._result(other)
-        if first is None or second is None or len(first) != len(second):
-            return False
-        return all(np.array_equal(*pair, equal_nan=True) for pair in zip(first, second, strict=True))
+        return _same(self._result(one), self._result(other))
 
     def _result(self, width: int | None) -> list[Array] | None:
         if width not in self._results:
-            generator, n_rows = np.random.default_rng(0), 23
-
-            def source(name: str, latent: Latent) -> Array:
-                self._sizes.update(latent.shape)
-                return arbitrary_value(latent, generator)
-
-            context = None if width is None else made_up_contexts(n_rows, width)
-            try:
-                run = run_model(
-                    self._model, self._n_arms, source, np.arange(n_rows) % self._n_arms, context=context
-                )
-            except Exception:  # Whatever is wrong at the right width is reported when the model is declared.
-                self._results[width] = None
-            else:
-                leaves = jax.tree.leaves((run.reward, run.reward_scale, run.expected_reward))
-                self._results[width] = leaves if run.reward_shape == (n_rows,) else None
+            self._results[width] = self._run(None if width is None else made_up_contexts(_ROWS, width))
         return self._results[width]
+
+    def _run(self, context: Array | None) -> list[Array] | None:
+        generator = np.random.default_rng(0)
+
+        def source(name: str, latent: Latent) -> Array:
+            self._sizes.update(latent.shape)
+            return arbitrary_value(latent, generator)
+
+        try:
+            run = run_model(
+                self._model, self._n_arms, source, np.arange(_ROWS) % self._n_arms, context=context
+            )
+        except Exception:  # Whatever is wrong at the right width is reported when the model is declared.
+            return None
+        leaves = jax.tree.leaves((run.reward, run.reward_scale, run.expected_reward))
+        return leaves if run.reward_shape == (_ROWS,) else None
+
+
+def _same(one: list[Array] | None, other: list[Array] | None) -> bool:
+    if one is None or other is None or len(one) != len(other):
+        return False
+    return all(np.array_equal(*pair, equal_nan=True) for pair in zip(one, other, strict=True))

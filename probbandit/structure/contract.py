@@ -48,7 +48,7 @@ def sketch(model: Model, n_arms: int, n_features: int | None = None) -> Declarat
 
     width = context_width(model, n_arms, n_features)
     context = None if width is None else made_up_contexts(1, width)[0]
-    features = "" if width is None else f", {count_features(width)}"
+    features = "" if width is None else f", {count_features(width)} made up between 0 and 1"
     if width is not None and n_features is None:
         features += " (to say how many it takes, pass features=)"
     with blamed_on_model(f"with {n_arms} arms{features} and reward=None"):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import biject_to, constraints
@@ -11,7 +12,8 @@ from numpyro.distributions import biject_to, constraints
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.structure.declaration import Declaration
-from probbandit.structure.prior_draws import map_prior
+from probbandit.structure.prior_draws import prior_runs
+from probbandit.structure.program import Program, map_draws
 from probbandit.structure.sites import Latent, Run
 
 
@@ -68,19 +70,22 @@ class Coordinates:
             name: site.log_density(run.values[name]) for name, site in run.other_observed.items()
         }
 
-    def prior_draws(self, n_draws: int, generator: np.random.Generator) -> tuple[Array, bool]:
+    def prior_draws(self, generator: np.random.Generator) -> tuple[Array, bool]:
         """Positions, and whether they follow the prior exactly rather than merely suggest where to start."""
+        n_draws, table = 16_384 if len(self.sites) <= 64 else 4096, self._declaration.table
+        run_at = prior_runs(self._declaration, n_draws, generator, self.shapes)
 
-        def position(run: Run) -> Array:
+        def position(draw: Array) -> Array:
+            with jax.ensure_compile_time_eval():  # Shapes that are constants must stay so.
+                run = run_at(draw)
             free = [
                 biject_to(run.latents[name].distribution.support).inv(run.values[name])
                 for name in self.shapes
             ]
             return jnp.concatenate([part.ravel() for part in free])
 
-        table = self._declaration.table
         try:
-            positions = map_prior(self._declaration, position, n_draws, generator, self.shapes)
+            positions = map_draws(Program.of(position, np.int64(0)), np.arange(n_draws)).T
         except NotImplementedError:  # An improper prior has no sampler.
             return generator.uniform(-2, 2, (n_draws, len(self.sites))), False
         return positions, not table.other_observed and set(table.reweighted) <= {"reward"}

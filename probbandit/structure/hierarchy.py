@@ -14,7 +14,7 @@ from probbandit.structure.conjugacy import Probe, affine_worth, check_round_trip
 from probbandit.structure.coordinates import Coordinates
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.forms import NotConjugate
-from probbandit.structure.program import Program
+from probbandit.structure.program import Program, map_draws
 from probbandit.structure.sites import Run
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 
@@ -34,7 +34,7 @@ class Hierarchy:
     @cached_property
     def program(self) -> Program:
         """`read`, with the model as it is now."""
-        return Program(self.read, np.zeros(len(self.coordinates.sites)))
+        return Program.of(self.read, np.zeros(len(self.coordinates.sites)))
 
 
 def recognise_hierarchy(declaration: Declaration) -> Hierarchy:
@@ -48,18 +48,21 @@ def recognise_hierarchy(declaration: Declaration) -> Hierarchy:
     by_arm = set(conjugate.prior.differing_by_arm())
     line = conjugate.worth if isinstance(conjugate.worth, AffineWorth) else None
 
-    def probe_at(position: Array) -> tuple[Probe, Array]:
+    def shared_at(position: Array) -> tuple[dict[str, Array], Array]:
         run, log_prior = coordinates.run(position)
-        moved = replace(conjugate.declaration, point={**point, **{name: run.values[name] for name in shared}})
-        return replace(conjugate.probe, declaration=moved), log_prior
+        return {name: run.values[name] for name in shared}, log_prior
+
+    def probe_given(values: dict[str, Array]) -> Probe:
+        return replace(conjugate.probe, declaration=replace(conjugate.declaration, point={**point, **values}))
 
     # What holds at one value of the shared latents may fail at another, as past a `maximum`.
-    positions = coordinates.prior_draws(64, np.random.default_rng(0))[0]
+    positions = coordinates.prior_draws(np.random.default_rng(0))[0][:64]
     extremes = np.unique([positions.argmin(axis=0), positions.argmax(axis=0)])[:8]
+    drawn = map_draws(Program.of(lambda position: shared_at(position)[0], positions[0]), positions.T)
     with jax.enable_x64(True), np.errstate(all="ignore"):
-        for position in positions[extremes]:
+        for extreme in extremes:
             try:
-                probe = probe_at(position)[0]
+                probe = probe_given({name: value[..., extreme] for name, value in drawn.items()})
                 prior, standardise = probe.family.read(probe)
             except ValueError:  # A vague prior's extreme draw may overflow a parameter.
                 continue
@@ -73,14 +76,15 @@ def recognise_hierarchy(declaration: Declaration) -> Hierarchy:
                 line = None
 
     def describe(position: Array) -> tuple[Array, Family]:
-        probe, log_prior = probe_at(position)
+        given, log_prior = shared_at(position)
+        probe = probe_given(given)
         values = probe.family.read(probe)[0].hyperparameters().items()
         return log_prior, probe.family(
             **{name: value if name in by_arm else value[..., :1] for name, value in values}
         )
 
     def run(parameters: Parameters) -> Run:
-        probe = probe_at(parameters["position"])[0]
+        probe = probe_given(shared_at(parameters["position"])[0])
         return probe.run(probe.family.read(probe)[1](parameters))
 
     example = {**conjugate.probe.parameters(table), "position": np.zeros(len(coordinates.sites))}

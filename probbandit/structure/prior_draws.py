@@ -1,45 +1,48 @@
 """Drawing the latents of any model from its prior."""
 
 from collections.abc import Callable, Container
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.sites import Latent, Run
 from probbandit.structure.standard import Standard
-from probbandit.variates import NumpyVariates
+from probbandit.variates import NumpyVariates, seed_words
 
 
 def map_prior(
-    declaration: Declaration,
-    function: Callable[[Run], Any],
-    n_draws: int,
-    generator: np.random.Generator,
-    only: Container[str] | None = None,
+    declaration: Declaration, function: Callable[[Run], Any], n_draws: int, generator: np.random.Generator
 ) -> Any:
-    """Apply a function to the model at each of `n_draws` prior draws; the results stack on a first axis.
-
-    With `only`, other latents stay at the declaration's point, which saves compiling their samplers.
-    """
-
-    def one(draw: Array) -> Any:
-        def source(name: str, latent: Latent) -> Array:
-            if only is not None and name not in only:
-                return declaration.point[name]
-            standard = latent.standard
-            # NumPy's samplers compile nothing, and serve wherever the shapes are the same in every draw.
-            if standard and not any(isinstance(shape, jax.core.Tracer) for shape in standard.shapes):
-                return jax.numpy.asarray(_numpy_draws(standard, (n_draws, *latent.shape), generator))[draw]
-            key = jax.random.fold_in(jax.random.key(generator.integers(2**63)), draw)
-            return _jax_draw(latent, key)
-
-        return function(declaration.run_from(source))
-
+    """Apply a function to the model at each of `n_draws` prior draws; the results stack on a first axis."""
+    run_at = prior_runs(declaration, n_draws, generator, declaration.table.latents)
     with jax.enable_x64(True):
-        return jax.tree.map(np.asarray, jax.vmap(one)(np.arange(n_draws)))
+        return jax.tree.map(np.asarray, jax.vmap(lambda draw: function(run_at(draw)))(np.arange(n_draws)))
+
+
+def prior_runs(
+    declaration: Declaration, n_draws: int, generator: np.random.Generator, only: Container[str]
+) -> Callable[[Array], Run]:
+    """From a draw's index to the model there. Latents not in `only` stay at the declaration's point."""
+
+    def source(draw: Array, name: str, latent: Latent) -> Array:
+        if name not in only:
+            return declaration.point[name]
+        # NumPy's samplers compile nothing, and serve wherever the shapes are the same in every draw.
+        if (standard := latent.standard) and not any(
+            isinstance(shape, jax.core.Tracer) for shape in standard.shapes
+        ):
+            return jnp.take(
+                _numpy_draws(standard, (n_draws, *latent.shape), generator), draw, axis=0, mode="clip"
+            )
+        words = jnp.take(seed_words(generator, (n_draws,)), draw, axis=0, mode="clip")
+        return _jax_draw(latent, jax.random.wrap_key_data(words, impl="threefry2x32"))
+
+    return lambda draw: declaration.run_from(partial(source, draw))
 
 
 def _numpy_draws(standard: Standard, shape: tuple[int, ...], generator: np.random.Generator) -> Array:

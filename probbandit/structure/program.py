@@ -1,44 +1,86 @@
-"""A traced function that equals any other with the same content."""
+"""A traced function whose compiled code serves any other that differs only in its numbers."""
 
 import hashlib
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import jax
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import Literal, Var
 
+from probbandit.arrays import Array, record
 from probbandit.structure.sites import require_working_jax
 
 
+@dataclass(frozen=True)
+class _Code:
+    fingerprint: bytes
+    outputs: Any
+    """Their tree structure."""
+    jaxpr: Any = field(compare=False)
+
+
+@record
 class Program:
     """A function of a model, traced once in double precision.
 
-    A notebook that later rebinds the model's globals does not change it, and as a static argument of
-    `jit` it lets bandits on the same model share their compiled code.
+    A notebook that later rebinds the model's globals does not change it. Its numbers are arguments of `jit`,
+    so bandits on one model share their compiled code whatever their hyperparameters.
     """
 
-    def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
+    numbers: Array
+    arrays: list[Array]
+    code: _Code = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], *examples: Any) -> Self:
         with jax.enable_x64(True):
-            jaxpr, self.output_shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
-            self._flat = jaxpr_as_fun(jaxpr)
-            # The lowered text holds every constant, however deeply it is nested.
-            text = jax.jit(lambda *inputs: self(*inputs), keep_unused=True).lower(*examples).as_text()
-        self._fingerprint = hashlib.sha256(text.encode()).digest(), jax.tree.structure(self.output_shapes)
+            traced, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+            (jaxpr, numbers), outputs = _without_numbers(traced.jaxpr), jax.tree.structure(shapes)
+            draft = cls(np.array(numbers), list(map(np.array, traced.consts)), _Code(b"", outputs, jaxpr))
+
+            def call(numbers: Array, arrays: list[Array], *inputs: Any) -> Any:
+                return cls(numbers, arrays, draft.code)(*inputs)
+
+            # The lowered text holds every constant that is left, however deeply it is nested.
+            text = jax.jit(call, keep_unused=True).lower(draft.numbers, draft.arrays, *examples).as_text()
+        return cls(draft.numbers, draft.arrays, _Code(hashlib.sha256(text.encode()).digest(), outputs, jaxpr))
 
     def __call__(self, *inputs: Any) -> Any:
-        return jax.tree.unflatten(
-            jax.tree.structure(self.output_shapes), self._flat(*jax.tree.leaves(inputs))
+        flat = jax.core.eval_jaxpr(self.code.jaxpr, [], *self.numbers, *self.arrays, *jax.tree.leaves(inputs))
+        return jax.tree.unflatten(self.code.outputs, flat)
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """Equal for programs that compute the same."""
+        return self.code, *(np.asarray(part).tobytes() for part in (self.numbers, *self.arrays))
+
+
+def _without_numbers(jaxpr: Any) -> tuple[Any, list[float]]:
+    """The same with its floats, and then its constant arrays, as its first inputs; and those floats."""
+    variables, numbers = [], []
+
+    def lifted(atom: Any) -> Any:
+        if (atom.aval.dtype, atom.aval.shape) != (np.float64, ()) or not isinstance(atom, Literal):
+            return atom
+        variables.append(Var(atom.aval))
+        numbers.append(float(atom.val))
+        return variables[-1]
+
+    def rewritten(equation: Any) -> Any:
+        # A known exponent compiles to something far cheaper.
+        n_lifted = 1 if equation.primitive.name == "pow" else len(equation.invars)
+        return equation.replace(
+            invars=[*map(lifted, equation.invars[:n_lifted]), *equation.invars[n_lifted:]]
         )
 
-    def __hash__(self) -> int:
-        return hash(self._fingerprint[0])
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Program) and self._fingerprint == other._fingerprint
+    equations, outputs = list(map(rewritten, jaxpr.eqns)), list(map(lifted, jaxpr.outvars))
+    inputs = [*variables, *jaxpr.constvars, *jaxpr.invars]
+    return jaxpr.replace(constvars=[], invars=inputs, outvars=outputs, eqns=equations), numbers
 
 
-@jax.jit(static_argnums=0)
+@jax.jit
 def map_last_axis(program: Program, inputs: Any) -> Any:
     return jax.vmap(program, in_axes=-1, out_axes=-1)(inputs)
 

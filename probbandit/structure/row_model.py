@@ -1,14 +1,14 @@
 """A contextual model as compiled functions of its latents' values and one context."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import field, replace
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, record
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.likelihood import Likelihood
 from probbandit.structure.program import Program
@@ -29,13 +29,13 @@ def describe_rows(run: Run, likelihood: Likelihood, values: Array | None) -> dic
     return {"worth": worth, "mean": mean, "variance": variance, "leaves": likelihood.by_arm(run)}
 
 
-@dataclass(frozen=True)
+@record
 class RowModel:
-    likelihood: Likelihood
     every_arm: Program
     """From a pair of latent values and a context to `describe_rows` for all the arms."""
     one_arm: Program
     """From latent values, an arm and a context to the same for that arm, without the axis of rows."""
+    likelihood: Likelihood = field(metadata={"static": True})
 
     @classmethod
     def of(cls, declaration: Declaration) -> Self:
@@ -54,11 +54,11 @@ class RowModel:
             return jax.tree.map(lambda leaf: jnp.asarray(leaf)[..., arm % leaf.shape[-1]], table)
 
         latents, context = [np.array(declaration.table.values[name]) for name in names], declaration.context
-        every_arm = Program(lambda pair: describe(pair[0], None, pair[1]), (latents, context))
+        every_arm = Program.of(lambda pair: describe(pair[0], None, pair[1]), (latents, context))
         # A model that indexes a NumPy array by `arm` cannot take a traced one.
         with suppress(jax.errors.JAXTypeError):
-            return cls(likelihood, every_arm, Program(directly, latents, np.int64(0), context))
-        return cls(likelihood, every_arm, Program(among_all, latents, np.int64(0), context))
+            return cls(every_arm, Program.of(directly, latents, np.int64(0), context), likelihood)
+        return cls(every_arm, Program.of(among_all, latents, np.int64(0), context), likelihood)
 
     def at_rows(self, latents: list[Array], group: Array, arm: Array, context: Array) -> dict[str, Any]:
         """Arrays that end in rows by draws, from latent values that end in groups by draws."""
@@ -75,7 +75,7 @@ class RowModel:
         return table
 
 
-@jax.jit(static_argnums=0)
+@jax.jit
 def _at_rows(one_arm: Program, latents: list[Array], group: Array, arm: Array, context: Array) -> Any:
     def at_row(row: tuple[Array, Array, Array]) -> Any:
         own = [leaf[..., row[0], :] for leaf in latents]

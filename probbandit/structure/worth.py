@@ -41,14 +41,14 @@ class ModelWorth(Worth):
     """Any other "expected_reward", evaluated on joint draws of all arms."""
 
     def __init__(self, function: Callable[[Parameters], Array], example: Parameters) -> None:
-        self._program = Program(function, dict(example))
+        self._program = Program.of(function, dict(example))
         self._shapes = {name: np.shape(value) for name, value in example.items()}
 
     def __hash__(self) -> int:
-        return hash(self._program)
+        return hash(self._program.code)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ModelWorth) and self._program == other._program
+        return isinstance(other, ModelWorth) and self._program.identity == other._program.identity
 
     def draw(self, family: Conjugacy, random: Variates, **shared: Array) -> Array:
         parameters = {**family.draw(random), **shared}

@@ -40,6 +40,8 @@ def as_frame(log):
         BACKWARDS,
         [BACKWARDS],
         pd.Series(BACKWARDS),
+        next(pd.DataFrame([BACKWARDS]).itertuples(index=False)),
+        polars.LazyFrame([BACKWARDS]),
         pd.DataFrame([BACKWARDS]),
         pd.DataFrame([AT]),
         polars.DataFrame([BACKWARDS]),
@@ -65,6 +67,8 @@ def test_every_form_of_a_context_is_the_same_one(context):
         ([1, "2", 1], "feature 1 in the context is '2'"),
         ([1, 1e200, 1], "at most 1e\\+30"),
         (np.ma.array(AT, mask=[0, 1, 0]), "feature 1 in the context is nan"),
+        (np.zeros(3, "datetime64[ns]"), "feature 0 in the context is '1970"),
+        (polars.DataFrame([NAMED]).cast({"hour": int}).cast({"hour": polars.Date}), "'hour' holds Date"),
         (np.ones((2, 3)), "one context, not 2"),
         (np.ones((3, 1)), "one context, not 3"),
         ([[1, 2, 3], [1]], "differ in length"),
@@ -184,15 +188,40 @@ def test_each_decision_has_its_own_draw_at_its_own_context(minimize):
     assert decision.propensity == bandit.weights(context=AT, floor=0.1, exclude=[2])[decision.arm]
 
 
-@pytest.mark.parametrize("policy", ["Thompson", "BayesUCB", "TopTwo", "EpsilonThompson", "Horizon"])
+@pytest.mark.parametrize(
+    "policy", ["Thompson", "BayesUCB", "TopTwo", "EpsilonThompson", "Horizon", "EpsilonGreedy"]
+)
 def test_a_policy_follows_the_context(policy):
-    bandit = pb.Bandit(MODEL, 2, policy=getattr(pb.policies, policy)(*[900] * (policy == "Horizon")), seed=0)
+    bandit = pb.Bandit(
+        MODEL,
+        2,
+        policy=getattr(pb.policies, policy)(*{"Horizon": [900], "EpsilonGreedy": [0]}.get(policy, [])),
+        seed=0,
+    )
     side = np.tile([1.0, 1.0, -1.0, -1.0], 100)
     bandit.update_many(
         {"arm": [0, 1] * 200, "reward": side * np.tile([1, -1], 200), "context": side[:, None]}
     )
     right = np.equal(bandit.choose_many(context=side[:, None]), side < 0).mean()
     assert right == pytest.approx(0.5, abs=0.1) if policy == "TopTwo" else right == 1
+
+
+def test_a_policy_that_would_ignore_the_context_is_refused():
+    with pytest.raises(ValueError, match="would ignore the context"):
+        pb.Bandit(MODEL, 2, policy=pb.policies.UCB1())
+    assert pb.Bandit(MODEL, 2, policy=pb.policies.Uniform()).decide(context=AT).propensity == 0.5
+
+
+def test_a_column_is_a_batch_and_an_empty_list_is_no_decisions():
+    bandit = pb.Bandit(MODEL, 2)
+    assert len(bandit.choose_many(context=as_frame(regression_rows(5))["age"])) == 5
+    assert (bandit.features, bandit.choose_many(context=[])) == (["age"], [])
+
+
+def test_frames_whose_rows_are_in_different_orders_are_not_paired():
+    frame = as_frame(regression_rows(12))
+    with pytest.raises(ValueError, match="same index in different orders"):
+        pb.read_log(frame.sort_values("reward"), context=frame[NAMES])
 
 
 def test_arms_that_a_context_cannot_tell_apart_get_equal_shares():

@@ -68,6 +68,41 @@ def test_a_holdout_scores_a_copy_that_learnt_the_earlier_rows(engine, generator)
     np.testing.assert_allclose(table["estimate"][:2], later["estimate"][:2], 0.01)
 
 
+def test_a_holdout_is_forgotten_as_it_would_be_live(generator):
+    arm = generator.integers(2, size=6000)
+    reward = generator.normal(arm == (np.arange(6000) > 2200), 0.1)
+    bandit = pb.Bandit(pb.models.gaussian(0.5, 1, 0.1), 2, half_life=100)
+    table = pb.evaluate(bandit, {"arm": arm, "reward": reward, "propensity": 0.5}, holdout=0.5)
+    assert table.loc["self-normalised", "estimate"] == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore::probbandit.OverlapWarning")
+def test_intervals_allow_for_clicks_that_were_too_rare_to_be_seen(generator):
+    bandit, tables = uniform(2), []
+    bandit.retire_arm(0)
+    for _ in range(100):
+        arm = 1 * (generator.random(1000) < 0.1)
+        log = {"arm": arm, "reward": generator.random(1000) < 0.01, "propensity": np.where(arm, 0.1, 0.9)}
+        tables.append(pb.evaluate(bandit, log))
+    found = pd.concat(tables)
+    assert ((found["lower"] < 0.01) & (found["upper"] > 0.01)).groupby("estimator").mean().min() > 0.85
+    assert not found["reliable"][found["estimate"] == 0].any()
+
+
+@pytest.mark.filterwarnings("ignore::probbandit.OverlapWarning")
+def test_a_fresh_log_with_the_same_totals_is_not_refused(generator):
+    def log():
+        return {"arm": np.arange(100) % 2, "reward": generator.random(100) < 0.05, "propensity": 0.5}
+
+    bandit, learnt = uniform(2), [log() for _ in range(20)]
+    for batch in learnt:
+        bandit.update_many(batch)
+    fresh = [own for own in (log() for _ in range(30)) if own["reward"].sum() > 2]
+    assert all(len(pb.evaluate(bandit, own)) == 3 for own in fresh)
+    with pytest.raises(ValueError, match="already learnt from"):
+        pb.evaluate(bandit, learnt[7])
+
+
 def test_evaluating_changes_no_later_decision(generator):
     evaluated, untouched = (pb.Bandit(pb.models.beta_bernoulli(), 3, seed=0) for _ in range(2))
     assert evaluated.choose() == untouched.choose()
@@ -92,6 +127,7 @@ def as_totals(bandit, log):
         (pb.Bandit.update_many, slice(None), slice(None, None, -1)),
         (pb.Bandit.update_many, slice(None), slice(6000, 9000)),
         (pb.Bandit.update_many, slice(1000, 1600), slice(None)),
+        (pb.Bandit.update_many, slice(1800), slice(300, 1500)),
         (singly, slice(None), slice(None)),
         (singly, slice(None), slice(3000, 6000)),
         (as_totals, slice(None), slice(None)),

@@ -55,6 +55,13 @@ def test_a_fitted_prior_knows_its_features_and_ignores_their_units(tmp_path):
         pb.Bandit(prior, 2, features=NAMES[::-1])
 
 
+def test_names_are_not_guessed_for_a_prior_that_was_fitted_without_them():
+    prior = pb.fit_prior(pb.models.linear(), drawn_log())
+    with pytest.raises(ValueError, match="order is not known"):
+        pb.Bandit(prior, 2).choose(context={"visits": 0, "age": 1})
+    assert pb.Bandit(prior, 2, features=NAMES).choose(context={"visits": 0, "age": 1}) in (0, 1)
+
+
 def test_a_logistic_fit_is_the_maximum_of_the_evidence_on_a_grid():
     generator, n_arms = np.random.default_rng(0), 25
     arm, feature = np.repeat(np.arange(n_arms), 40), generator.normal(size=n_arms * 40)

@@ -98,6 +98,12 @@ def test_a_race_that_lacks_something_says_what(truth, options, message):
         race(truth, {"it": pb.Bandit(MODEL, 2, features=2)}, **options)
 
 
+def test_a_tables_worth_goes_with_its_rewards_by_name():
+    rewards = pd.DataFrame({"b": [1.0, 2.0], "a": [3.0, 4.0]})
+    for arms in ([0, 1], ["a", "b"]):
+        np.testing.assert_array_equal(*pb.RewardTable([0, 1], rewards, rewards[["a", "b"]]).for_arms(arms))
+
+
 def test_a_table_needs_every_reward():
     with pytest.raises(ValueError, match="Row 1 of rewards has nan"):
         pb.RewardTable([[0], [1]], [[1, 2], [3, np.nan]])

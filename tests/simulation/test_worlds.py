@@ -37,7 +37,7 @@ def test_rewards_come_from_the_pulled_arm(likelihood, expected):
     def model(n_arms, arm, reward=None):
         observe(likelihood(LEVEL[arm]), reward)
 
-    truth = from_model(model, 3, N, np.random.default_rng(0))
+    truth = from_model(model, 3, None, N, np.random.default_rng(0))
     np.testing.assert_allclose(truth.worth[:, 1], expected.mean())
     random = JaxVariates(jax.random.key(0), random_words(jax.random.key(1), (2 * N,)), (N,))
     rewards = np.asarray(jax.device_put(truth.world).reward(jnp.ones(N, int), random))

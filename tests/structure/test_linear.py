@@ -4,6 +4,7 @@ import numpyro.distributions as dist
 import pytest
 
 import probbandit as pb
+from probbandit.structure.context import context_width
 from tests.structure import regressions as spelled
 from tests.structure.regressions import CENTRE, COVARIANCE, NEAR_MISSES, PRICES, dot, weights
 from tests.support import observe, regression_rows, textbook_regression
@@ -75,6 +76,14 @@ def test_a_model_of_one_width_refuses_any_other(size):
         with pytest.raises(ValueError, match=f"has {wrong} feature.*takes {size}"):
             bandit.choose(context=np.ones(wrong))
     assert bandit.choose(context=np.ones(size)) in (0, 1)
+
+
+@pytest.mark.parametrize("effect", [lambda context: 0 * context, lambda context: 1.0 * (context > 5)])
+def test_a_feature_that_has_no_effect_at_first_is_still_a_feature(effect):
+    def model(n_arms, arm, reward=None, context=None):
+        observe(dist.Normal(weights(n_arms, 1.0, 1)[arm, 0] + effect(context).sum(-1), 1), reward)
+
+    assert context_width(model, 2, 4) == 4
 
 
 def test_a_model_that_never_reads_its_context_needs_none():

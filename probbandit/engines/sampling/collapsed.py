@@ -1,12 +1,11 @@
 """The collapsed engine's target: the shared latents alone, with the arms integrated out."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, differs_by_arm
+from probbandit.arrays import Array, differs_by_arm, record
 from probbandit.engines.base import reward_moments
 from probbandit.engines.sampling.observations import Summarised
 from probbandit.engines.sampling.target import Target, at_cells
@@ -15,7 +14,7 @@ from probbandit.structure import Declaration, Hierarchy, Program
 from probbandit.variates import Variates
 
 
-@dataclass(frozen=True)
+@record
 class _Density:
     program: Program
 

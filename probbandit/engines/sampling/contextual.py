@@ -1,6 +1,6 @@
 """The MCMC engine for a contextual model. A row is [features, reward], and a table holds the latents."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, record
 from probbandit.checks import ModelError
 from probbandit.engines.sampling.general import GeneralTarget, over_chunks
 from probbandit.engines.sampling.observations import Rows
@@ -17,11 +17,11 @@ from probbandit.structure import Declaration, Program, RowModel, map_draws
 from probbandit.variates import Variates
 
 
-@dataclass(frozen=True)
+@record
 class _Density:
     program: Program
     model: RowModel
-    reward_type: type
+    reward_type: type = field(metadata={"static": True})
 
     def __call__(self, position: Array, data: Any) -> Array:
         log_prior, table = self.program(position)

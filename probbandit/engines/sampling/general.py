@@ -1,7 +1,7 @@
 """The MCMC engine's target: every latent, for any likelihood."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import field
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
-from probbandit.arrays import Array, as_columns
+from probbandit.arrays import Array, as_columns, record
 from probbandit.checks import ModelError
 from probbandit.engines.sampling import stand_ins
 from probbandit.engines.sampling.observations import Rows, Summarised
@@ -22,10 +22,10 @@ from probbandit.variates import Variates
 _REFERENCE_DRAWS = 128
 
 
-@dataclass(frozen=True)
+@record
 class _Density:
     program: Program
-    likelihood: Likelihood
+    likelihood: Likelihood = field(metadata={"static": True})
 
     def __call__(self, position: Array, data: Any) -> Array:
         log_prior, table = self.program(position)
@@ -82,7 +82,7 @@ class GeneralTarget(Target):
                 table["latents"] = as_columns(latent_values(run))
             return log_prior, table
 
-        program = Program(describe, np.zeros(len(coordinates.sites)))
+        program = Program.of(describe, np.zeros(len(coordinates.sites)))
         super().__init__(declaration.n_arms, coordinates, program, generator)
         self.density = _Density(program, self._likelihood)
         distribution = declaration.table.reward

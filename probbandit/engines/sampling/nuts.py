@@ -10,7 +10,7 @@ from numpyro.infer.hmc_util import build_tree, dual_averaging, velocity_verlet
 from probbandit.arrays import Array, record
 
 Density: TypeAlias = Callable[[Array, Any], Array]
-"""The log density of a position given one run's data. Equal ones share their compiled code."""
+"""The log density of a position given one run's data. It is a pytree, whose leaves may change freely."""
 
 
 SAMPLE_STATS = ("diverging", "lp", "energy", "acceptance_rate", "n_steps", "step_size")
@@ -51,7 +51,7 @@ class Stretch:
     """NaN where the gradient is not finite either."""
 
 
-@jax.jit(static_argnums=(0, 1), compiler_options={"xla_cpu_prefer_vector_width": 512})
+@jax.jit(static_argnums=1, compiler_options={"xla_cpu_prefer_vector_width": 512})
 def advance(density: Density, n_slots: int, chains: Chains, data: Any, plan: Plan, seeds: Array) -> Stretch:
     """Adapt each chain's step size, and then sample with it."""
 

@@ -61,10 +61,9 @@ class Target(ABC):
             raise ModelError(
                 f"NUTS would have {len(self.sites):,} values to sample, and the limit is {MAX_COORDINATES:,}."
             )
-        n_draws = 16_384 if len(self.sites) <= 64 else 4096
-        self.prior_positions, self.can_draw_prior = coordinates.prior_draws(n_draws, generator)
+        self.prior_positions, self.can_draw_prior = coordinates.prior_draws(generator)
         self._middle = np.nan_to_num(np.median(self.prior_positions[:1024], axis=0), posinf=0, neginf=0)
-        log_prior = map_draws(program, self.prior_positions[:64].T)[0]
+        log_prior = map_draws(program, self.prior_positions[:1024].T)[0]
         if not np.isfinite(log_prior).any():
             raise ModelError(
                 "The model's log density is not finite at any draw from its prior, so NUTS cannot start."
