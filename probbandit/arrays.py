@@ -29,6 +29,11 @@ def special(*arrays: Array) -> Any:
     return scipy.special if namespace(*arrays) is np else jax.scipy.special
 
 
+def sqrt(value: Array) -> Array:
+    """A power is the quickest root of a Python float, but XLA does not always see that it is one."""
+    return value**0.5 if type(value) is float else namespace(value).sqrt(value)
+
+
 @dataclass_transform()
 def record(cls: type[T]) -> type[T]:
     """Make a dataclass of arrays that JAX can pass through `jit`.

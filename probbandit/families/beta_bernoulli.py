@@ -5,7 +5,7 @@ from typing import Self
 import numpyro.distributions as dist
 import scipy.special
 
-from probbandit.arrays import Array, namespace, record
+from probbandit.arrays import Array, namespace, record, sqrt
 from probbandit.families.base import ONE, Family, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.shapes import gamma_bound, log_off_both_ends, log_rising
 from probbandit.families.spread import between_arms, concentration, grand_mean
@@ -63,7 +63,7 @@ class BetaBernoulli(Family):
         return parameters["probs"] * (1 - parameters["probs"])
 
     def moments(self) -> tuple[Array, Array]:
-        return self.alpha / self.weight, (self.alpha * self.beta / (self.weight + 1)) ** 0.5 / self.weight
+        return self.alpha / self.weight, sqrt(self.alpha * self.beta / (self.weight + 1)) / self.weight
 
     def quantile(self, level: float) -> Array:
         return scipy.special.betaincinv(self.alpha, self.beta, level)

@@ -5,7 +5,7 @@ from typing import Self
 import numpyro.distributions as dist
 import scipy.special
 
-from probbandit.arrays import Array, record
+from probbandit.arrays import Array, record, sqrt
 from probbandit.families.base import Form, Parameters, monomial
 from probbandit.families.gamma_rate import GammaRate
 from probbandit.families.shapes import gamma_bound
@@ -42,7 +42,7 @@ class GammaPoisson(GammaRate):
         return parameters["rate"]
 
     def moments(self) -> tuple[Array, Array]:
-        return self.shape / self.rate, self.shape**0.5 / self.rate
+        return self.shape / self.rate, sqrt(self.shape) / self.rate
 
     def quantile(self, level: float) -> Array:
         return scipy.special.gammaincinv(self.shape, level) / self.rate

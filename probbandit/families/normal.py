@@ -6,7 +6,7 @@ from typing import Self
 import numpyro.distributions as dist
 import scipy.special
 
-from probbandit.arrays import Array, namespace, record
+from probbandit.arrays import Array, namespace, record, sqrt
 from probbandit.families.base import ONE, Family, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.spread import between_arms, noise_variance
 from probbandit.families.statistics import Statistics
@@ -48,7 +48,7 @@ class Normal(Family):
     def updated(self, statistics: Statistics) -> Self:
         gain = statistics.count / self.weight
         mu = self.mu + (statistics.mean - self.mu) * (gain / (1 + gain))
-        return type(self)(mu, self.sd / (1 + gain) ** 0.5, self.reward_sd)
+        return type(self)(mu, self.sd / sqrt(1 + gain), self.reward_sd)
 
     def log_evidence(self, statistics: Statistics) -> Array:
         xp = namespace(self.mu, self.sd, self.reward_sd)

@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 import scipy.special
 
-from probbandit.arrays import Array, namespace, record
+from probbandit.arrays import Array, namespace, record, sqrt
 from probbandit.families.base import ONE, Family, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.normal import FAR
 from probbandit.families.shapes import log_gamma_evidence, log_off_both_ends, student_t_bound
@@ -73,15 +73,15 @@ class NormalGamma(Family):
         return log_gamma_evidence(self.alpha, self.beta, count / 2, misfit / 2) - constant
 
     def draw(self, random: Variates) -> Parameters:
-        scale = self.beta**0.5 / random.gamma(self.alpha) ** 0.5
-        return {"loc": self.mu + scale / self.kappa**0.5 * random.normal(), "scale": scale}
+        scale = sqrt(self.beta) / sqrt(random.gamma(self.alpha))
+        return {"loc": self.mu + scale / sqrt(self.kappa) * random.normal(), "scale": scale}
 
     def mean_reward(self, parameters: Parameters) -> Array:
         return parameters["loc"]
 
     def _scale(self) -> Array:
         """The scale of the mean's Student-t marginal."""
-        return (self.beta / (self.alpha * self.kappa)) ** 0.5
+        return sqrt(self.beta / (self.alpha * self.kappa))
 
     def draw_mean(self, random: Variates) -> Array:
         return self.mu + self._scale() * random.student_t(2.0 * self.alpha)

@@ -19,7 +19,7 @@ def _index(state: State, horizon: Array, variance: Array) -> Array:
     held = state.statistics
     xp = namespace(held.count)
     doubt = xp.log(horizon / (state.n_arms * held.count))
-    return held.mean + xp.where(doubt > 0, 4 * variance * doubt / held.count, 0) ** 0.5
+    return held.mean + xp.sqrt(xp.where(doubt > 0, 4 * variance * doubt / held.count, 0))
 
 
 @dataclass(frozen=True)

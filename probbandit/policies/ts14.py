@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, sqrt
 from probbandit.policies.base import Policy, State
 from probbandit.variates import Variates
 
@@ -18,4 +18,4 @@ class TS14(Policy):
     def scores(self, state: State, random: Variates) -> Array:
         held = state.statistics
         df = held.count - 2
-        return held.mean + (held.squares / (held.count * df)) ** 0.5 * random.student_t(df)
+        return held.mean + sqrt(held.squares / (held.count * df)) * random.student_t(df)

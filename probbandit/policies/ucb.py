@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probbandit.arrays import Array, namespace
+from probbandit.arrays import Array, namespace, sqrt
 from probbandit.policies.base import Policy, State
 from probbandit.variates import Variates
 
@@ -43,7 +43,7 @@ class UCB1(_BoundedUCB):
 
     @staticmethod
     def _bonus(doubt: Array, variance: Callable[[], Array]) -> Array:
-        return (2 * doubt) ** 0.5
+        return sqrt(2 * doubt)
 
 
 class UCB1Tuned(_BoundedUCB):
@@ -51,7 +51,7 @@ class UCB1Tuned(_BoundedUCB):
 
     @staticmethod
     def _bonus(doubt: Array, variance: Callable[[], Array]) -> Array:
-        return (doubt * namespace(doubt).minimum(0.25, variance() + (2 * doubt) ** 0.5)) ** 0.5
+        return sqrt(doubt * namespace(doubt).minimum(0.25, variance() + sqrt(2 * doubt)))
 
 
 class UCBV(_BoundedUCB):
@@ -59,4 +59,4 @@ class UCBV(_BoundedUCB):
 
     @staticmethod
     def _bonus(doubt: Array, variance: Callable[[], Array]) -> Array:
-        return (2 * variance() * doubt) ** 0.5 + 3 * doubt
+        return sqrt(2 * variance() * doubt) + 3 * doubt

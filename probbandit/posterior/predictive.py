@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from probbandit.arrays import Array
 from probbandit.families.support import nearest_category
 from probbandit.structure import Declaration, Likelihood, draw_rewards
-from probbandit.variates import seed_words, with_variates
+from probbandit.variates import JaxVariates, seed_words
 
 _CELLS_AT_ONCE = 1 << 16
 """One size of block, so that each likelihood is compiled once."""
@@ -83,7 +83,4 @@ def _sample(likelihood: Likelihood, leaves: list[Array], values: Array | None, s
     shape = leaves[0].shape[-2:]
     cells_first = [jnp.moveaxis(leaf.reshape(*leaf.shape[:-2], -1), -1, 0) for leaf in leaves]
     distribution = likelihood.distribution(cells_first)
-    drawn = with_variates(
-        lambda random: draw_rewards(distribution, values, random), seed, (shape[0] * shape[1],)
-    )
-    return drawn.reshape(shape)
+    return draw_rewards(distribution, values, JaxVariates(seed, (shape[0] * shape[1],))).reshape(shape)

@@ -1,7 +1,6 @@
 """The compiled loop: one bandit playing a batch of runs. Arrays are arms by runs."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from probbandit.bandit import Snapshot
 from probbandit.families import Statistics
 from probbandit.policies.base import turn_scores
 from probbandit.simulation.worlds import World
-from probbandit.variates import JaxVariates, random_words
+from probbandit.variates import JaxVariates, child_key
 
 _NO_ARM = -1
 
@@ -31,12 +30,11 @@ class Game:
 
 @record
 class Progress:
-    """The loop's carry. XLA runs several times faster with the scores and the random words held in it."""
+    """The loop's carry. XLA runs several times faster with the scores held in it."""
 
     statistics: Statistics
     """What the bandit has learnt from."""
     scores: Array
-    pool: Array
     refused: Array
     """For each run, a reward that the bandit would not accept, or 0 if there was none."""
     any_refused: Array
@@ -54,9 +52,10 @@ class Progress:
     """A ring of the arms whose rewards are on their way."""
 
 
-def play_round(game: Game, t: Array, progress: Progress, random: JaxVariates, words: Array) -> Progress:
+def play_round(game: Game, t: Array, progress: Progress) -> Progress:
     """Play round `t`, counted from 0, and score the next. Round -1 only scores the first."""
     n_arms, n_runs = progress.scores.shape
+    random = JaxVariates(child_key(game.seed, t + 1), (n_arms, n_runs))
     top = progress.scores.max(axis=0)
     arm = jnp.where(t < 0, _NO_ARM, _pick_one(progress.scores == top, random))
     pulls, in_flight, paying = progress.pulls, progress.in_flight, arm
@@ -92,7 +91,6 @@ def play_round(game: Game, t: Array, progress: Progress, random: JaxVariates, wo
     return Progress(
         statistics,
         jnp.broadcast_to(scores, progress.scores.shape).astype(float),
-        words,
         jnp.where(is_refused, reward, progress.refused),
         progress.any_refused | is_refused,
         progress.any_undefined | jnp.isnan(top),
@@ -106,14 +104,9 @@ def play_round(game: Game, t: Array, progress: Progress, random: JaxVariates, wo
 
 def play(game: Game, progress: Progress, first_round: Array, end_round: Array) -> Progress:
     """Play some rounds. Each round's randomness depends on its number alone."""
-    key = jax.random.wrap_key_data(game.seed, impl="philox4x32")
-
-    def step(t: Array, progress: Progress) -> Progress:
-        round_key = jax.random.fold_in(key, t + 1)
-        random = JaxVariates(round_key, progress.pool, progress.scores.shape)
-        return play_round(game, t, progress, random, random_words(round_key, progress.pool.shape))
-
-    played: Progress = jax.lax.fori_loop(first_round, end_round, step, progress)
+    played: Progress = jax.lax.fori_loop(
+        first_round, end_round, functools.partial(play_round, game), progress
+    )
     return played
 
 
@@ -126,19 +119,6 @@ def standing(game: Game, progress: Progress) -> Array:
     return jnp.vstack(
         [is_faulty, (pulls * game.gaps).sum(axis=0), jnp.take_along_axis(pulls, game.leaders, axis=0)]
     )
-
-
-def pool_size(game: Any, progress: Any) -> int:
-    """How many random words one round uses."""
-    spent = []
-
-    def count(game: Game, progress: Progress) -> None:
-        random = JaxVariates(jax.random.key(0), None, progress.scores.shape)
-        play_round(game, jnp.zeros((), int), progress, random, progress.pool)
-        spent.append(random.spent)
-
-    jax.eval_shape(count, game, progress)
-    return spent[0]
 
 
 def _pick_one(is_best: Array, random: JaxVariates) -> Array:

@@ -12,7 +12,7 @@ from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.simulation.worlds import World
 from probbandit.structure import RowModel, draw_rewards
-from probbandit.variates import seed_words, with_variates
+from probbandit.variates import JaxVariates, seed_words
 
 _CELLS_AT_ONCE = 1 << 14
 
@@ -77,7 +77,7 @@ def _of_pulled(by_arm: Array, arm: Array) -> Array:
 
 @jax.jit
 def _draw_fixed(world: World, arm: Array, seed: Array) -> Array:
-    return with_variates(functools.partial(world.reward, arm), seed, arm.shape)
+    return world.reward(arm, JaxVariates(seed, arm.shape))
 
 
 @jax.jit
@@ -93,7 +93,5 @@ def _draw(
         return jnp.broadcast_to(leaf, (*shape, *leaf.shape[3:])).reshape(-1, *leaf.shape[3:])
 
     distribution = model.likelihood.distribution(list(map(cells_first, table["leaves"])))
-    rewards = with_variates(
-        functools.partial(draw_rewards, distribution, values), seed, (table["worth"].size,)
-    )
+    rewards = draw_rewards(distribution, values, JaxVariates(seed, (table["worth"].size,)))
     return table["worth"], rewards.reshape(shape)

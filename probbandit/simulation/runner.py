@@ -13,9 +13,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from probbandit.arrays import Array, as_columns
 from probbandit.bandit import Snapshot
 from probbandit.checks import ModelError
-from probbandit.simulation.loop import Game, Progress, play, pool_size, standing
+from probbandit.simulation.loop import Game, Progress, play, standing
 from probbandit.simulation.worlds import World
-from probbandit.variates import seed_words
 
 LEADERS = 4
 """The best few arms of each run, whose pulls are recorded over time."""
@@ -71,23 +70,20 @@ def play_runs(
     policy = jax.tree.map(lambda setting: np.asarray(setting, float), bandit.policy)
     engine, statistics, available = as_columns((bandit.engine, bandit.statistics, bandit.available))
     bandit = replace(bandit, policy=policy, engine=engine, statistics=statistics, available=available)
-    generators, parts = [np.random.default_rng(shard.seed) for shard in shards], []
-    for shard, generator in zip(shards, generators, strict=True):
+    parts = []
+    for shard in shards:
         leaders = shard.gaps.argsort(axis=0, kind="stable")[:LEADERS]
-        game = Game(bandit, shard.world, seed_words(generator), schedule.batch_size, shard.gaps, leaders)
+        game = Game(
+            bandit, shard.world, shard.seed.generate_state(2), schedule.batch_size, shard.gaps, leaders
+        )
         parts.append(cast((game, _first_progress(bandit, shard.gaps.shape, schedule)), double))
     game, progress = jax.tree.map(lambda *own: np.stack(own) if len(own) > 1 else own[0][None], *parts)
     leaves, structure = jax.tree.flatten((game, progress))
     loop = _loop_for(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), double)
-    executable, n_words = loop.get()
-    word = np.uint64 if double else np.uint32
-    pools = [
-        generator.integers(np.iinfo(word).max, size=n_words, dtype=word, endpoint=True)
-        for generator in generators
-    ]
+    executable = loop.get()
     standings, played = [], -1
     with jax.enable_x64(double):
-        game, progress = jax.device_put((game, replace(progress, pool=np.array(pools))), loop.sharding)
+        game, progress = jax.device_put((game, progress), loop.sharding)
         for checkpoint in schedule.checkpoints.tolist():
             progress, now = executable(game, progress, played, checkpoint)
             standings.append(np.asarray(now, float))
@@ -112,9 +108,9 @@ def _fault(name: str, bandit: Snapshot, progress: Progress) -> ValueError:
 def _first_progress(bandit: Snapshot, shape: tuple[int, int], schedule: Schedule) -> Progress:
     n_runs = shape[1]
     statistics = jax.tree.map(lambda leaf: np.repeat(leaf, n_runs, axis=-1), bandit.statistics)
-    pool, refused = np.zeros(0, np.uint32), np.zeros(n_runs)
+    refused = np.zeros(n_runs)
     progress = Progress(
-        statistics, np.zeros(shape), pool, refused, refused != 0, refused != 0, None, None, None, None, None
+        statistics, np.zeros(shape), refused, refused != 0, refused != 0, None, None, None, None, None
     )
     if schedule.batch_size == 1 and schedule.delay == 0 and bandit.retention is None:
         return progress
@@ -140,24 +136,20 @@ class _Loop:
         )
         self._double = double
         self._lock = threading.Lock()
-        self._compiled: tuple[Any, int] | None = None
+        self._compiled: Any = None
         self._mesh = Mesh(np.array(jax.local_devices()[: shapes[0][0][0]]), ("shards",))
         self.sharding = NamedSharding(self._mesh, PartitionSpec("shards"))
 
-    def get(self) -> tuple[Any, int]:
-        """The executable, and the size of the pool of random words that it carries."""
+    def get(self) -> Any:
         with self._lock, jax.enable_x64(self._double):
             if self._compiled is None:
-                game, progress = self._one
-                n_words = pool_size(game, progress)
-                pool = jax.ShapeDtypeStruct((n_words,), np.uint64 if self._double else np.uint32)
-                arguments = jax.tree.map(self._sharded, (game, replace(progress, pool=pool)))
+                arguments = jax.tree.map(self._sharded, self._one)
                 apart, shared = self.sharding.spec, PartitionSpec()
                 specs = apart, apart, shared, shared
                 on_each = jax.shard_map(
                     _play_shard, mesh=self._mesh, in_specs=specs, out_specs=apart, check_vma=False
                 )
-                self._compiled = jax.jit(on_each).lower(*arguments, 0, 0).compile(_COMPILER_OPTIONS), n_words
+                self._compiled = jax.jit(on_each).lower(*arguments, 0, 0).compile(_COMPILER_OPTIONS)
             return self._compiled
 
     def _sharded(self, leaf: Any) -> Any:

@@ -36,9 +36,9 @@ def draw_rewards(distribution: Any, values: Array | None, random: JaxVariates) -
 
 
 def _default_keys(random: JaxVariates, shape: tuple[int, ...]) -> Array:
-    """Some of JAX's samplers take only its default kind of key."""
+    """Keys for JAX's own samplers, some of which take only its default kind."""
     return jax.random.wrap_key_data(
-        jax.random.bits(random.key(), (*shape, 2), jnp.uint32), impl="threefry2x32"
+        random.resized((*shape, 2)).words().astype(jnp.uint32), impl="threefry2x32"
     )
 
 

@@ -1,8 +1,9 @@
 """Random variates: the one part with a NumPy and a JAX implementation."""
 
 from probbandit.variates.base import Variates
-from probbandit.variates.jax_source import JaxVariates, random_words, seed_words, with_variates
+from probbandit.variates.jax_source import JaxVariates
 from probbandit.variates.numpy_source import ColumnVariates, NumpyVariates, SingleVariates
+from probbandit.variates.splitmix import child_key, seed_words
 
 __all__ = [
     "ColumnVariates",
@@ -10,7 +11,6 @@ __all__ = [
     "NumpyVariates",
     "SingleVariates",
     "Variates",
-    "random_words",
+    "child_key",
     "seed_words",
-    "with_variates",
 ]

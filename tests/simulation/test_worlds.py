@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from probbandit.simulation.truths import from_model
-from probbandit.variates import JaxVariates, random_words
+from probbandit.variates import JaxVariates, seed_words
 from tests.support import observe
 
 N = 20_000
@@ -39,7 +39,7 @@ def test_rewards_come_from_the_pulled_arm(likelihood, expected):
 
     truth = from_model(model, 3, None, N, np.random.default_rng(0))
     np.testing.assert_allclose(truth.worth[:, 1], expected.mean())
-    random = JaxVariates(jax.random.key(0), random_words(jax.random.key(1), (2 * N,)), (N,))
+    random = JaxVariates(seed_words(np.random.default_rng(0)), (N,))
     rewards = np.asarray(jax.device_put(truth.world).reward(jnp.ones(N, int), random))
     points = expected.ppf([0.1, 0.3, 0.5, 0.55, 0.9])
     np.testing.assert_allclose(

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from probbandit.variates import JaxVariates, NumpyVariates, SingleVariates, random_words
+from probbandit.variates import JaxVariates, NumpyVariates, SingleVariates, child_key, seed_words
+from probbandit.variates.splitmix import random_words
 
 N = 200_000
 
@@ -11,9 +12,8 @@ N = 200_000
 def from_jax(double):
     def draw(method, *parameters):
         with jax.enable_x64(double):
-            key, pool_key = jax.random.split(jax.random.key(0, impl="philox4x32"))
-            sample = jax.jit(lambda pool, *given: getattr(JaxVariates(key, pool, (N,)), method)(*given))
-            return np.asarray(sample(random_words(pool_key, (3 * N,)), *parameters), float)
+            sample = jax.jit(lambda key, *given: getattr(JaxVariates(key, (N,)), method)(*given))
+            return np.asarray(sample(seed_words(np.random.default_rng(0)), *parameters), float)
 
     return draw
 
@@ -46,6 +46,9 @@ def assert_follows(sample, cdf_levels):
         ("gamma", (0.4,), stats.gamma(0.4)),
         ("gamma", (3.0,), stats.gamma(3)),
         ("gamma", (1e5,), stats.gamma(1e5)),
+        ("gamma", (1e6,), stats.gamma(1e6)),
+        ("beta", (0.2, 5.0), stats.beta(0.2, 5)),
+        ("beta", (1.0, 1.0), stats.beta(1, 1)),
         ("beta", (0.5, 2.0), stats.beta(0.5, 2)),
         ("beta", (30.0, 2000.0), stats.beta(30, 2000)),
     ],
@@ -78,3 +81,26 @@ def test_single_draws_are_never_reused(method, parameters, cdf):
     sample = np.array([draw(*parameters) for _ in range(N)])
     assert len(set(sample)) == N
     assert_follows(sample, cdf(sample))
+
+
+@pytest.mark.parametrize("double", [False, True])
+def test_words_are_those_of_splitmix64(double):
+    # The generator's usual test vector, for the seed 1234567.
+    published = [6457827717110365317, 3203168211198807973, 9817491932198370423, 4593380528125082431]
+    key = np.array([0, 1234567], np.uint32)
+    with jax.enable_x64(double):
+        words = jax.jit(lambda key: random_words(key, (4,)))(key).tolist()
+        high, low = jax.jit(child_key)(key, 2).tolist()
+    assert words == [word if double else word >> 32 for word in published]
+    assert high << 32 | low == published[2]
+
+
+def test_rounds_requests_and_cells_are_independent():
+    def two_requests(t):
+        random = JaxVariates(child_key(np.zeros(2, np.uint32), t), (500,))
+        return random.uniform(), random.uniform()
+
+    first, second = map(np.asarray, jax.vmap(two_requests)(np.arange(500)))
+    for one, other in [(first, second), (first[1:], first[:-1]), (first[:, 1:], first[:, :-1])]:
+        cells = np.histogram2d(one.ravel(), other.ravel(), 20, [(0, 1), (0, 1)])[0]
+        assert stats.chisquare(cells.ravel()).pvalue > 1e-3
