@@ -42,7 +42,10 @@ class State:
 
     def is_short(self, needed: Array) -> Array:
         """Whether an arm on offer lacks this many rewards. One that is half forgotten still counts."""
-        return -self.offered(-self.statistics.count).max(axis=0) < needed - 0.5
+        count = self.statistics.count
+        if self.available is not None:
+            count = namespace(count, self.available).where(self.available, count, needed)
+        return count.min(axis=0) < needed - 0.5
 
 
 class Policy(ABC):

@@ -1,6 +1,7 @@
 """The compiled loop: one bandit playing a batch of runs. Arrays are arms by runs."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -56,8 +57,9 @@ def play_round(game: Game, t: Array, progress: Progress) -> Progress:
     """Play round `t`, counted from 0, and score the next. Round -1 only scores the first."""
     n_arms, n_runs = progress.scores.shape
     random = JaxVariates(child_key(game.seed, t + 1), (n_arms, n_runs))
+    by_run, rules = random.resized((n_runs,)), game.bandit.rewards
     top = progress.scores.max(axis=0)
-    arm = jnp.where(t < 0, _NO_ARM, _pick_one(progress.scores == top, random))
+    arm = jnp.where(t < 0, _NO_ARM, _pick_one(progress.scores == top, _apart(t, by_run.words)))
     pulls, in_flight, paying = progress.pulls, progress.in_flight, arm
     if pulls is not None and in_flight is not None:
         pulls = pulls + one_hot(arm, n_arms)
@@ -65,9 +67,8 @@ def play_round(game: Game, t: Array, progress: Progress) -> Progress:
         in_flight = in_flight.at[t % len(in_flight)].set(arm.astype(in_flight.dtype))
         paying = in_flight[(t + 1) % len(in_flight)]
 
-    by_run, rules = random.resized((n_runs,)), game.bandit.rewards
-    reward = game.world.reward(jnp.maximum(paying, 0), by_run)
-    is_refused = ~(jnp.isfinite(reward) & rules.allows(reward))
+    reward = _apart(t, lambda: game.world.reward(jnp.maximum(paying, 0), by_run))
+    is_refused = (t >= 0) & ~(jnp.isfinite(reward) & rules.allows(reward))
     arrived, bandit = progress.arrived or progress.statistics, game.bandit
     if bandit.retention is not None and in_flight is not None:
         # A batch's rewards are simultaneous, so the past fades for them all as the batch begins.
@@ -121,11 +122,17 @@ def standing(game: Game, progress: Progress) -> Array:
     )
 
 
-def _pick_one(is_best: Array, random: JaxVariates) -> Array:
+def _apart(t: Array, draw: Callable[[], Array]) -> Array:
+    """A draw for each run, or zeros in round -1. Outside a branch, XLA would repeat it for every arm."""
+    like = jax.eval_shape(draw)
+    return jax.lax.cond(t >= 0, draw, lambda: jnp.zeros(like.shape, like.dtype))
+
+
+def _pick_one(is_best: Array, word: Array) -> Array:
     """A best arm for each run, with ties broken by a hash of the arm and one random word."""
-    n_arms, n_runs = is_best.shape
+    n_arms = len(is_best)
     arm = jnp.arange(n_arms, dtype=jnp.uint32)[:, None]
-    hashed = random.resized((n_runs,)).words().astype(jnp.uint32) + arm * jnp.uint32(0x9E3779B9)
+    hashed = word.astype(jnp.uint32) + arm * jnp.uint32(0x9E3779B9)
     for multiplier in (0x85EBCA6B, 0xC2B2AE35):
         hashed = (hashed ^ (hashed >> 15)) * jnp.uint32(multiplier)
     # The low bits carry the arm, so that one more maximum finds it.

@@ -46,11 +46,8 @@ class JaxVariates(Variates):
     def cosine(self) -> Array:
         angle = (self.uniform() - 0.5) * math.pi
         # XLA does not vectorise its sine. On this range the series is exact to rounding.
-        terms = 6 if angle.dtype == jnp.float32 else 11
-        series: Array = 0.0
-        for term in reversed(range(terms)):
-            series = (-1) ** term / math.factorial(2 * term + 1) + series * angle * angle
-        return series * angle
+        terms = range(6 if angle.dtype == jnp.float32 else 11)
+        return angle * _series(angle * angle, [(-1) ** term / math.factorial(2 * term + 1) for term in terms])
 
     def log_gamma(self, concentration: Array) -> Array:
         """Marsaglia and Tsang's (2000) method at `concentration + 1`, stepped down by a uniform."""
@@ -62,18 +59,30 @@ class JaxVariates(Variates):
             attempt, accepted = state
             random = JaxVariates(child_key(key, attempt), self.shape)
             step = spread * random.normal()
-            log_step = jnp.log1p(step)  # NaN below -1, which rejects.
             # The usual test, rearranged so that large concentrations do not cancel.
-            log_odds = 3 * centre * (log_step - step * (1 - step * (1 / 2 - step / 3)))
-            passes = jnp.log(random.uniform()) < log_odds
-            return attempt + 1, jnp.where(jnp.isnan(accepted) & passes, log_step, accepted)
+            passes = jnp.log(random.uniform()) < 3 * centre * _log_remainder(step)
+            return attempt + 1, jnp.where(jnp.isnan(accepted) & passes, step, accepted)
 
         def unfinished(state: tuple[Array, Array]) -> Array:
             # The cap ends the loop on a NaN parameter. A valid one needs it less than once in 1e40.
             return jnp.isnan(state[1].sum()) & (state[0] < 32)
 
-        _, log_step = jax.lax.while_loop(unfinished, retry, (0, jnp.full(self.shape, jnp.nan, float)))
-        return jnp.log(centre) + 3 * log_step + jnp.log(self.uniform()) / concentration
+        _, step = jax.lax.while_loop(unfinished, retry, (0, jnp.full(self.shape, jnp.nan, float)))
+        return jnp.log(centre * (1 + step) ** 3) + jnp.log(self.uniform()) / concentration
 
     def beta(self, alpha: Array, beta: Array) -> Array:
         return jax.nn.sigmoid(self.log_gamma(alpha) - self.log_gamma(beta))
+
+
+def _log_remainder(x: Array) -> Array:
+    """log(1 + x) less its first three terms, and NaN below -1. XLA's log1p takes twice as long."""
+    terms = range(4, 12 if x.dtype == jnp.float32 else 22)
+    near_zero = x**4 * _series(x, [(-1) ** (term + 1) / term for term in terms])
+    return jnp.where(abs(x) < 1 / 8, near_zero, jnp.log(1 + x) - x * _series(x, [1, -1 / 2, 1 / 3]))
+
+
+def _series(x: Array, coefficients: list[float]) -> Array:
+    total: Array = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = coefficient + total * x
+    return total
