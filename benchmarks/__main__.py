@@ -7,6 +7,8 @@ import sys
 from importlib.metadata import version
 
 NAMES = [
+    "features",
+    "commands",
     "live",
     "serving",
     "simulation",

@@ -16,6 +16,16 @@ def side_by_side(*setups, repeats=5):
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
+def shown(seconds):
+    """To two digits or more, in a unit that suits."""
+    size, unit = (1, "s") if seconds >= 1 else (1e-3, "ms") if seconds >= 1e-3 else (1e-6, "µs")
+    return f"{seconds / size:.{int(seconds / size < 10)}f} {unit}"
+
+
+def shown_ratio(ratio):
+    return f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.2g}x"
+
+
 def header(*names):
     row(*names)
     row(*["---"] * len(names))

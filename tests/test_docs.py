@@ -1,3 +1,5 @@
+import inspect
+import operator
 import re
 import shlex
 import subprocess
@@ -7,6 +9,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
+import probbandit as pb
 from probbandit.cli import main
 
 ROOT = Path(__file__).parent.parent
@@ -44,5 +47,18 @@ def test_the_commands_run(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def test_the_api_page_has_every_name_and_the_true_signatures():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert [name for name in pb.__all__ if f"`{name}" not in page] == []
+    for name, arguments in re.findall(r"`(?!help)([\w.]+)(\(.*?\))`", page):
+        parameters = inspect.signature(operator.attrgetter(name)(pb)).parameters.values()
+        bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+        assert arguments == str(inspect.Signature(bare)).replace("'", '"'), name

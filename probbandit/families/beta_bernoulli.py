@@ -47,8 +47,11 @@ class BetaBernoulli(Family):
 
     def log_evidence(self, statistics: Statistics) -> Array:
         count, successes = statistics.count, statistics.total
-        each = log_rising(self.alpha, successes) + log_rising(self.beta, count - successes)
-        return each - log_rising(self.weight, count)
+        xp = namespace(self.alpha, self.beta, count)
+        # One call for all three, which compiles to far less.
+        parts = xp.broadcast_arrays(self.alpha, self.beta, self.weight, successes, count - successes, count)
+        hits, misses, both = log_rising(xp.stack(parts[:3]), xp.stack(parts[3:]))
+        return hits + misses - both
 
     def draw(self, random: Variates) -> Parameters:
         return {"probs": self.draw_mean(random)}

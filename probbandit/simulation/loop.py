@@ -24,9 +24,6 @@ class Game:
     world: World
     seed: Array
     batch_size: Array
-    gaps: Array
-    leaders: Array
-    """The truly best few arms of each run."""
 
 
 @record
@@ -109,17 +106,6 @@ def play(game: Game, progress: Progress, first_round: Array, end_round: Array) -
         first_round, end_round, functools.partial(play_round, game), progress
     )
     return played
-
-
-def standing(game: Game, progress: Progress) -> Array:
-    """For each run: whether anything went wrong, its regret, and then its leaders' pulls."""
-    pulls = (
-        progress.statistics.count - game.bandit.statistics.count if progress.pulls is None else progress.pulls
-    )
-    pulls, is_faulty = pulls.round(), progress.any_refused | progress.any_undefined
-    return jnp.vstack(
-        [is_faulty, (pulls * game.gaps).sum(axis=0), jnp.take_along_axis(pulls, game.leaders, axis=0)]
-    )
 
 
 def _apart(t: Array, draw: Callable[[], Array]) -> Array:

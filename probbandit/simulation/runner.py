@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from probbandit.arrays import Array, as_columns
 from probbandit.bandit import Snapshot
 from probbandit.checks import ModelError
-from probbandit.simulation.loop import Game, Progress, play, standing
+from probbandit.simulation.loop import Game, Progress, play
 from probbandit.simulation.worlds import World
 
 LEADERS = 4
@@ -72,30 +73,43 @@ def play_runs(
     bandit = replace(bandit, policy=policy, engine=engine, statistics=statistics, available=available)
     parts = []
     for shard in shards:
-        leaders = shard.gaps.argsort(axis=0, kind="stable")[:LEADERS]
-        game = Game(
-            bandit, shard.world, shard.seed.generate_state(2), schedule.batch_size, shard.gaps, leaders
-        )
+        game = Game(bandit, shard.world, shard.seed.generate_state(2), schedule.batch_size)
         parts.append(cast((game, _first_progress(bandit, shard.gaps.shape, schedule)), double))
     game, progress = jax.tree.map(lambda *own: np.stack(own) if len(own) > 1 else own[0][None], *parts)
     leaves, structure = jax.tree.flatten((game, progress))
     loop = _loop_for(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), double)
     executable = loop.get()
-    standings, played = [], -1
-    with jax.enable_x64(double):
-        game, progress = jax.device_put((game, progress), loop.sharding)
-        for checkpoint in schedule.checkpoints.tolist():
-            progress, now = executable(game, progress, played, checkpoint)
-            standings.append(np.asarray(now, float))
-            if standings[-1][:, 0].any():
-                raise _fault(name, bandit, progress)
-            report(checkpoint - max(played, 0))
-            played = checkpoint
-    pulls = np.asarray(progress.statistics.count if progress.pulls is None else progress.pulls, float)
-    if progress.pulls is None:
-        pulls = pulls - np.asarray(game.bandit.statistics.count)
-    by_shard = zip(np.stack(standings, axis=1), pulls.round(), strict=True)
+    gaps = np.stack([shard.gaps for shard in shards])
+    leaders, standings, played = gaps.argsort(axis=1, kind="stable")[:, :LEADERS], [], -1
+    with jax.enable_x64(True):
+        game, progress, gaps, leaders = jax.device_put((game, progress, gaps, leaders), loop.sharding)
+    # Without a count of pulls, they are what the statistics have gained.
+    before = game.bandit.statistics.count if progress.pulls is None else 0.0
+    for checkpoint in schedule.checkpoints.tolist():
+        with jax.enable_x64(double):
+            progress = executable(game, progress, played, checkpoint)
+        count = progress.statistics.count if progress.pulls is None else progress.pulls
+        with jax.enable_x64(True):
+            now = _standing(count, before, gaps, leaders, progress.any_refused, progress.any_undefined)
+        standings.append(np.asarray(now))
+        if standings[-1][:, 0].any():
+            raise _fault(name, bandit, progress)
+        report(checkpoint - max(played, 0))
+        played = checkpoint
+    pulls = (np.asarray(count, float) - np.asarray(before)).round()
+    by_shard = zip(np.stack(standings, axis=1), pulls, strict=True)
     return [Outcome(own[:, 1], own_pulls, own[:, 2:]) for own, own_pulls in by_shard]
+
+
+@jax.jit
+def _standing(count: Array, before: Array, gaps: Array, leaders: Array, *faults: Array) -> Array:
+    """For each shard's runs: whether anything went wrong, the regret, and then the leaders' pulls.
+
+    It is apart from the loop, so that regret is added up in double precision whatever the loop's.
+    """
+    pulls = (count - before).round()
+    totals = jnp.stack([jnp.logical_or(*faults), (pulls * gaps).sum(axis=1)], axis=1)
+    return jnp.concatenate([totals, jnp.take_along_axis(pulls, leaders, axis=1)], axis=1)
 
 
 def _fault(name: str, bandit: Snapshot, progress: Progress) -> ValueError:
@@ -159,7 +173,7 @@ class _Loop:
 def _play_shard(game: Game, progress: Progress, first_round: Array, end_round: Array) -> Any:
     game, progress = jax.tree.map(lambda leaf: leaf[0], (game, progress))
     progress = play(game, progress, first_round, end_round)
-    return jax.tree.map(lambda leaf: leaf[None], (progress, standing(game, progress)))
+    return jax.tree.map(lambda leaf: leaf[None], progress)
 
 
 _loop_for = functools.lru_cache(maxsize=128)(_Loop)

@@ -7,9 +7,13 @@ from tests.support import regression_rows, textbook_regression
 MODEL = pb.models.linear(0, 1, 3, 2, 1)
 
 
-def test_check_passes_a_line_and_finds_a_curve():
+def test_check_seldom_faults_a_line():
+    # The documented rate of false alarms is under 6%, and four of 20 would refute that at the 3% level.
+    assert sum(not pb.check(MODEL, regression_rows(600, seed)).passed for seed in range(20)) < 4
+
+
+def test_check_finds_a_curve():
     log = regression_rows(600)
-    assert pb.check(MODEL, log).passed
     curved = pb.check(MODEL, {**log, "reward": log["reward"] + 0.7 * (log["context"][:, 1] ** 2 - 1)})
     assert not curved.summary().loc["posterior curvature", "passed"]
     assert "Add the square of a feature" in "".join(curved.findings)

@@ -1,11 +1,12 @@
 """NUTS as one compiled function of the data, for many chains of many runs at once."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from numpyro.infer.hmc_util import build_tree, dual_averaging, velocity_verlet
+from numpyro.infer.hmc_util import IntegratorState, build_tree, dual_averaging, velocity_verlet
 
 from probbandit.arrays import Array, record
 
@@ -47,8 +48,14 @@ class Stretch:
     position: Array
     step: Array
     divergences: Array
-    start_density: Array
-    """NaN where the gradient is not finite either."""
+    density: Array
+    """At `position`. It is not finite where the gradient is not."""
+
+
+@jax.jit
+def _potential(density: Density, position: Array, data: Any) -> Array:
+    """A function of its own, so that JAX differentiates and batches it once and not in each nested loop."""
+    return -density(position, data)
 
 
 @jax.jit(static_argnums=1, compiler_options={"xla_cpu_prefer_vector_width": 512})
@@ -63,25 +70,28 @@ def advance(density: Density, n_slots: int, chains: Chains, data: Any, plan: Pla
         def kinetic(_: Any, momentum: Array) -> Array:
             return momentum @ momentum / 2
 
-        begin, leapfrog = velocity_verlet(lambda offset: -density(place(offset), data), kinetic)
+        _, leapfrog = velocity_verlet(lambda offset: _potential(density, place(offset), data), kinetic)
         begin_tuning, tune = dual_averaging(gamma=0.1)
         key, identity = jax.random.wrap_key_data(seed, impl="philox4x32"), jnp.ones_like(start)
 
         def transition(index: Array, carry: Any) -> Any:
+            # Transition -1 is one step of size 0 from infinite energy. It finds the start's density and
+            # gradient, which would otherwise be compiled a second time.
             state, tuning, log_steps, rows, divergences = carry
-            momentum_key, tree_key = jax.random.split(jax.random.fold_in(key, index))
-            adapting = index < plan.n_adapt
+            momentum_key, tree_key = jax.random.split(jax.random.fold_in(key, index + 1))
+            moving, adapting = index >= 0, index < plan.n_adapt
             state = state._replace(r=jax.random.normal(momentum_key, start.shape))
-            size = jnp.exp(jnp.where(adapting, log_steps[0], log_steps[1]))
-            tree = build_tree(
-                leapfrog, kinetic, state, identity, size, tree_key, 1000.0, (plan.max_depth, 10)
-            )
+            size = moving * jnp.exp(jnp.where(adapting, log_steps[0], log_steps[1]))
+            depth = jnp.where(moving, plan.max_depth, 1)
+            tree = build_tree(leapfrog, kinetic, state, identity, size, tree_key, 1000.0, (depth, 10))
             state = state._replace(
                 z=tree.z_proposal, potential_energy=tree.z_proposal_pe, z_grad=tree.z_proposal_grad
             )
             accepted = tree.sum_accept_probs / tree.num_proposals
-            tuning = tune(plan.acceptance - accepted, tuning)
-            log_steps = jnp.where(adapting, jnp.stack(tuning[:2]), log_steps)
+            tuning = jax.tree.map(
+                partial(jnp.where, moving), tune(plan.acceptance - accepted, tuning), tuning
+            )
+            log_steps = jnp.where(moving & adapting, jnp.stack(tuning[:2]), log_steps)
             divergences += tree.diverging & ~adapting
             stats = [
                 divergences,
@@ -95,17 +105,26 @@ def advance(density: Density, n_slots: int, chains: Chains, data: Any, plan: Pla
             slot = jnp.maximum(index - plan.n_adapt, 0) // plan.thin
             return state, tuning, log_steps, rows.at[slot].set(row), divergences
 
-        first, log_step = begin(jnp.zeros_like(start), jnp.zeros_like(start)), jnp.log(step)
+        zero, log_step = jnp.zeros_like(start), jnp.log(step)
         rows = jnp.zeros((n_slots, len(start) + len(SAMPLE_STATS)))
-        carry = (first, begin_tuning(log_step), jnp.full(2, log_step), rows, 0)
+        carry = (
+            IntegratorState(zero, zero, jnp.inf, zero),
+            begin_tuning(log_step),
+            jnp.full(2, log_step),
+            rows,
+            0,
+        )
         n_transitions = plan.n_adapt + plan.n_keep * plan.thin
-        last, _, log_steps, rows, divergences = jax.lax.fori_loop(0, n_transitions, transition, carry)
+        last, _, log_steps, rows, divergences = jax.lax.fori_loop(-1, n_transitions, transition, carry)
         draws, stats = jnp.split(rows, [len(start)], axis=1)
         stats = stats.at[:, 0].set(jnp.diff(stats[:, 0], prepend=0) > 0)
-        start_density = jnp.where(jnp.isfinite(first.z_grad).all(), -first.potential_energy, jnp.nan)
-        return Stretch(
-            jax.vmap(place)(draws), stats, place(last.z), jnp.exp(log_steps[1]), divergences, start_density
-        )
+        step, found = jnp.exp(log_steps[1]), -last.potential_energy
+        return Stretch(jax.vmap(place)(draws), stats, place(last.z), step, divergences, found)
 
     one_run = jax.vmap(one_chain, in_axes=(None, None, 0, 0, 0))
-    return jax.vmap(one_run)(chains.root, data, chains.position, chains.step, seeds)
+    by_run = chains.root, data, chains.position, chains.step, seeds
+    # Batching nested loops is most of the time that tracing takes, and one run has no need of it.
+    stretch: Stretch = (
+        jax.lax.map(lambda run: one_run(*run), by_run) if len(seeds) == 1 else jax.vmap(one_run)(*by_run)
+    )
+    return stretch

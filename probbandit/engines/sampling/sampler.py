@@ -93,7 +93,7 @@ class Sampler:
         return joined
 
     def _density(self, chains: Chains, position: Array) -> Array:
-        found = self._advance(replace(chains, position=position), Plan(0, 0, 1, 0.8, 1)).start_density
+        found = self._advance(replace(chains, position=position), Plan(0, 0, 1, 0.8, 1)).density
         return np.where(np.isfinite(found), found, -np.inf)
 
     def _lags(self, density: Array, best: Array) -> Array:
