@@ -34,9 +34,8 @@ MODELS = {
     "Dirichlet-Categorical": (pb.models.dirichlet_categorical([0, 1, 2], 1), LARGE),
     "a mixture prior": (robust_prior(0.3, 0.1, 0.5), LARGE),
     "worth that is not affine": (risk_averse(0.5), MEDIUM),
-    "collapsed": (pb.models.hierarchical_bernoulli(), MEDIUM),
-    "MCMC": (outliers, MEDIUM),
 }
+SAMPLED = {"collapsed": (pb.models.hierarchical_bernoulli(), MEDIUM), "MCMC": (outliers, Size(5, 20_000))}
 SETTINGS = {"Horizon": [10**8], "MOSS": [10**8], "VarianceMOSS": [10**8], "EpsilonGreedy": [0.1]}
 
 
@@ -99,9 +98,9 @@ def evaluating(size, seed):
     return partial(pb.evaluate, bandit, log), partial(group_by, log)
 
 
-def simulating(model, size, seed):
+def simulating(model, size, seed, runs=32):
     """The baseline plays one run after another."""
-    bandit, runs = pb.Bandit(model, size.arms), 32
+    bandit = pb.Bandit(model, size.arms)
 
     def baseline():
         for run in range(runs):
@@ -131,6 +130,8 @@ def all_cases():
     found = {}
     for name, (model, large) in MODELS.items():
         found[f"{ROUNDS} rounds, {name}"] = partial(rounds, model=model), large, "NumPy"
+    for name, (model, large) in SAMPLED.items():
+        found[f"{ROUNDS} rounds, {name}"] = partial(rounds, model=model), large, None
     for name, kind in pb.policies.BUILT_IN.items():
         if name != "Thompson":
             policy = kind(*SETTINGS.get(name, []))
@@ -147,7 +148,7 @@ def all_cases():
         ("`to_arviz`", lambda it: it.to_arviz(), lambda it: it.draws(4096)),
         ("`add_arm`, `retire_arm`", lambda it: (it.add_arm("new"), it.retire_arm(0)), None),
         ("`save`, `load`", save_and_load, None),
-        ("`Bandit`", lambda it: pb.Bandit(CLICKS, len(it.arms)), None),
+        ("`Bandit`", lambda it: pb.Bandit(CLICKS, it.arms), None),
         ("`match_moments`", lambda it: pb.match_moments(CLICKS, len(it.arms)), None),
         ("`bayes_regret`", lambda it: pb.bounds.bayes_regret(MODELS["Normal"][0], len(it.arms), 10**6), None),
     ]:
@@ -170,4 +171,6 @@ def all_cases():
     }
     for name, (model, large) in MODELS.items():
         found[f"`simulate`, {name}"] = partial(simulating, model), large, "NumPy"
+    for name, (model, large) in SAMPLED.items():
+        found[f"`simulate`, {name}, 4 runs"] = partial(simulating, model, runs=4), large, None
     return found

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -35,6 +36,24 @@ probbandit.Bandit(probbandit.models.beta_bernoulli(), 2).choose()
 print([name for name in ("pandas", "matplotlib", "arviz") if name in sys.modules])
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_a_second_command_takes_its_compiled_code_from_the_cache(tmp_path):
+    settings = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    settings |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+
+    def simulate(model):
+        command = ["simulate", "--model", model, "--policy", "Thompson", "--runs", "40", "--json"]
+        done = subprocess.run(
+            [sys.executable, "-m", "probbandit", *command], env=settings, capture_output=True, check=True
+        )
+        assert done.stderr == b""
+        return done.stdout, sorted(tmp_path.rglob("*-cache"))
+
+    printed, kept = simulate("beta_bernoulli(2, 8)")
+    assert any("play" in path.name for path in kept)
+    assert simulate("beta_bernoulli(2, 8)") == (printed, kept)
+    assert simulate("beta_bernoulli(3, 5)")[1] == kept
 
 
 def test_reproduce_saves_a_picture_and_its_table(tmp_path, capsys):

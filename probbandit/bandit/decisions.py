@@ -66,7 +66,8 @@ class Decisions:
         scores = np.broadcast_to(
             self._scores(self._state(available, 1, context), self._one), self._one.shape
         )[:, 0]
-        arms = np.lexsort((self._generator.random(self._n_arms), -scores))[:size]
+        near = np.flatnonzero(~(scores < np.partition(scores, -size)[-size]))
+        arms = near[np.lexsort((self._generator.random(len(near)), -scores[near]))[:size]]
         self._memory.decided(arms)
         return arms
 

@@ -52,10 +52,9 @@ class Traces:
 
     def show(self, arm: Array, reward: Array, statistics: Statistics, held: Statistics) -> bool:
         """Whether these rows, which have these statistics, were learnt from, or some stretch of them was."""
-        marks, (windows, repeats) = (
-            np.append(self.marks(), _digest(held)),
-            np.unique(_windows(arm, reward), return_counts=True),
-        )
+        marks, windows = np.unique([*self.marks(), _digest(held)]), _windows(arm, reward)
+        is_marked = marks.take(marks.searchsorted(windows), mode="clip") == windows
+        windows, repeats = np.unique(windows[is_marked], return_counts=True)
         # A window that recurs is a pattern, which another log may have too.
         own = [*windows[repeats == 1], *_marks(arm[:_LONGEST_STRETCH], reward[:_LONGEST_STRETCH], 0)]
         if _surprise(statistics) > _LEAST_SURPRISE + np.log2(len(marks)):

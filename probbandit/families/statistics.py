@@ -1,5 +1,6 @@
 """Sufficient statistics for every family."""
 
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from probbandit.arrays import Array, one_hot, record
 from probbandit.families.support import nearest_category
 
+_ROWS_AT_ONCE = 1 << 15
+"""So that working arrays stay in the processor's cache."""
 _LARGE_OFFSET = 100
 """A mean, in standard deviations."""
 
@@ -46,8 +49,15 @@ class Statistics:
         With `values`, each reward is tallied under the nearest of them.
         """
 
-        def total(term: Array) -> Array:
-            return np.bincount(arm, term if count is None else count * term, n_arms)
+        def total(term: Callable[[slice], Array]) -> Array:
+            sums = np.zeros(n_arms)
+            for start in range(0, len(arm), _ROWS_AT_ONCE):
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                np.add.at(sums, arm[rows], term(rows) if count is None else count[rows] * term(rows))
+            return sums
+
+        def deviation(rows: slice) -> Array:
+            return reward[rows] - rough_mean.take(arm[rows])
 
         tallies = None
         if values is not None:
@@ -56,14 +66,12 @@ class Statistics:
             tallies = cells.reshape(len(values), n_arms).astype(float)
         size = np.bincount(arm, count, n_arms).astype(float)
         divisor = np.where(size > 0, size, 1)
-        rough_mean = total(reward) / divisor
-        deviation = rough_mean.take(arm)
-        np.subtract(reward, deviation, out=deviation)
-        squares = total(np.square(deviation, out=deviation))
+        rough_mean = total(lambda rows: reward[rows].astype(float, copy=False)) / divisor
+        squares = total(lambda rows: deviation(rows) ** 2)
         if (size * rough_mean**2 <= _LARGE_OFFSET**2 * squares).all():
-            return cls(size, rough_mean, squares.astype(float), tallies)
+            return cls(size, rough_mean, squares, tallies)
         # Another pass recovers the digits that a large offset costs the first.
-        correction = total(reward - rough_mean[arm]) / divisor
+        correction = total(deviation) / divisor
         return cls(size, rough_mean + correction, np.maximum(squares - size * correction**2, 0), tallies)
 
     @classmethod

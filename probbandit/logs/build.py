@@ -84,7 +84,9 @@ def build_log(tables: Iterable[Table], path: str | None) -> Log:
 
 def number_arms(cells: pd.DataFrame) -> tuple[Array, list[Any], Array, list[Any]]:
     """Each row's arm, the arms' labels, each arm's experiment, and the experiments' labels."""
-    arm, labels = pd.factorize(cells["arm"] if "arm" in cells else pd.Series(range(len(cells))))
+    column: Any = cells["arm"] if "arm" in cells else pd.Series(range(len(cells)))
+    # Only an array takes the hint, without which pandas makes a hash table with room for every row.
+    arm, labels = pd.factorize(column.to_numpy() if column.dtype == int else column, size_hint=1024)
     if "experiment" not in cells or not len(cells):
         return arm, labels.tolist(), np.zeros(len(labels), int), [None]
     by_row, experiments = pd.factorize(cells["experiment"])

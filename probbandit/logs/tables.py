@@ -1,5 +1,6 @@
 """Cells in memory, and checking them."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -97,7 +98,7 @@ def _without_gaps(table: Table, numbers: dict[str, Array]) -> Table:
         return np.isnan(numbers[role]) if role in numbers else table.cells[role].isna().to_numpy()
 
     gaps = layout.gaps(numbers.__getitem__, is_empty)
-    incomplete = np.logical_or.reduce(list(gaps.values()))
+    incomplete = functools.reduce(np.logical_or, gaps.values())
     if incomplete.any():
         if not layout.drop_missing:
             position = int(incomplete.argmax())

@@ -10,6 +10,7 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.checks import MAX_ARMS, ModelError, whole_number
 from probbandit.logs.features import count_features
+from probbandit.models.ready_made import ReadyMade
 from probbandit.structure.context import context_width, made_up_contexts, takes_context
 from probbandit.structure.declaration import Declaration, arbitrary_value
 from probbandit.structure.dependence import Dependence, dependence
@@ -24,6 +25,8 @@ def declare(model: Model, n_arms: int, n_features: int | None = None) -> Declara
     """Bind a model to a number of arms, or raise a `ModelError` that says what to change."""
     declaration = sketch(model, n_arms, n_features)
     n_arms = declaration.n_arms
+    if isinstance(model, ReadyMade) and model.is_alike_for_all and not declaration.is_contextual:
+        return declaration
     if declaration.is_contextual:
         with blamed_on_model("on rows with different contexts"):
             check_contexts(declaration, made_up_contexts(11, declaration.n_features))

@@ -102,6 +102,22 @@ def test_a_thousand_refits_compile_little_keep_little_and_end_where_a_cold_fit_d
     assert_same_posterior(bandit.summary(), cold.summary(), ess=500)
 
 
+@pytest.mark.parametrize(
+    ("make", "engine"), [(pb.models.hierarchical_normal, "collapsed"), (pb.models.gaussian, "mcmc")]
+)
+def test_other_hyperparameters_compile_nothing_and_give_their_own_posterior(make, engine):
+    def posterior_mean(location, scale):
+        bandit = pb.Bandit(make(location, scale, 1.0), 3, engine=engine, seed=0)
+        bandit.update_many({"arm": [0, 1], "reward": [location - 1, location + 1]})
+        bandit.choose()
+        return bandit.summary()["mean"][2]
+
+    assert posterior_mean(5.0, 2.0) == pytest.approx(5, abs=0.3)
+    with compilations() as compiled:
+        assert posterior_mean(-40.0, 1.5) == pytest.approx(-40, abs=0.3)
+    assert compiled == []
+
+
 def test_more_rows_than_the_first_buffer_holds():
     rewards = 10 + np.random.default_rng(0).standard_t(4, 5000)
     summary = trained(outliers, {"a": rewards, "b": [], "c": []}).summary()

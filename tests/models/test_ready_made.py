@@ -4,6 +4,8 @@ from scipy import stats
 
 import probbandit as pb
 from probbandit.models.hurdle import ZeroOrLogNormal
+from probbandit.models.ready_made import MAKERS
+from probbandit.structure import declare
 from tests.support import table, trained
 
 
@@ -68,3 +70,9 @@ def test_a_new_arm_starts_from_what_the_others_have_shown():
     bandit = trained(pb.models.hierarchical_bernoulli(), {**clicks, 5: []})
     assert bandit.engine == "collapsed"
     assert 0.01 < bandit.summary()["lower"][5] < bandit.summary()["upper"][5] < 0.04
+
+
+@pytest.mark.parametrize("name", sorted(MAKERS))
+def test_a_ready_made_model_keeps_the_contract_that_is_not_checked_for_it(name):
+    model = MAKERS[name](*[[1, 2, 5]] * (name == "dirichlet_categorical"))
+    assert declare(model.__wrapped__, 3).n_arms == 3
