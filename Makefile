@@ -8,7 +8,7 @@ demo: $(VENV)/installed-examples
 	$(BIN)/probbandit demo
 
 test: $(VENV)/installed-test
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 test-distributed: $(VENV)/installed-test-distributed
 	$(BIN)/pytest -q tests/distributed

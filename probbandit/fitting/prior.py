@@ -68,6 +68,10 @@ class Prior:
         """The values by site name, as floats or NumPy arrays."""
         return {name: value.copy() if value.ndim else float(value) for name, value in self._params.items()}
 
+    @property
+    def is_ready_made(self) -> bool:
+        return bool(getattr(self.model, "is_ready_made", False))
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with handlers.substitute(data=self.params):
             return self.model(*args, **kwargs)

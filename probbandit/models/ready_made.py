@@ -17,16 +17,13 @@ MAKERS: dict[str, Callable[..., "ReadyMade"]] = {}
 class ReadyMade:
     """A NumPyro model that remembers how it was made."""
 
+    is_ready_made = True
+
     def __init__(self, name: str, arguments: dict[str, Any], function: Callable[..., None]) -> None:
         self.__name__, self.arguments, self.__wrapped__ = name, arguments, function
 
     def __call__(self, n_arms: int, arm: Array, *args: Any, **kwargs: Any) -> None:
         self.__wrapped__(n_arms, arm, *args, **kwargs)
-
-    @property
-    def is_alike_for_all(self) -> bool:
-        """Lengths are all that a user can get wrong here, so without any, the contract needs no check."""
-        return not any(isinstance(value, list) for value in self.arguments.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(MAKERS[self.__name__], **self.arguments), ()

@@ -14,8 +14,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from probbandit.arrays import Array, as_columns
 from probbandit.bandit import Snapshot
 from probbandit.checks import ModelError
+from probbandit.engines import ExactEngine
 from probbandit.simulation.loop import Game, Progress, play
 from probbandit.simulation.worlds import World
+from probbandit.structure import ModelWorth
 
 LEADERS = 4
 """The best few arms of each run, whose pulls are recorded over time."""
@@ -74,8 +76,14 @@ def play_runs(
     parts = []
     for shard in shards:
         game = Game(bandit, shard.world, shard.seed.generate_state(2), schedule.batch_size)
-        parts.append(cast((game, _first_progress(bandit, shard.gaps.shape, schedule)), double))
-    game, progress = jax.tree.map(lambda *own: np.stack(own) if len(own) > 1 else own[0][None], *parts)
+        game, progress = cast((game, _first_progress(bandit, shard.gaps.shape, schedule)), double)
+        if isinstance(engine := game.bandit.engine, ExactEngine) and isinstance(engine.worth, ModelWorth):
+            # With its numbers as arguments, other hyperparameters share the compiled loop.
+            game.bandit = replace(game.bandit, engine=replace(engine, worth=engine.worth.exposed))
+        parts.append((game, progress))
+    game, progress = jax.tree.map(
+        lambda *own: np.stack(own) if len(own) > 1 else np.asarray(own[0])[None], *parts
+    )
     leaves, structure = jax.tree.flatten((game, progress))
     loop = _loop_for(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), double)
     executable = loop.get()

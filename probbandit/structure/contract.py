@@ -10,7 +10,6 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.checks import MAX_ARMS, ModelError, whole_number
 from probbandit.logs.features import count_features
-from probbandit.models.ready_made import ReadyMade
 from probbandit.structure.context import context_width, made_up_contexts, takes_context
 from probbandit.structure.declaration import Declaration, arbitrary_value
 from probbandit.structure.dependence import Dependence, dependence
@@ -25,7 +24,9 @@ def declare(model: Model, n_arms: int, n_features: int | None = None) -> Declara
     """Bind a model to a number of arms, or raise a `ModelError` that says what to change."""
     declaration = sketch(model, n_arms, n_features)
     n_arms = declaration.n_arms
-    if isinstance(model, ReadyMade) and model.is_alike_for_all and not declaration.is_contextual:
+    if _keeps_contract(model):
+        with blamed_on_model(f"with {n_arms} arms"):
+            check_lengths(declaration)
         return declaration
     if declaration.is_contextual:
         with blamed_on_model("on rows with different contexts"):
@@ -74,8 +75,14 @@ def check_many_rows(declaration: Declaration, by_arm: Dependence | None = None) 
     """
     with blamed_on_model("on many rows"):
         cells = (by_arm or dependence(declaration, *declaration.rows(declaration.n_arms))).largest_array
-        arm, reward = declaration.rows(min(_MANY_ROWS, _MOST_CELLS // max(cells // declaration.n_arms, 1)))
+        most = declaration.n_arms + 101 if _keeps_contract(declaration.model) else _MANY_ROWS
+        arm, reward = declaration.rows(min(most, _MOST_CELLS // max(cells // declaration.n_arms, 1)))
         return arm, reward, check_rows(declaration, arm, reward)
+
+
+def _keeps_contract(model: Model) -> bool:
+    """Of a ready-made model, a user can get only the lengths of its values wrong."""
+    return bool(getattr(model, "is_ready_made", False))
 
 
 @contextmanager

@@ -51,11 +51,6 @@ class Program:
         flat = jax.core.eval_jaxpr(self.code.jaxpr, [], *self.numbers, *self.arrays, *jax.tree.leaves(inputs))
         return jax.tree.unflatten(self.code.outputs, flat)
 
-    @property
-    def identity(self) -> tuple[Any, ...]:
-        """Equal for programs that compute the same."""
-        return self.code, *(np.asarray(part).tobytes() for part in (self.numbers, *self.arrays))
-
 
 def _without_numbers(jaxpr: Any) -> tuple[Any, list[float]]:
     """The same with its floats, and then its constant arrays, as its first inputs; and those floats."""

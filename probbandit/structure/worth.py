@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import field
 
 import jax
 import numpy as np
@@ -36,30 +37,36 @@ class AffineWorth(Worth):
         return self.intercept + self.slope * mean
 
 
-@jax.tree_util.register_static
-class ModelWorth(Worth):
+@record
+class ProgramWorth(Worth):
     """Any other "expected_reward", evaluated on joint draws of all arms."""
 
-    def __init__(self, function: Callable[[Parameters], Array], example: Parameters) -> None:
-        self._program = Program.of(function, dict(example))
-        self._shapes = {name: np.shape(value) for name, value in example.items()}
-
-    def __hash__(self) -> int:
-        return hash(self._program.code)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, ModelWorth) and self._program.identity == other._program.identity
+    program: Program
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = field(metadata={"static": True})
+    """Of the program's inputs."""
 
     def draw(self, family: Conjugacy, random: Variates, **shared: Array) -> Array:
         parameters = {**family.draw(random), **shared}
         xp = namespace(*parameters.values())
         inputs = {
             name: xp.broadcast_to(parameters[name], (*shape, *random.shape[1:])).reshape(*shape, -1)
-            for name, shape in self._shapes.items()
+            for name, shape in self.shapes
         }
         if xp is not np:
-            return map_last_axis(self._program, inputs).reshape(random.shape)
-        worth = map_draws(self._program, inputs)
+            return map_last_axis(self.program, inputs).reshape(random.shape)
+        worth = map_draws(self.program, inputs)
         if np.isnan(worth).any():
             raise ModelError('The model\'s "expected_reward" is NaN for some draws of its latents.')
         return worth.reshape(random.shape)
+
+
+@jax.tree_util.register_static
+class ModelWorth(Worth):
+    """Hides a `ProgramWorth`'s numbers from code that takes every array of an engine to be by arm."""
+
+    def __init__(self, function: Callable[[Parameters], Array], example: Parameters) -> None:
+        shapes = tuple((name, np.shape(value)) for name, value in example.items())
+        self.exposed = ProgramWorth(Program.of(function, dict(example)), shapes)
+
+    def draw(self, family: Conjugacy, random: Variates, **shared: Array) -> Array:
+        return self.exposed.draw(family, random, **shared)

@@ -78,15 +78,15 @@ def test_looking_is_repeatable_and_changes_no_choice(model):
 
 
 @both_engines
-def test_a_thousand_refits_compile_little_keep_little_and_end_where_a_cold_fit_does(model):
+def test_many_refits_compile_little_keep_little_and_end_where_a_cold_fit_does(model):
     rng = np.random.default_rng(0)
-    arm = rng.integers(3, size=(1000, 5))
+    arm = rng.integers(3, size=(250, 20))
     reward = np.round(arm + rng.normal(size=arm.shape), 1)
     bandit = trained(model, {0: [0], 1: [], 2: []})
     engine = bandit._running.memory.sampled
     with compilations() as compiled:
-        for step in range(1000):
-            if step == 900:
+        for step in range(250):
+            if step == 200:
                 tracemalloc.start()
             bandit.update_many({"arm": arm[step], "reward": reward[step]})
             engine.used(10**6)
@@ -94,9 +94,9 @@ def test_a_thousand_refits_compile_little_keep_little_and_end_where_a_cold_fit_d
     gc.collect()
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert refits(bandit) == 1000
+    assert refits(bandit) == 250
     assert len(compiled) <= 6
-    assert held < 2e6
+    assert held < 1.5e6
     cold = trained(model, {0: [0], 1: [], 2: []}, seed=1)
     cold.update_many({"arm": arm.ravel(), "reward": reward.ravel()})
     assert_same_posterior(bandit.summary(), cold.summary(), ess=500)

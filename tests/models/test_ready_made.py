@@ -5,7 +5,7 @@ from scipy import stats
 import probbandit as pb
 from probbandit.models.hurdle import ZeroOrLogNormal
 from probbandit.models.ready_made import MAKERS
-from probbandit.structure import declare
+from probbandit.structure import check_many_rows, declare
 from tests.support import table, trained
 
 
@@ -75,4 +75,6 @@ def test_a_new_arm_starts_from_what_the_others_have_shown():
 @pytest.mark.parametrize("name", sorted(MAKERS))
 def test_a_ready_made_model_keeps_the_contract_that_is_not_checked_for_it(name):
     model = MAKERS[name](*[[1, 2, 5]] * (name == "dirichlet_categorical"))
-    assert declare(model.__wrapped__, 3).n_arms == 3
+    arm, _, run = check_many_rows(declare(model.__wrapped__, 3))
+    assert run.reward.batch_shape == arm.shape
+    assert len(arm) > 100_000

@@ -72,7 +72,7 @@ def test_a_logistic_bandit_learns_on_mcmc():
         "logistic": pb.Bandit(model, 2, features=2),
         "uniform": pb.Bandit(None, 2, policy=pb.policies.Uniform()),
     }
-    summary = race(model, bandits, contexts=CONTEXTS, runs=8, horizon=100, batch_size=20).summary()
+    summary = race(model, bandits, contexts=CONTEXTS, runs=24, horizon=100, batch_size=20).summary()
     assert summary.loc["uniform", "excess"] > 3 * summary.loc["uniform", "excess_se"]
 
 

@@ -9,6 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import probbandit as pb
+from models.risk_averse import risk_averse
 from probbandit.simulation import batches
 from tests.support import FAMILIES, assert_same_mean, compilations, observe, per_arm, table, trained
 
@@ -102,6 +103,15 @@ def test_other_hyperparameters_seeds_and_lengths_compile_nothing():
     with compilations() as compiled:
         run(other, pb.Bandit(other, 6), seed=1, horizon=150)
     assert not compiled
+
+
+def test_another_worth_of_the_same_form_compiles_nothing_and_is_the_one_that_is_played():
+    truth = risk_averse(5.0)
+    mistaken = run(truth, pb.Bandit(risk_averse(-5.0), 4)).regret["it"].mean()
+    with compilations() as compiled:
+        right = run(truth, pb.Bandit(risk_averse(5.0), 4)).regret["it"].mean()
+    assert not compiled
+    assert right < mistaken / 3
 
 
 def test_memory_does_not_grow_with_rounds():

@@ -21,7 +21,10 @@ def nuts_worth(model, reward, draws=3000):
     if values is not None:
         reward = np.argmax(reward[:, None] == np.asarray(values), axis=1)
     mcmc = MCMC(NUTS(model, target_accept_prob=0.9), num_warmup=500, num_samples=draws, progress_bar=False)
-    mcmc.run(jax.random.key(0), 3, ARM, reward)
+
+    def sampled(key):
+        mcmc.run(key, 3, ARM, reward)
+        return jax.vmap(worth)(mcmc.get_samples())
 
     def worth(latents):
         site = handlers.trace(handlers.substitute(handlers.seed(model, 0), latents)).get_trace(
@@ -29,7 +32,8 @@ def nuts_worth(model, reward, draws=3000):
         )
         return site["reward"]["fn"].mean if values is None else site["reward"]["fn"].probs @ values
 
-    return np.asarray(jax.jit(jax.vmap(worth))(mcmc.get_samples()), float)
+    # As one program, and with this kind of key, it compiles soonest.
+    return np.asarray(jax.jit(sampled)(jax.random.key(0, impl="rbg")), float)
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
