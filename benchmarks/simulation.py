@@ -100,6 +100,8 @@ def compare(contenders, repeats):
 
 
 def main():
+    # Once it has freed so large a block, glibc reuses the baselines' temporaries instead of mapping new ones.
+    np.empty(4_000_000)
     header("Policy", "Arms", "Cold (s)", "Warm (s)", "NumPy (s)", "Ratio", "Regret, ours and NumPy's")
     for n_arms in (10, 100):
         for name, truth, bandit, baseline in cases(n_arms):

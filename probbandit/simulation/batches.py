@@ -21,7 +21,7 @@ from probbandit.simulation.rounds import fixed_rounds
 from probbandit.simulation.runner import Outcome, Schedule, Shard, cast, gaps_to_best, play_runs
 from probbandit.simulation.truths import ContextTruth, Truth
 
-_BATCH_CELLS = 16_384
+_BATCH_CELLS = 32_768
 _ACCELERATOR_CELLS = 1 << 22
 _SAMPLED_WIDTH = 64
 _REGRESSION_CELLS = 1_000_000
