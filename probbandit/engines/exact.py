@@ -24,7 +24,8 @@ class ExactPosterior:
         return jax.tree.map(lambda leaf: leaf[..., arms], self) if is_separable else None
 
     def in_columns(self) -> Self:
-        return as_columns(self)
+        worth = as_columns(self.worth) if isinstance(self.worth, AffineWorth) else self.worth
+        return type(self)(as_columns(self.family), worth)
 
     def own_draws(self) -> None:
         return None

@@ -19,7 +19,7 @@ def spy(tree, sharding=None):
 
 jax.device_put = spy
 model = pb.models.beta_bernoulli(2, 8)
-simulation = pb.simulate(model, {"it": pb.Bandit(model, 100)}, horizon=150, runs=300, delay=3, seed=0)
+simulation = pb.simulate(model, {"it": pb.Bandit(model, 100)}, horizon=150, runs=1100, delay=3, seed=0)
 print(json.dumps([sorted(used), simulation.regret["it"].tolist()]))
 """
 
@@ -35,5 +35,5 @@ def race_on(n_devices):
 def test_runs_are_sharded_over_every_device_and_the_result_is_the_same():
     (_, alone), (devices, sharded) = race_on(1), race_on(3)
     assert devices == [0, 1, 2]
-    assert len(set(alone)) == 300
+    assert len(set(alone)) == 1100
     np.testing.assert_array_equal(sharded, alone)
