@@ -68,8 +68,14 @@ def one_hot(index: Array, size: int) -> Array:
 
 def blocks_of(group: Array, width: int) -> tuple[Array, Array]:
     """For rows in order of group, each one's block and its slot in it. No block mixes groups."""
-    slot = (np.arange(len(group)) - np.searchsorted(group, group)) % width
+    size = np.bincount(group)
+    slot = (np.arange(len(group)) - np.repeat(size.cumsum() - size, size)) % width
     return np.cumsum(slot == 0) - 1, slot
+
+
+def grouping_order(group: Array) -> Array:
+    """The stable order of some indices. NumPy sorts narrow integers by radix, several times faster."""
+    return group.astype(np.min_scalar_type(group.max(initial=0))).argsort(kind="stable")
 
 
 def usable_cores() -> int:

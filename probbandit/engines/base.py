@@ -37,7 +37,7 @@ class Posterior(Protocol):
     def moments(self) -> tuple[Array, Array] | None:
         """The exact mean and standard deviation of worth, where they are known."""
 
-    def quantile(self, level: float) -> Array | None:
+    def quantile(self, level: Array) -> Array | None:
         """The exact quantile of worth, where it is known."""
 
     def cdf(self, worth: Array) -> Array | None:
@@ -77,7 +77,7 @@ class Negated:
     def moments(self) -> tuple[Array, Array] | None:
         return (moments := self.costs.moments()) and (-moments[0], moments[1])
 
-    def quantile(self, level: float) -> Array | None:
+    def quantile(self, level: Array) -> Array | None:
         return None if (found := self.costs.quantile(1 - level)) is None else -found
 
     def cdf(self, worth: Array) -> Array | None:

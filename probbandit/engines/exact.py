@@ -50,11 +50,11 @@ class ExactPosterior:
         mean, sd = (np.where(self.worth.slope == 0, 0.0, moment) for moment in self.family.moments())
         return self.worth.of(mean), abs(self.worth.slope) * sd
 
-    def quantile(self, level: float) -> Array | None:
-        if not isinstance(self.worth, AffineWorth) or (same := self.family.quantile(level)) is None:
+    def quantile(self, level: Array) -> Array | None:
+        if not isinstance(self.worth, AffineWorth):
             return None
-        opposite: Array = self.family.quantile(1 - level)
-        return self.worth.of(np.select([self.worth.slope > 0, self.worth.slope < 0], [same, opposite]))
+        mean = self.family.quantile(np.where(self.worth.slope < 0, 1 - level, level))
+        return None if mean is None else self.worth.of(np.where(self.worth.slope == 0, 0.0, mean))
 
     def cdf(self, worth: Array) -> Array | None:
         if not isinstance(self.worth, AffineWorth) or not self.worth.slope.all():

@@ -67,9 +67,13 @@ def evaluate(
     rows = _unseen_rows(running, log)
     for first, end in itertools.pairwise(_batch_edges(start, bandit.half_life)):
         running.learn(rows_between(log, first, end))
-    scores, chances = Scores(), _Chances(running, log, floor, len(log) - start, np.random.default_rng(seed))
-    for block, predicted in _blocks(rows, len(running.arms), start):
-        scores.add(rows.take(block), propensity[block], chances.of(block), predicted)
+    chances = _Chances(running, log, floor, len(log) - start, np.random.default_rng(seed))
+    scores = Scores.joined(
+        [
+            Scores.of(rows.take(block), propensity[block], chances.of(block), predicted)
+            for block, predicted in _blocks(rows, len(running.arms), start)
+        ]
+    )
     if problem := scores.problem():
         warnings.warn(problem, OverlapWarning, stacklevel=2)
     table = pd.DataFrame.from_dict(scores.estimates(interval), orient="index").rename_axis("estimator")

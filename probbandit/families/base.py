@@ -122,7 +122,7 @@ class Conjugacy(ABC):
     def moments(self) -> tuple[Array, Array]:
         """Mean and standard deviation: inf where the integral diverges, NaN where it is undefined."""
 
-    def quantile(self, level: float) -> Array | None:
+    def quantile(self, level: Array) -> Array | None:
         """The exact quantile, where one is known."""
         return None
 

@@ -68,7 +68,7 @@ class BetaBernoulli(Family):
     def moments(self) -> tuple[Array, Array]:
         return self.alpha / self.weight, sqrt(self.alpha * self.beta / (self.weight + 1)) / self.weight
 
-    def quantile(self, level: float) -> Array:
+    def quantile(self, level: Array) -> Array:
         return scipy.special.betaincinv(self.alpha, self.beta, level)
 
     def cdf(self, mean: Array) -> Array:

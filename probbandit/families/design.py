@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from probbandit.arrays import Array, blocks_of, record
+from probbandit.arrays import Array, blocks_of, grouping_order, record
 
 
 @record
@@ -33,10 +33,8 @@ class Design:
         if len(arm):
             touched = np.flatnonzero(np.bincount(arm))
             arm = np.append(np.repeat(touched, size), arm)
-            order = arm.argsort(kind="stable")
-            factor[touched] = _factors(
-                arm[order], np.vstack([factor[touched].reshape(-1, size), rows])[order]
-            )
+            order, rows = grouping_order(arm), np.vstack([factor[touched].reshape(-1, size), rows])
+            factor[touched] = _factors(arm[order], rows.take(order, axis=0))
         return type(self)(factor)
 
     def faded(self, kept: float) -> Self:
@@ -50,7 +48,7 @@ def _factors(arm: Array, rows: Array) -> Array:
         height = int(np.clip(-(-len(arm) // n_arms), 2 * size, max(8 * size, 256)))
         block, slot = blocks_of(arm, height)
         padded = np.zeros((block[-1] + 1, height, size))
-        padded[block, slot] = rows
+        padded.reshape(-1, size)[block * height + slot] = rows
         factors: Array = np.linalg.qr(padded, mode="r")
         if len(factors) == n_arms:
             return factors

@@ -47,7 +47,7 @@ class GammaExponential(GammaRate):
     def noise(self) -> Array:
         return np.hypot(*self.moments()) ** 2
 
-    def quantile(self, level: float) -> Array:
+    def quantile(self, level: Array) -> Array:
         with np.errstate(divide="ignore", over="ignore"):
             return self.rate / scipy.special.gammainccinv(self.shape, level)
 

@@ -44,7 +44,7 @@ class GammaPoisson(GammaRate):
     def moments(self) -> tuple[Array, Array]:
         return self.shape / self.rate, sqrt(self.shape) / self.rate
 
-    def quantile(self, level: float) -> Array:
+    def quantile(self, level: Array) -> Array:
         return scipy.special.gammaincinv(self.shape, level) / self.rate
 
     def cdf(self, mean: Array) -> Array:

@@ -69,7 +69,7 @@ class Normal(Family):
     def moments(self) -> tuple[Array, Array]:
         return self.mu, self.sd
 
-    def quantile(self, level: float) -> Array:
+    def quantile(self, level: Array) -> Array:
         return self.bound(scipy.special.ndtri(level))
 
     def cdf(self, mean: Array) -> Array:

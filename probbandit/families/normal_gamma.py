@@ -96,7 +96,7 @@ class NormalGamma(Family):
         defined = self.alpha > 0.5
         return xp.where(defined, self.mu, np.nan), xp.where(defined, sd, np.nan)
 
-    def quantile(self, level: float) -> Array:
+    def quantile(self, level: Array) -> Array:
         return self.mu + self._scale() * scipy.special.stdtrit(2 * self.alpha, level)
 
     def cdf(self, mean: Array) -> Array:

@@ -15,6 +15,7 @@ from probbandit.logs.tables import Table
 
 MAX_ROWS_HELD = 50_000_000
 MAX_FEATURE_VALUES = 500_000_000
+_FIRST_ROWS = 16_384
 
 
 @dataclass(frozen=True)
@@ -84,15 +85,27 @@ def build_log(tables: Iterable[Table], path: str | None) -> Log:
 
 def number_arms(cells: pd.DataFrame) -> tuple[Array, list[Any], Array, list[Any]]:
     """Each row's arm, the arms' labels, each arm's experiment, and the experiments' labels."""
-    column: Any = cells["arm"] if "arm" in cells else pd.Series(range(len(cells)))
-    # Only an array takes the hint, without which pandas makes a hash table with room for every row.
-    arm, labels = pd.factorize(column.to_numpy() if column.dtype == int else column, size_hint=1024)
+    arm, labels = _factorize(cells["arm"] if "arm" in cells else pd.Series(range(len(cells))))
     if "experiment" not in cells or not len(cells):
         return arm, labels.tolist(), np.zeros(len(labels), int), [None]
     by_row, experiments = pd.factorize(cells["experiment"])
     arm, pairs = pd.factorize(by_row * len(labels) + arm)
     experiment, label = np.divmod(pairs, len(labels))
     return arm, labels[label].tolist(), experiment, experiments.tolist()
+
+
+def _factorize(column: Any) -> tuple[Array, Any]:
+    """As pandas does it. Small integers that all turn up early are looked up, to spare the hashing."""
+    if column.dtype != int:
+        return pd.factorize(column)
+    numbers = column.to_numpy()
+    if len(numbers) > _FIRST_ROWS and (largest := numbers.view(np.uint64).max()) < _FIRST_ROWS:
+        labels, code = pd.unique(numbers[:_FIRST_ROWS]), np.full(largest + 1, -1)
+        code[labels] = np.arange(len(labels))
+        if (codes := code.take(numbers)).min() >= 0:
+            return codes, labels
+    # Only an array takes the hint, without which pandas makes a hash table with room for every row.
+    return pd.factorize(numbers, size_hint=1024)
 
 
 def _without_repeats(

@@ -18,20 +18,22 @@ def tabulated_pairs(posterior: Posterior, n_arms: int, control: int) -> tuple[Ar
     The points of a Fibonacci lattice have far less error than as many random draws.
     """
     z = np.linspace(-_REACH, _REACH, int(np.clip(200_000 // n_arms, 25, 1001)))
-    table: list[Array] = [posterior.quantile(level) for level in scipy.special.ndtr(z)]
-    if table[0] is None or posterior.of_arms(np.zeros(1, int)) is None:
+    if posterior.of_arms(np.zeros(1, int)) is None:
+        return None
+    if (table := posterior.quantile(scipy.special.ndtr(z)[:, None])) is None:
         return None
     at = max(int(np.searchsorted(_FIBONACCI, _CELLS // n_arms)) - 1, 1)
     step, size = _FIBONACCI[at - 1 : at + 1]
-    own, other = (scipy.special.ndtri((np.arange(size) * stride % size + 0.5) / size) for stride in (1, step))
-    by_arm = np.transpose(table)
-    return np.array([np.interp(own, z, row) for row in by_arm]).T, np.interp(other, z, by_arm[control])
+    points = scipy.special.ndtri((np.arange(size) + 0.5) / size)
+    by_arm = np.array([np.interp(points, z, own) for own in table.T])
+    return by_arm.T, by_arm[control, np.arange(size) * step % size]
 
 
 def lift(sample: Array, of_control: Array, control: int, levels: list[float], sign: int) -> dict[str, Array]:
     """From draws by arms. `sign` is -1 if less is better."""
     with np.errstate(invalid="ignore"):
-        difference = np.sort(sample.T - of_control, axis=1)
+        difference = np.subtract(sample.T, of_control, order="C")
+    difference.sort()
     difference[control] = 0
     lower, upper = difference[:, (np.array(levels) * len(sample)).astype(int)].T
     beats = np.count_nonzero(sign * difference > 0, axis=1) / len(sample)

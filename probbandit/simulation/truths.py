@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, grouping_order
 from probbandit.bandit import Bandit
 from probbandit.checks import ModelError
 from probbandit.fitting.prior import features_of, name_of
@@ -100,7 +100,7 @@ def _log_world(log: Log, arms: Array) -> tuple[World, str]:
         return ModelWorld.of(
             dist.BernoulliProbs, statistics.mean[arms]
         ), "Bernoulli rewards at the logged rates"
-    order, size = np.argsort(rows.arm, kind="stable"), np.bincount(rows.arm, minlength=len(log.labels))
+    order, size = grouping_order(rows.arm), np.bincount(rows.arm, minlength=len(log.labels))
     first = size.cumsum() - size
     if rows.count is None:
         return LogWorld(rows.reward[order], first[arms], size[arms]), "logged rewards"

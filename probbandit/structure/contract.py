@@ -25,8 +25,9 @@ def declare(model: Model, n_arms: int, n_features: int | None = None) -> Declara
     declaration = sketch(model, n_arms, n_features)
     n_arms = declaration.n_arms
     if _keeps_contract(model):
-        with blamed_on_model(f"with {n_arms} arms"):
-            check_lengths(declaration)
+        if any(np.ndim(param.value) for param in declaration.table.params.values()):
+            with blamed_on_model(f"with {n_arms} arms"):
+                check_lengths(declaration)
         return declaration
     if declaration.is_contextual:
         with blamed_on_model("on rows with different contexts"):
@@ -81,7 +82,7 @@ def check_many_rows(declaration: Declaration, by_arm: Dependence | None = None) 
 
 
 def _keeps_contract(model: Model) -> bool:
-    """Of a ready-made model, a user can get only the lengths of its values wrong."""
+    """A ready-made model checks its own arguments, so only the lengths of fitted params can be wrong."""
     return bool(getattr(model, "is_ready_made", False))
 
 

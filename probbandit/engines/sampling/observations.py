@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, blocks_of
+from probbandit.arrays import Array, blocks_of, grouping_order
 from probbandit.families import Statistics
 
 _BLOCK = 16
@@ -135,7 +135,7 @@ class Rows:
 def distinct(cell: Array, reward: Array, count: Array) -> tuple[Array, Array, Array]:
     """The distinct pairs of cell and reward in order, and the total count of each."""
     if reward.ndim > 1:  # Rows with a context are seldom equal.
-        order = cell.argsort(kind="stable")
+        order = grouping_order(cell)
         return cell[order], reward[order], count[order]
     order = np.lexsort((reward, cell))
     cell, reward = cell[order], reward[order]

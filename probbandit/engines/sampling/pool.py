@@ -91,7 +91,7 @@ class PoolPosterior:
     def moments(self) -> None:
         return None
 
-    def quantile(self, level: float) -> None:
+    def quantile(self, level: Array) -> None:
         return None
 
     def cdf(self, worth: Array) -> None:
