@@ -75,8 +75,8 @@ def spread_of(name: str, given: float | None, default: float) -> Callable[[], Ar
 
 def log_odds(name: str, given: float | None, default: float, successes: Estimate) -> Callable[[], Array]:
     """A function that gives the log odds of a rate: the given one, or a param's."""
-    if given is not None and not 0 < given < 1:
-        raise ValueError(f"{name} must be between 0 and 1, not {given!r}.")
+    if given is not None and (np.ndim(given) or not 0 < given < 1):
+        raise ValueError(f"{name} must be one number between 0 and 1, not {given!r}.")
 
     def smoothed_rate(log: Log) -> float:
         return (successes(log) + 0.5) / (len(log) + 1)

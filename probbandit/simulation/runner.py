@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from probbandit.arrays import Array, as_columns
+from probbandit.arrays import Array, as_columns, record
 from probbandit.bandit import Snapshot
 from probbandit.checks import ModelError
 from probbandit.engines import ExactEngine
@@ -21,6 +21,10 @@ from probbandit.structure import ModelWorth
 
 LEADERS = 4
 """The best few arms of each run, whose pulls are recorded over time."""
+_STRETCHES = 10
+"""The most checkpoints in one call to the loop."""
+_CELLS_A_CALL = 1 << 23
+"""Arms times runs times rounds, after which a call ends to report progress and to hear of an interrupt."""
 _COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 
@@ -80,44 +84,57 @@ def play_runs(
         if isinstance(engine := game.bandit.engine, ExactEngine) and isinstance(engine.worth, ModelWorth):
             # With its numbers as arguments, other hyperparameters share the compiled loop.
             game.bandit = replace(game.bandit, engine=replace(engine, worth=engine.worth.exposed))
-        parts.append((game, progress))
-    game, progress = jax.tree.map(
-        lambda *own: np.stack(own) if len(own) > 1 else np.asarray(own[0])[None], *parts
-    )
-    leaves, structure = jax.tree.flatten((game, progress))
+        leaders = shard.gaps.argsort(axis=0, kind="stable")[:LEADERS]
+        parts.append((game, _Tally(shard.gaps, leaders, _counted(progress)[:, :1]), progress))
+    arguments = jax.tree.map(lambda *own: np.stack(own) if len(own) > 1 else np.asarray(own[0])[None], *parts)
+    leaves, structure = jax.tree.flatten(arguments)
     loop = _loop_for(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), double)
-    executable = loop.get()
-    gaps = np.stack([shard.gaps for shard in shards])
-    leaders, standings, played = gaps.argsort(axis=1, kind="stable")[:, :LEADERS], [], -1
+    executable, standings = loop.get(), []
     with jax.enable_x64(True):
-        game, progress, gaps, leaders = jax.device_put((game, progress, gaps, leaders), loop.sharding)
-    # Without a count of pulls, they are what the statistics have gained.
-    before = game.bandit.statistics.count if progress.pulls is None else 0.0
-    for checkpoint in schedule.checkpoints.tolist():
-        with jax.enable_x64(double):
-            progress = executable(game, progress, played, checkpoint)
-        count = progress.statistics.count if progress.pulls is None else progress.pulls
-        with jax.enable_x64(True):
-            now = _standing(count, before, gaps, leaders, progress.any_refused, progress.any_undefined)
-        standings.append(np.asarray(now))
-        if standings[-1][:, 0].any():
-            raise _fault(name, bandit, progress)
-        report(checkpoint - max(played, 0))
-        played = checkpoint
-    pulls = (np.asarray(count, float) - np.asarray(before)).round()
-    by_shard = zip(np.stack(standings, axis=1), pulls, strict=True)
+        game, tally, progress = jax.device_put(arguments, loop.sharding)
+        for edges in _legs(schedule.checkpoints, shards[0].gaps.size):
+            padded = edges + edges[-1:] * (_STRETCHES + 1 - len(edges))
+            progress, standing = executable(game, tally, progress, cast(np.array(padded), double))
+            standings.append(np.asarray(standing)[:, : len(edges) - 1])
+            if standings[-1][:, -1, 0].any():
+                raise _fault(name, bandit, progress)
+            report(edges[-1] - max(edges[0], 0))
+    pulls = (np.asarray(_counted(progress), float) - arguments[1].before).round()
+    by_shard = zip(np.concatenate(standings, axis=1), pulls, strict=True)
     return [Outcome(own[:, 1], own_pulls, own[:, 2:]) for own, own_pulls in by_shard]
 
 
-@jax.jit
-def _standing(count: Array, before: Array, gaps: Array, leaders: Array, *faults: Array) -> Array:
-    """For each shard's runs: whether anything went wrong, the regret, and then the leaders' pulls.
+def _legs(checkpoints: Array, n_cells: int) -> Iterator[list[int]]:
+    """The first round and the checkpoints of each call to the loop. Short stretches share a call."""
+    edges = [-1]
+    for checkpoint in checkpoints.tolist():
+        edges.append(checkpoint)
+        if len(edges) > _STRETCHES or (checkpoint - edges[0]) * n_cells > _CELLS_A_CALL:
+            yield edges
+            edges = [checkpoint]
+    if len(edges) > 1:
+        yield edges
 
-    It is apart from the loop, so that regret is added up in double precision whatever the loop's.
-    """
-    pulls = (count - before).round()
-    totals = jnp.stack([jnp.logical_or(*faults), (pulls * gaps).sum(axis=1)], axis=1)
-    return jnp.concatenate([totals, jnp.take_along_axis(pulls, leaders, axis=1)], axis=1)
+
+def _counted(progress: Progress) -> Array:
+    """Without a count of pulls, they are what the statistics have gained."""
+    return progress.statistics.count if progress.pulls is None else progress.pulls
+
+
+@record
+class _Tally:
+    """What turns a shard's progress into its standing."""
+
+    gaps: Array
+    leaders: Array
+    before: Array
+    """What had been counted at the start."""
+
+    def standing(self, progress: Progress) -> Array:
+        """For each run: whether anything went wrong, the regret, and then the leaders' pulls."""
+        pulls = (_counted(progress) - self.before).round()
+        totals = jnp.stack([progress.any_refused | progress.any_undefined, (pulls * self.gaps).sum(axis=0)])
+        return jnp.concatenate([totals, jnp.take_along_axis(pulls, self.leaders, axis=0)])
 
 
 def _fault(name: str, bandit: Snapshot, progress: Progress) -> ValueError:
@@ -163,25 +180,34 @@ class _Loop:
         self.sharding = NamedSharding(self._mesh, PartitionSpec("shards"))
 
     def get(self) -> Any:
-        with self._lock, jax.enable_x64(self._double):
+        with self._lock, jax.enable_x64(True):
             if self._compiled is None:
                 arguments = jax.tree.map(self._sharded, self._one)
                 apart, shared = self.sharding.spec, PartitionSpec()
-                specs = apart, apart, shared, shared
-                on_each = jax.shard_map(
-                    _play_shard, mesh=self._mesh, in_specs=specs, out_specs=apart, check_vma=False
+                specs, play_shard = (
+                    (apart, apart, apart, shared),
+                    functools.partial(_play_shard, self._double),
                 )
-                self._compiled = jax.jit(on_each).lower(*arguments, 0, 0).compile(_COMPILER_OPTIONS)
+                edges = cast(np.zeros(_STRETCHES + 1, int), self._double)
+                on_each = jax.shard_map(
+                    play_shard, mesh=self._mesh, in_specs=specs, out_specs=apart, check_vma=False
+                )
+                self._compiled = jax.jit(on_each).lower(*arguments, edges).compile(_COMPILER_OPTIONS)
             return self._compiled
 
     def _sharded(self, leaf: Any) -> Any:
         return jax.ShapeDtypeStruct((self._mesh.size, *leaf.shape), leaf.dtype, sharding=self.sharding)
 
 
-def _play_shard(game: Game, progress: Progress, first_round: Array, end_round: Array) -> Any:
-    game, progress = jax.tree.map(lambda leaf: leaf[0], (game, progress))
-    progress = play(game, progress, first_round, end_round)
-    return jax.tree.map(lambda leaf: leaf[None], progress)
+def _play_shard(double: bool, game: Game, tally: _Tally, progress: Progress, edges: Array) -> Any:
+    game, tally, progress = jax.tree.map(lambda leaf: leaf[0], (game, tally, progress))
+
+    def stretch(progress: Progress, rounds: tuple[Array, Array]) -> tuple[Progress, Array]:
+        with jax.enable_x64(double):  # Regret is added up in double precision, whatever the loop's.
+            progress = play(game, progress, *rounds)
+        return progress, tally.standing(progress)
+
+    return jax.tree.map(lambda leaf: leaf[None], jax.lax.scan(stretch, progress, (edges[:-1], edges[1:])))
 
 
 _loop_for = functools.lru_cache(maxsize=128)(_Loop)

@@ -171,7 +171,7 @@ def test_a_table_with_two_readings_needs_names():
     assert len(pb.read_log(table, successes="reward")) == 10
 
 
-@pytest.mark.parametrize("last", [4, 0, 7, -1, 10**12], ids="seen small late negative large".split())
+@pytest.mark.parametrize("last", [4, 0, 7, -1, 10**12])
 def test_a_long_logs_integer_labels_keep_their_rows_and_their_order(last):
     arm = [9, 4, 4, 2] * 10_000 + [last]
     log = pb.read_log({"arm": arm, "reward": range(len(arm))})

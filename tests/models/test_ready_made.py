@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -78,3 +80,10 @@ def test_a_ready_made_model_keeps_the_contract_that_is_not_checked_for_it(name):
     arm, _, run = check_many_rows(declare(model.__wrapped__, 3))
     assert run.reward.batch_shape == arm.shape
     assert len(arm) > 100_000
+
+
+@pytest.mark.parametrize("name", sorted(MAKERS.keys() - {"dirichlet_categorical"}))
+def test_every_argument_of_the_wrong_length_is_refused(name):
+    for argument in inspect.signature(MAKERS[name]).parameters.keys() - {"noise"}:
+        with pytest.raises(ValueError, match=f"{argument}|4 features, but the model takes 2"):
+            declare(MAKERS[name](**{argument: [0.2, 0.3]}), 3, 4 if name in ("linear", "logistic") else None)
