@@ -22,6 +22,7 @@ from probbandit.simulation.runner import Outcome, Schedule, Shard, cast, gaps_to
 from probbandit.simulation.truths import ContextTruth, Truth
 
 _BATCH_CELLS = 32_768
+_VECTOR_WIDTH = 16
 _ACCELERATOR_CELLS = 1 << 22
 _SAMPLED_WIDTH = 64
 _REGRESSION_CELLS = 1_000_000
@@ -155,7 +156,9 @@ def _widest(race: Race) -> int:
 
 def _compiled_width(race: Race) -> int:
     if jax.default_backend() == "cpu":
-        return 1 << (_widest(race).bit_length() - 1)
+        # Runs fill the vector registers, so with many arms a batch that outgrows the cache is still faster.
+        for_vectors = min(_VECTOR_WIDTH, race.n_runs // 2, _VECTOR_WIDTH * _BATCH_CELLS // race.n_arms)
+        return 1 << (max(_widest(race), for_vectors).bit_length() - 1)
     # An accelerator is kept busy only by as many runs as it can hold.
     n_devices, most = jax.local_device_count(), max(_ACCELERATOR_CELLS // race.n_arms, 1)
     return -(-race.n_runs // (n_devices * -(-race.n_runs // (n_devices * most))))
