@@ -295,6 +295,18 @@ def test_files_of_version_1_open():
     pd.testing.assert_frame_equal(sampled.summary(), trained(MODELS["mcmc"], HISTORY).summary(), atol=0.15)
 
 
+def test_contextual_files_of_version_1_open():
+    rows = {"arm": ["a", "a", "a", "b"], "reward": [1, 0, 1, 0], "x": [1, 2, 4, 3], "y": [0, 1, 1, 0]}
+    at, design = {"y": 1, "x": 2}, np.column_stack([np.ones(3), rows["x"][:3], rows["y"][:3]])
+    ridge = np.linalg.solve(np.eye(3) + design.T @ design, design.T @ rows["reward"][:3])
+    linear = pb.Bandit.load(SAVED / "bandit-1-linear.json")
+    assert linear.summary(context=at)["mean"].tolist() == pytest.approx([ridge @ [1, 2, 1], 0])
+    logistic = pb.Bandit.load(SAVED / "bandit-1-logistic.json", resume=True)
+    fresh = pb.Bandit(pb.models.logistic(1), ["a", "b"], features=["x", "y"], seed=0)
+    fresh.update_many(rows)
+    pd.testing.assert_frame_equal(logistic.summary(context=at), fresh.summary(context=at), atol=0.05)
+
+
 def test_an_empty_batch_does_not_use_up_its_id():
     bandit = pb.Bandit(pb.models.beta_bernoulli(), 2)
     bandit.update_many({"arm": [], "reward": []}, batch_id="monday")
