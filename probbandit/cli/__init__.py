@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from probbandit.cli.arguments import as_options, parser
+from probbandit.cli.arguments import as_options, parse
 from probbandit.cli.cache import keep_compilations
 from probbandit.cli.output import printable
 
@@ -17,7 +17,7 @@ def run() -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = parser().parse_args(arguments)
+    options = parse(sys.argv[1:] if arguments is None else arguments)
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = _show_warning

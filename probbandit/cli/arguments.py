@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -26,7 +26,15 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
 
 
-def parser() -> argparse.ArgumentParser:
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    root, commands = _parsers()
+    # Only a command's own parser can take options between its files.
+    if arguments and arguments[0] in commands:
+        return commands[arguments[0]].parse_intermixed_args(arguments[1:])
+    return root.parse_args(arguments)
+
+
+def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
     root = _Parser(prog="probbandit", description=probbandit.__doc__)
     root.add_argument("--version", action="version", version=f"probbandit {probbandit.__version__}")
     commands = root.add_subparsers(required=True, metavar="command")
@@ -114,7 +122,7 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument("figures", nargs="*", metavar="figure", help=figures)
     command.add_argument("--output", type=Path, default="reproduction", help="where to save (%(default)s)")
     _add_runs(command, 1000)
-    return root
+    return root, commands.choices
 
 
 def _add_runs(command: Any, runs: int) -> None:

@@ -17,6 +17,7 @@ from probbandit.checks import open_probability
 from probbandit.evaluation.estimators import OverlapWarning, Scores
 from probbandit.evaluation.reward_model import predictions
 from probbandit.logs import Log, Rows, as_log
+from probbandit.logs.file_order import require_time_order
 from probbandit.logs.part import rows_between
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ def evaluate(
     open_probability("interval", interval)
     log, decisions = as_log(log, context, bandit.expected_features()).in_order()
     require_one_experiment(log)
+    if holdout is not None:
+        require_time_order(log.files)
     propensity = decisions.checked_propensity()
     start = 0 if holdout is None else round(len(log) * (1 - open_probability("holdout", holdout)))
     if len(log) - start < _FEWEST_SCORED:

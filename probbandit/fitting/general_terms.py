@@ -26,6 +26,7 @@ from probbandit.structure import (
     Coordinates,
     Declaration,
     Likelihood,
+    Lookups,
     Run,
     check_many_rows,
     declare,
@@ -173,7 +174,8 @@ def _observed_rows(
         arm = np.repeat(np.arange(len(sample)), reward.shape[1])
         return Rows(arm, reward.ravel(), count.ravel()), np.nan if is_poisson else 0.0
     rows = sample.rows()
-    context = rows.context if declaration.is_contextual else None
+    if (context := rows.context if declaration.is_contextual else None) is not None:
+        Lookups.of(declaration).check(context)
     reward = rewards.for_model(rows.reward)
     allowed = (reward % 1 == 0) | (not distribution.support.is_discrete)
     reward = np.where(allowed, reward, 0).astype(int) if distribution.support.is_discrete else reward

@@ -4,9 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from probbandit.logs.features import Contexts, Features, is_column_names, read_contexts, read_rows
+from probbandit.logs.features import (
+    Contexts,
+    Features,
+    holds_contexts,
+    is_column_names,
+    read_contexts,
+    read_rows,
+)
 from probbandit.logs.log import Log
 
 
@@ -17,8 +22,7 @@ def context_in(source: Any, name: str) -> Any:
     column = source[name]
     if hasattr(column, "columns") or isinstance(column, Mapping) or getattr(column, "ndim", 1) == 2:
         return column
-    first = next(iter(column), None) if np.iterable(column) else None
-    return list(column) if np.iterable(first) and not isinstance(first, str) else None
+    return list(column) if holds_contexts(column) else None
 
 
 def split_context(source: Any, context: Any) -> tuple[Any, Features | None, Contexts | None]:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -128,8 +129,8 @@ def read_contexts(given: Any) -> Contexts:
         row, column = np.argwhere(~is_usable)[0].tolist()
         raise ValueError(
             f"The feature {column if names is None else repr(names[column])} in "
-            f"{f'row {row} of ' * is_batch}the context is {cells.item(row, column)!r}, but features must be "
-            f"finite numbers, at most {MAX_FEATURE:g} in size."
+            f"{f'row {row} of ' * is_batch}the context is {reprlib.repr(cells.item(row, column))}, but "
+            f"features must be finite numbers, at most {MAX_FEATURE:g} in size."
         )
     return Contexts(values, names, is_batch)
 
@@ -171,9 +172,17 @@ def _is_numbered(series: Any) -> bool:
 def read_rows(given: Any, beside: Any) -> Contexts:
     """Contexts for the rows of another table, so that a flat list is one feature."""
     require_same_order(given, beside)
+    if hasattr(given, "to_frame") and holds_contexts(given):
+        given = list(given)
     if isinstance(given, np.ndarray | list) and np.isscalar(next(iter(given), None)):
         given = np.reshape(given, (-1, 1))
     return read_contexts(given.to_frame() if hasattr(given, "to_frame") else given)
+
+
+def holds_contexts(column: Any) -> bool:
+    """Whether each cell is a whole context."""
+    first = next(iter(column), None) if np.iterable(column) else None
+    return np.iterable(first) and not isinstance(first, str)
 
 
 def require_same_order(one: Any, other: Any) -> None:

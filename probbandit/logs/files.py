@@ -14,6 +14,7 @@ import pandas as pd
 
 from probbandit.logs import aggregate, database
 from probbandit.logs.database import TypedFile
+from probbandit.logs.file_order import in_natural_order
 from probbandit.logs.layout import Layout
 from probbandit.logs.sheets import Sheet
 from probbandit.logs.tables import Table, checked
@@ -34,8 +35,7 @@ class Files:
     is_large: bool
 
     @classmethod
-    def of(cls, path: str, layout: Layout) -> "Files":
-        paths = _matching(path)
+    def of(cls, path: str, paths: list[str], layout: Layout) -> "Files":
         files = list(_identified(paths, layout))
         for file in files:
             if set(file.layout.columns) != set(files[0].layout.columns):
@@ -127,7 +127,7 @@ def _scan(connection: duckdb.DuckDBPyConnection, file: File) -> duckdb.DuckDBPyR
     return database.select(relation, {role: f"c{at}" for role, at in file.positions.items()})
 
 
-def _matching(pattern: str) -> list[str]:
+def matching(pattern: str) -> list[str]:
     path = Path(pattern).expanduser()
     if path.is_dir():
         paths = [str(part) for part in path.rglob("*.parquet") if part.is_file()]
@@ -143,7 +143,7 @@ def _matching(pattern: str) -> list[str]:
         paths = [str(part) for part in found if part.is_file() and not part.name.startswith("~$")]
     if not paths:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), pattern)
-    return sorted(paths)
+    return in_natural_order(paths)
 
 
 def _identified(paths: list[str], layout: Layout) -> Iterator[File]:

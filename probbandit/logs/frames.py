@@ -23,7 +23,10 @@ def frame_source(source: Any, layout: Layout) -> Source:
         return _Frame(nw.from_native(cells.reset_index(drop=True)), layout, is_large=False)
     frame = nw.from_native(source, pass_through=True)
     if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
-        raise TypeError(f"A log is a path, a data frame or a dict of columns, not {type(source).__name__}.")
+        advice = " For a list of rows, pass pandas.DataFrame(rows)." * isinstance(source, list)
+        raise TypeError(
+            f"A log is a path, a data frame or a dict of columns, not {type(source).__name__}.{advice}"
+        )
     schema = frame.collect_schema()
     layout, _ = layout.found(schema.names(), None)
     types = {layout.columns[role]: schema[str(layout.columns[role])] for role in layout.numbers}

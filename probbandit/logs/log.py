@@ -103,6 +103,8 @@ class Log:
     """Those of the rows' context. They are fixed if they were named as columns."""
     decisions: "Decided | Callable[[], Log] | None" = None
     """For single rewards: what is known of their order, or a way to read them whole."""
+    files: tuple[str, ...] = ()
+    """Those that were read, in order."""
 
     def __len__(self) -> int:
         return round(float(self.statistics.count.sum()))
@@ -139,7 +141,9 @@ class Log:
         """The same log with all its rows in memory."""
         if self.decisions is None:
             raise ValueError(f"This needs one row for each decision, and the log's rows are {self.shape}.")
-        return self.decisions().in_order() if callable(self.decisions) else (self, self.decisions)
+        if callable(self.decisions):
+            return replace(self.decisions(), files=self.files).in_order()
+        return self, self.decisions
 
     @property
     def observations(self) -> Rows:

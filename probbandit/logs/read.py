@@ -81,9 +81,11 @@ def read_log(
         {**columns, **optional}, repeats, drop_missing, decimal, encoding, sheet, bool(propensity)
     )
     if isinstance(source, str | os.PathLike):
-        from probbandit.logs.files import Files
+        from probbandit.logs.files import Files, matching
 
-        log = read_source(partial(Files.of, os.fspath(source)), layout, whole=whole)
+        paths = matching(os.fspath(source))
+        log = read_source(partial(Files.of, os.fspath(source), paths), layout, whole=whole)
+        log = replace(log, files=tuple(paths))
         check_for_slips(log, has_arm_column=arm is not None)
     else:
         from probbandit.logs.frames import frame_source

@@ -35,7 +35,13 @@ class RewardTable:
             and counted in (labels, columns)
         ):
             labels = columns  # One side has no names, so they go by position.
-        return self._rewards.arranged(labels), self._worth.arranged(labels)
+        arranged = self._rewards.arranged(labels), self._worth.arranged(labels)
+        if columns and columns != labels and None in (self._rewards.labels, self._worth.labels):
+            raise ValueError(
+                f"Of rewards and worth, one has the columns {columns} and the other has no names, so it is "
+                f"not clear if it follows those or the arms, {labels}. Give both as data frames."
+            )
+        return arranged
 
     def __repr__(self) -> str:
         n_rows, n_arms = self._rewards.values.shape

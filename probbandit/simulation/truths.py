@@ -55,7 +55,9 @@ def from_model(
         features = features_of(model)
         rows = features.arranged(contexts) if features and features.names else contexts.values
         latents = map_prior(declaration, latent_values, runs, generator)
-        rounds = partial(model_rounds, RowModel.of(declaration), latents, declaration.values, rows, n_arms)
+        row_model = RowModel.of(declaration)
+        row_model.lookups.check(rows)
+        rounds = partial(model_rounds, row_model, latents, declaration.values, rows, n_arms)
         return ContextTruth(rounds, description)
 
     def parts(run: Run) -> Any:

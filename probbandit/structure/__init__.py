@@ -10,6 +10,7 @@ from probbandit.structure.forms import NotConjugate
 from probbandit.structure.hierarchy import Hierarchy
 from probbandit.structure.likelihood import Likelihood
 from probbandit.structure.linear import recognise_linear
+from probbandit.structure.lookups import Lookups
 from probbandit.structure.mixtures import recognise_mixed_hierarchy, recognise_mixture
 from probbandit.structure.prior_draws import map_prior
 from probbandit.structure.program import Program, map_draws
@@ -25,6 +26,7 @@ __all__ = [
     "Declaration",
     "Hierarchy",
     "Likelihood",
+    "Lookups",
     "Model",
     "ModelWorth",
     "NotConjugate",

@@ -38,7 +38,8 @@ def context_width(model: Model, n_arms: int, wanted: int | None) -> int | None:
     # One column would broadcast against any number of weights.
     is_broadcast = wanted == 1 and not (trials.runs(2) and trials.runs(3))
     if own is not None and (is_broadcast or not trials.runs(wanted) or trials.ignores_last(wanted)):
-        raise ModelError(f"The context has {count_features(wanted)}, but the model takes {own}.")
+        cause = " It never reads the last, so leave that out." * trials.ignores_last(wanted)
+        raise ModelError(f"The context has {count_features(wanted)}, but the model takes {own}.{cause}")
     return wanted
 
 

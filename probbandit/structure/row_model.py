@@ -11,6 +11,7 @@ import numpy as np
 from probbandit.arrays import Array, record
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.likelihood import Likelihood
+from probbandit.structure.lookups import Lookups
 from probbandit.structure.program import Program
 from probbandit.structure.sites import Run
 
@@ -35,6 +36,7 @@ class RowModel:
     """From a pair of latent values and a context to `describe_rows` for all the arms."""
     one_arm: Program
     """From latent values, an arm and a context to the same for that arm, without the axis of rows."""
+    lookups: Lookups
     likelihood: Likelihood = field(metadata={"static": True})
 
     @classmethod
@@ -55,13 +57,15 @@ class RowModel:
 
         latents, context = [np.array(declaration.table.values[name]) for name in names], declaration.context
         every_arm = Program.of(lambda pair: describe(pair[0], None, pair[1]), (latents, context))
+        lookups = Lookups.of(declaration)
         # A model that indexes a NumPy array by `arm` cannot take a traced one.
         with suppress(jax.errors.JAXTypeError):
-            return cls(every_arm, Program.of(directly, latents, np.int64(0), context), likelihood)
-        return cls(every_arm, Program.of(among_all, latents, np.int64(0), context), likelihood)
+            return cls(every_arm, Program.of(directly, latents, np.int64(0), context), lookups, likelihood)
+        return cls(every_arm, Program.of(among_all, latents, np.int64(0), context), lookups, likelihood)
 
     def at_rows(self, latents: list[Array], group: Array, arm: Array, context: Array) -> dict[str, Any]:
         """Arrays that end in rows by draws, from latent values that end in groups by draws."""
+        self.lookups.check(context)
         # A few sizes of block bound the number of compilations.
         size, parts = 1 if len(arm) == 1 else 16 if len(arm) <= 32 else _MOST_ROWS_AT_ONCE, []
         with jax.enable_x64(True):

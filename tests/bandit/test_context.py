@@ -282,3 +282,9 @@ def test_arviz_gets_the_weights_and_each_rows_likelihood(engine):
     density = (np.log(own["precision"].item() / (2 * np.pi)) - own["precision"].item() * surprise**2) / 2
     assert tree.log_likelihood["reward"].values[0, 0, 5] == pytest.approx(density)
     assert 5 < arviz_stats.loo(tree).p < 20
+
+
+def test_a_series_of_whole_contexts_is_a_logs_context():
+    frame, bandit = as_frame(regression_rows(12)), pb.Bandit(MODEL, 3, features=NAMES, seed=0)
+    bandit.update_many(frame[["arm", "reward"]], context=pd.Series(frame[NAMES].to_dict("records")))
+    pd.testing.assert_frame_equal(bandit.summary(context=AT), learnt().summary(context=AT))

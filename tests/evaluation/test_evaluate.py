@@ -216,6 +216,38 @@ def test_a_large_file_is_aggregated_to_learn_and_read_in_order_to_score(generato
         pb.evaluate(bandit, large)
 
 
+def in_files(log, names, folder):
+    for name, rows in zip(names, np.array_split(np.arange(len(log["arm"])), len(names)), strict=True):
+        pd.DataFrame(rows_of(log, rows)).to_csv(folder / f"{name}.csv", index=False)
+    return folder / "*.csv"
+
+
+@pytest.mark.parametrize("large_bytes", [100, 10**9])
+@pytest.mark.parametrize("names", [["day8", "day9", "day10"], ["a_2026-12-31", "a_2027-1-2", "a_2027-1-10"]])
+def test_a_holdout_of_numbered_files_is_the_latest(names, large_bytes, generator, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "LARGE_BYTES", large_bytes)
+    log = traffic.clicks(3000, generator)
+    found, expected = (
+        pb.evaluate(uniform(), own, holdout=0.5) for own in (in_files(log, names, tmp_path), log)
+    )
+    pd.testing.assert_frame_equal(found, expected)
+
+
+@pytest.mark.parametrize("large_bytes", [100, 10**9])
+@pytest.mark.parametrize(
+    "names",
+    [["thursday", "friday"], ["31-12-2026", "01-01-2027"], ["12_2026", "1_2027"], ["31 Jan", "1 Feb"]],
+)
+def test_a_holdout_needs_names_that_give_the_files_order(
+    names, large_bytes, generator, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(files, "LARGE_BYTES", large_bytes)
+    pattern = in_files(traffic.clicks(3000, generator), names, tmp_path)
+    assert pb.evaluate(uniform(), pattern)["n"].tolist() == [3000] * 3
+    with pytest.raises(ValueError, match="do not say which file came first"):
+        pb.evaluate(uniform(), pattern, holdout=0.5)
+
+
 def test_the_command_fits_and_evaluates_a_contextual_log(generator, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     log = traffic.amounts(600, generator)
@@ -229,7 +261,7 @@ def test_the_command_fits_and_evaluates_a_contextual_log(generator, tmp_path, mo
     np.testing.assert_allclose(
         pd.read_csv("table.csv")["estimate"], pb.evaluate(bandit, "late.csv")["estimate"]
     )
-    assert main(["evaluate", "prior.json", "late.csv", "--holdout", "0.5"]) == 0
+    assert main(["evaluate", "prior.json", "--holdout", "0.5", "late.csv"]) == 0
     assert main(["check", "prior.json", "late.csv"]) == 0
     assert main(["evaluate", "bandit.json", "early.csv"]) == 1
     assert "already learnt" in capsys.readouterr().err

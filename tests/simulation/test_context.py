@@ -104,6 +104,15 @@ def test_a_tables_worth_goes_with_its_rewards_by_name():
         np.testing.assert_array_equal(*pb.RewardTable([0, 1], rewards, rewards[["a", "b"]]).for_arms(arms))
 
 
+def test_an_array_beside_a_frame_is_taken_only_where_its_order_is_clear():
+    rewards = pd.DataFrame({"b": [1.0, 2.0], "a": [3.0, 4.0]})
+    for pair in [(rewards, rewards.to_numpy()), (rewards.to_numpy(), rewards)]:
+        table = pb.RewardTable([0, 1], *pair)
+        np.testing.assert_array_equal(*table.for_arms(["b", "a"]))
+        with pytest.raises(ValueError, match="Give both as data frames"):
+            table.for_arms(["a", "b"])
+
+
 def test_a_table_needs_every_reward():
     with pytest.raises(ValueError, match="Row 1 of rewards has nan"):
         pb.RewardTable([[0], [1]], [[1, 2], [3, np.nan]])
