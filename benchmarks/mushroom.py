@@ -13,7 +13,7 @@ import probbandit as pb
 from benchmarks.context import ours, player, with_bayesianbandits, with_mabwiser
 from benchmarks.timing import header, row
 
-ROUNDS, RUNS = 2000, 10
+ROUNDS, RUNS = 2000, 40
 
 
 def contenders():

@@ -8,11 +8,11 @@ from probbandit.families import Conjugacy, Ledger, Statistics
 from probbandit.structure import AffineWorth
 from probbandit.variates import SingleVariates
 
-_MOST_ROWS = 128
+_MOST_ROWS = 64
 _MOST_CELLS = 32_768
 _MOST_CHANGED = 32
-_PATIENCE = 6
-"""This many single draws for a changed arm cost about as much as redrawing its column."""
+_PATIENCE = 2
+"""Single draws for a changed arm, before its column is redrawn."""
 
 
 class _Arm:
