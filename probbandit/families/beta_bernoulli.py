@@ -48,9 +48,16 @@ class BetaBernoulli(Family):
     def log_evidence(self, statistics: Statistics) -> Array:
         count, successes = statistics.count, statistics.total
         xp = namespace(self.alpha, self.beta, count)
-        # One call for all three, which compiles to far less.
-        parts = xp.broadcast_arrays(self.alpha, self.beta, self.weight, successes, count - successes, count)
-        hits, misses, both = log_rising(xp.stack(parts[:3]), xp.stack(parts[3:]))
+        axes = (1,) * max(xp.ndim(self.weight), xp.ndim(count))
+
+        def stacked(*parts: Array) -> Array:
+            shape = xp.broadcast_shapes(axes, *map(xp.shape, parts))
+            return xp.stack([xp.broadcast_to(part, shape) for part in parts])
+
+        # One call for all three compiles to far less. A prior that the arms share stays one column.
+        hits, misses, both = log_rising(
+            stacked(self.alpha, self.beta, self.weight), stacked(successes, count - successes, count)
+        )
         return hits + misses - both
 
     def draw(self, random: Variates) -> Parameters:
