@@ -184,10 +184,8 @@ class _Loop:
             if self._compiled is None:
                 arguments = jax.tree.map(self._sharded, self._one)
                 apart, shared = self.sharding.spec, PartitionSpec()
-                specs, play_shard = (
-                    (apart, apart, apart, shared),
-                    functools.partial(_play_shard, self._double),
-                )
+                specs = apart, apart, apart, shared
+                play_shard = functools.partial(_play_shard, self._double)
                 edges = cast(np.zeros(_STRETCHES + 1, int), self._double)
                 on_each = jax.shard_map(
                     play_shard, mesh=self._mesh, in_specs=specs, out_specs=apart, check_vma=False
