@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, grouping_order
 from probbandit.diagnostics.findings import Comparison
 from probbandit.diagnostics.replicates import Replicates
 from probbandit.diagnostics.result import Check
@@ -42,7 +42,7 @@ def check(
     rows = Rows(np.zeros(0, int), np.zeros(0))
     if log.shape != "summaries":
         rows = log.observations.at_most(_MOST_ROWS, generator)
-    rows, health, declaration = rows.take(rows.arm.argsort(kind="stable")), [], trial.declaration
+    rows, health, declaration = rows.take(grouping_order(rows.arm)), [], trial.declaration
     observed = Rows(rows.arm, trial.observed(rows), None, rows.context if declaration.is_contextual else None)
     whole = log.statistics if declaration.observes_reward_itself() and not declaration.is_contextual else None
 

@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 from numpy.typing import ArrayLike
 
 from probbandit.arrays import Array, namespace
-from probbandit.checks import ModelError, positive_numbers
+from probbandit.checks import ModelError, open_probability, positive_numbers
 from probbandit.logs import Log
 
 Estimate = Callable[[Log], float]
@@ -75,8 +75,8 @@ def spread_of(name: str, given: float | None, default: float) -> Callable[[], Ar
 
 def log_odds(name: str, given: float | None, default: float, successes: Estimate) -> Callable[[], Array]:
     """A function that gives the log odds of a rate: the given one, or a param's."""
-    if given is not None and (np.ndim(given) or not 0 < given < 1):
-        raise ValueError(f"{name} must be one number between 0 and 1, not {given!r}.")
+    if given is not None:
+        open_probability(name, given)
 
     def smoothed_rate(log: Log) -> float:
         return (successes(log) + 0.5) / (len(log) + 1)

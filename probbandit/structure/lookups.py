@@ -51,6 +51,7 @@ class Lookups:
 
 def _by_context(jaxpr: Any) -> list[tuple[Any, Array]]:
     """Each unchecked index that comes from the program's input, and the last that would be in range."""
+    # Not `propagate`, which goes inside jitted calls, whose values cannot be made the program's outputs.
     derived, found = set(jaxpr.invars), []
 
     def is_derived(atom: Any) -> bool:

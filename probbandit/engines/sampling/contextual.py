@@ -80,7 +80,6 @@ class ContextPosterior(PoolPosterior):
 
     def _at(self, run: Array, index: Array) -> dict[str, Array]:
         """Arms by the shape of `index`, whose first axis goes with the contexts."""
-        self.target.model.lookups.check(self.context)
         run, n_features = np.broadcast_to(run, index.shape).ravel(), self.context.shape[1]
         latents = [leaf[..., run, index.ravel()] for leaf in self.pool.table["latents"]]
         context = self.context.T.reshape(n_features, len(self.context), *[1] * (index.ndim - 1))

@@ -145,6 +145,8 @@ class SampledEngine:
         self, pool: Pool, observations: Observations, statistics: Statistics, context: Array | None
     ) -> PoolPosterior:
         if isinstance(self.target, ContextTarget):
+            if context is not None:
+                self.target.model.lookups.check(context)
             return ContextPosterior(self.target, pool, observations, statistics, context)
         return PoolPosterior(self.target, pool, observations, statistics)
 
