@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-distributed lint benchmark
+.PHONY: demo test test-distributed test-lowest lint benchmark
 
 demo: $(VENV)/installed-examples
 	$(BIN)/probbandit demo
@@ -12,6 +12,12 @@ test: $(VENV)/installed-test
 
 test-distributed: $(VENV)/installed-test-distributed
 	$(BIN)/pytest -q tests/distributed
+
+# The oldest release of each dependency that pyproject.toml allows.
+test-lowest: $(VENV)/installed-lint
+	$(PYTHON) -m venv .venv-lowest
+	$(BIN)/uv pip compile --quiet --python .venv-lowest --resolution lowest-direct pyproject.toml -o .venv-lowest/lowest.txt
+	PIP_CONSTRAINT=.venv-lowest/lowest.txt $(MAKE) test VENV=.venv-lowest
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

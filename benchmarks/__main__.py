@@ -19,6 +19,7 @@ NAMES = [
     "priors",
     "stopping",
     "checks",
+    "revenue",
     "context",
     "noise",
     "evaluation",

@@ -1,6 +1,9 @@
 """Rewards with outliers, such as visit lengths where a tab is sometimes left open overnight.
 
 Under a Normal likelihood one such reward can make a poor arm look the best. Student-t tails discount it.
+
+So arms are ranked by their usual reward, and not by their mean one. Where large rewards are real and should
+count, as with money, use `pb.models.revenue` or `pb.models.normal_gamma`.
 """
 
 import numpyro

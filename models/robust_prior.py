@@ -10,6 +10,9 @@ import numpyro.distributions as dist
 
 
 def robust_prior(past_means, sd, reward_sd, doubt=0.1, widening=10.0):
+    """`past_means` is a list in the order of the arms."""
+    if hasattr(past_means, "keys"):
+        raise TypeError("past_means go by the order of the arms, not by their labels. Pass a list.")
     past_means = np.asarray(past_means, float)
 
     def model(n_arms, arm, reward=None):

@@ -1,19 +1,22 @@
 """Star ratings as ordered categories.
 
-Each arm has one quality, and all arms share how raters use the scale. A new arm then needs far fewer
-ratings than it would to learn five probabilities of its own.
+All arms share how raters use the scale, and each tilts it: its quality moves ratings up, and its divisiveness
+moves them to both ends. A new arm then needs fewer ratings than it would to learn five probabilities of its
+own. A tilt of this form reproduces each arm's own mean and variance, whatever the shape of its ratings.
 """
 
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from numpyro.distributions.transforms import OrderedTransform
+
+STARS = np.array([1, 2, 3, 4, 5])
 
 
 def star_ratings(n_arms, arm, reward=None):
-    numpyro.deterministic("reward_values", np.array([1, 2, 3, 4, 5]))
-    # The first cutpoint, and the logs of the steps to the others.
-    steps = numpyro.sample("steps", dist.Normal(np.array([-2.5, 0, 0, 0]), 0.7).to_event(1))
+    numpyro.deterministic("reward_values", STARS)
+    habit = numpyro.sample("habit", dist.ZeroSumNormal(1.0, event_shape=(5,)))
     with numpyro.plate("arms", n_arms):
-        quality = numpyro.sample("quality", dist.Normal(0.0, 1.0))
-    numpyro.sample("reward", dist.OrderedLogistic(quality[arm], OrderedTransform()(steps)), obs=reward)
+        quality = numpyro.sample("quality", dist.Normal(0.0, 0.6))
+        divisiveness = numpyro.sample("divisiveness", dist.Normal(0.0, 0.2))
+    logits = habit + quality[arm, None] * (STARS - 3) + divisiveness[arm, None] * (STARS - 3) ** 2
+    numpyro.sample("reward", dist.Categorical(logits=logits), obs=reward)

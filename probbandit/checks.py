@@ -13,6 +13,7 @@ MAX_DRAWN_VALUES = 100_000_000
 MAX_REWARD = 1e100  # Sums of squares stay finite.
 MAX_FEATURES = 500
 MAX_FEATURE = 1e30
+MAX_LINEAR_VALUES = 50_000_000
 
 
 class ModelError(ValueError):
@@ -29,6 +30,14 @@ def whole_number(name: str, value: Any, least: int = 1, most: int | None = None)
     if most is not None and number > most:
         raise ValueError(f"{name} is {number:,}, and the limit is {most:,}.")
     return number
+
+
+def check_regression_size(n_arms: int, n_features: int, n_weights: int = 0) -> None:
+    if n_arms * max(n_features + 1, n_weights) ** 2 > MAX_LINEAR_VALUES:
+        raise ModelError(
+            f"Arms times the square of the weights of each must be at most {MAX_LINEAR_VALUES:,}, and there "
+            f"are {n_arms:,} arms and {n_features:,} features."
+        )
 
 
 def as_float(value: Any) -> float:

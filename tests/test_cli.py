@@ -1,3 +1,4 @@
+import io
 import os
 import subprocess
 import sys
@@ -69,3 +70,13 @@ def test_reproduce_saves_a_picture_and_its_table(tmp_path, capsys):
 def test_reproduce_suggests_a_figure(capsys):
     assert main(["reproduce", "varts1"]) == 1
     assert "Did you mean 'varts-1'?" in capsys.readouterr().err
+
+
+def test_reproduce_survives_a_windows_console(tmp_path, monkeypatch):
+    console = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr("sys.stdout", console)
+    monkeypatch.setattr(
+        "probbandit.papers.figures.reproduce", lambda *_: pd.DataFrame({"\u03c3\u00b2 \u2264 1": [1.0]})
+    )
+    assert main(["reproduce", "varts-1", "--output", str(tmp_path)]) == 0
+    assert rb"\u2264" in console.buffer.getvalue()

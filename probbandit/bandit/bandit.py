@@ -126,6 +126,8 @@ class Bandit(Serving, Learning, Reporting):
         """Models are often closures or a notebook's functions, which only cloudpickle can send."""
         with self._lock:
             running = self._running
+            if running.memory.sampled is not None:
+                running.reading.require_unchanged(running.settings.model, len(running.arms))
             # With its reading, an exact bandit needs nothing of JAX, which hangs in a forked process.
             return bytes(
                 cloudpickle.dumps((running.blueprint(), None if running.memory.sampled else running.reading))

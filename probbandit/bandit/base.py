@@ -75,6 +75,7 @@ class Base:
                 raise ValueError(NO_CONTEXT)
             return running, None
         if (row := running.features.one_row(context)) is not None:
+            running.check_contexts(row)
             return running, row
         if context is None:
             raise ValueError("The model takes a context, so pass its features as context=.")
@@ -87,5 +88,6 @@ class Base:
             )
         running = suited(running, contexts)
         rows = cast(Features, running.features).arranged(contexts)
+        running.check_contexts(rows)
         self._running = running
         return running, rows

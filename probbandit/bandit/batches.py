@@ -61,7 +61,7 @@ def read_batch(
     logged = log.rows
     own_arm, reward, count = rewards.rounded_rows(logged.arm, logged.reward, logged.count, generator)
     arm = position[own_arm]
-    statistics = Statistics.of_rows(len(arms), arm, reward, rewards.values, count)
+    statistics = Statistics.of_rows(len(arms), arm, reward, rewards.categories, count)
     if sampled is None or not len(arm):
         return Batch(position, statistics, None if context is None else Rows(arm, reward, count, context))
     observed, allowed = sampled.target.observed(arm, rewards.for_model(reward), context)

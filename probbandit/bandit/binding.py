@@ -21,6 +21,8 @@ def suited(running: Running, contexts: Contexts) -> Running:
         return running
     else:
         features = Features(contexts.n_features, contexts.names, is_fixed=False)
+    if not is_same_size:
+        running.reading.require_unchanged(running.settings.model, len(running.arms))
     blueprint = running.blueprint()
     blueprint = replace(blueprint, settings=replace(blueprint.settings, features=features))
     return Running(blueprint, running.reading if is_same_size else None)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from probbandit.bandit.history import History
-from probbandit.bandit.reading import Reading
+from probbandit.bandit.reading import Reading, is_same_lens
 from probbandit.checks import ModelError
 from probbandit.engines import Held, Target
-from probbandit.families import Design, Statistics
+from probbandit.families import Design, Rewards, Statistics
 from probbandit.logs import Rows
 
 
@@ -22,10 +22,10 @@ def _plain_rows(history: History) -> Rows | None:
     return history.observed if isinstance(history.observed, Rows) and history.lens is None else None
 
 
-def statistics_for(reading: Reading, history: History) -> Statistics:
-    held, rewards, rows = copy.deepcopy(history.statistics), reading.rewards(None), _plain_rows(history)
+def statistics_for(rewards: Rewards, history: History) -> Statistics:
+    held, rows = copy.deepcopy(history.statistics), _plain_rows(history)
     if not history.seen.any():
-        return Statistics.empty(len(held.count), rewards.n_categories)
+        return Statistics.empty(len(held.count), rewards.categories)
     if rows is not None:
         rewards.check_rows(rows.reward, lambda _: "those that the bandit holds")
     elif not np.all(
@@ -33,18 +33,13 @@ def statistics_for(reading: Reading, history: History) -> Statistics:
         | (held.count < 1e-200)
     ):
         raise ModelError(f"The model needs rewards that are {rewards.description}, and the bandit's are not.")
-    if reading.values is None:
+    if rewards.categories is None:
         return replace(held, tallies=None)
-    if np.array_equal(reading.values, history.values):  # type: ignore[arg-type]
+    if held.tallies is not None and np.array_equal(rewards.values, history.values):  # type: ignore[arg-type]
         return held
     if rows is None:
         raise _too_little()
-    return replace(
-        held,
-        tallies=Statistics.of_rows(
-            len(held.count), rows.arm, rows.reward, reading.values, rows.count
-        ).tallies,
-    )
+    return Statistics.of_rows(len(held.count), rows.arm, rows.reward, rewards.categories, rows.count)
 
 
 def observed_for(target: Target, reading: Reading, history: History, statistics: Statistics) -> Held:
@@ -59,8 +54,7 @@ def observed_for(target: Target, reading: Reading, history: History, statistics:
             )
     elif isinstance(kept, Rows):
         kept, rows = replace(kept, context=None), rows and replace(rows, context=None)
-    lenses = reading.lens, history.lens
-    same_lens = lenses[0] == lenses[1] if None in lenses else np.allclose(*lenses, 1e-6)  # type: ignore[arg-type]
+    same_lens = is_same_lens(reading.lens, history.lens)
     same_values = np.array_equal(reading.values, history.values)  # type: ignore[arg-type]
     if isinstance(kept, Statistics) and same_lens and same_values and target.keeps_statistics:
         return kept

@@ -4,24 +4,32 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import numpyro.distributions as dist
 
 from probbandit.arrays import Array
-from probbandit.engines import ExactEngine, Target
+from probbandit.engines import RewardMoments
 from probbandit.families import Statistics
-from probbandit.structure import Declaration
 
 _FEW = 5
 """Fewer rewards than this say little about their own noise."""
 _WAY_OUT = (
     "The prior is probably on the wrong scale, which can starve arms or keep the bandit exploring. Fit it to "
     "logged rewards with pb.fit_prior, or widen it. To keep the rewards so far, save the bandit and load it "
-    "with the new model and carry_over=True."
+    "with the new model and carry_over=True. Until then, should_stop() is false while any arm rests on it."
 )
 
 
 class PriorConflictWarning(UserWarning):
     """An arm's rewards are plainly impossible under the prior."""
+
+
+def rests_on_prior(held: Statistics, posterior: RewardMoments, has_light_tails: bool) -> Array:
+    """For each arm, whether its posterior says something other than its own rewards do."""
+    mean, expected = np.median(posterior.mean, axis=1), np.median(posterior.variance, axis=1)
+    with np.errstate(all="ignore"):
+        variance = held.squares / (held.count - 1)
+        error = (np.where(variance > 0, variance, expected) / held.count) ** 0.5
+        is_too_sure = has_light_tails & (variance > 4 * expected)
+        return (held.count < _FEW) | (abs(mean - held.mean) > error) | is_too_sure
 
 
 @dataclass(frozen=True)
@@ -34,19 +42,19 @@ class Envelope:
     """These three are of the mean reward."""
     noise: Array
     """The least, typical and greatest variance of a reward."""
-    has_light_tails: bool
-    """Whether a sample's variance says anything about the true one."""
 
     @classmethod
-    def of(
-        cls, source: ExactEngine | Target, declaration: Declaration, generator: np.random.Generator
-    ) -> Self:
+    def of(cls, prior: RewardMoments) -> Self:
         with np.errstate(all="ignore"):
-            mean, variance = source.prior_moments(generator)
+            mean, variance, least_noise = (
+                prior.mean,
+                prior.variance,
+                prior.variance if prior.noise is None else prior.noise,
+            )
             if mean.shape[1] < 256:  # Too few for each arm's own range.
-                mean, variance = mean.reshape(1, -1), variance.reshape(1, -1)
+                mean, variance, least_noise = (part.reshape(1, -1) for part in (mean, variance, least_noise))
             n = mean.shape[1]
-            (lowest, low, typical, high, highest), (quietest, _, typical_noise, loud, loudest) = (
+            (lowest, low, typical, high, highest), (_, _, typical_noise, loud, loudest) = (
                 np.sort(part)[:, [0, n // 20, n // 2, -1 - n // 20, -1]].T for part in (mean, variance)
             )
             # The heavier a tail is among the draws, the further it is taken to go on beyond them.
@@ -54,23 +62,31 @@ class Envelope:
                 typical + (end - typical) * np.fmax(2, (end - typical) / (inner - typical))
                 for end, inner in [(lowest, low), (highest, high)]
             )
-            noise = np.array([quietest / 400, typical_noise, loudest * np.fmax(25, (loudest / loud) ** 2)])
+            noise = np.array(
+                np.broadcast_arrays(
+                    least_noise.min(axis=1) / 400,
+                    typical_noise,
+                    loudest * np.fmax(25, (loudest / loud) ** 2),
+                    typical,
+                )[:3]
+            )
             # So vague a prior that most draws underflow to one value may be anywhere beyond them.
             is_unseen = high == typical
             most, noise[2] = np.where(is_unseen, np.inf, most), np.where(is_unseen, np.inf, noise[2])
-        is_light = type(declaration.table.reward) in (dist.Normal, dist.Exponential, dist.Poisson)
-        return cls(typical, least, most, noise, is_light)
+        return cls(typical, least, most, noise)
 
-    def finding(self, held: Statistics, labels: list[Any]) -> str | None:
+    def finding(
+        self, held: Statistics, labels: list[Any], has_light_tails: bool, is_transformed: bool
+    ) -> str | None:
         count, (quietest, typical_noise, loudest) = held.count, self.noise
         with np.errstate(all="ignore"):
             variance = held.squares / np.maximum(count - 1, 1)
             error = (np.fmax(variance, typical_noise) / count) ** 0.5
-            margin = np.where(count >= _FEW, 6 * error, 100 * error if self.has_light_tails else np.inf)
+            margin = np.where(count >= _FEW, 6 * error, 100 * error if has_light_tails else np.inf)
             off_centre = (held.mean - margin > self.most) | (held.mean + margin < self.least)
             # Equal rewards are common in ratings, and say nothing of scale.
             off_scale = (variance > loudest) | ((variance > 1e-20 * held.mean**2) & (variance < quietest))
-        off_scale &= self.has_light_tails & (count >= 2 * _FEW)
+        off_scale &= has_light_tails & (count >= 2 * _FEW)
         if not (off_centre | off_scale).any():
             return None
         arm = int((off_centre | off_scale).argmax())
@@ -81,4 +97,4 @@ class Envelope:
             else f"vary by {variance[arm] ** 0.5:.3g}, "
             f"where the prior expects about {typical_noise[own] ** 0.5:.3g}"
         )
-        return f"The rewards of arm {labels[arm]!r} {found}. {_WAY_OUT}"
+        return f"The {'transformed ' * is_transformed}rewards of arm {labels[arm]!r} {found}. {_WAY_OUT}"

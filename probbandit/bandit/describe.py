@@ -3,14 +3,21 @@
 import numpy as np
 
 from probbandit.arrays import Array
+from probbandit.bandit.reading import Reading
 from probbandit.bandit.snapshot import Snapshot
-from probbandit.engines import ExactEngine, LinearEngine
+from probbandit.engines import ExactEngine, LinearEngine, SampledEngine
 from probbandit.engines.sampling import Health
 from probbandit.logs.features import count_features
 from probbandit.structure import AffineWorth, Worth
 
+_TRANSFORMED = (
+    "the mean of the transformed reward that the model observes. That is not in the rewards' units, and "
+    "may rank the arms otherwise than their mean rewards do. To say what they are worth, add an "
+    '"expected_reward" site'
+)
 
-def explain(snapshot: Snapshot, reason: str, health: Health | None) -> str:
+
+def explain(snapshot: Snapshot, reason: str, health: Health | None, reading: Reading) -> str:
     engine, rewards = snapshot.engine, snapshot.rewards
     lines = [f"Engine: {engine.name if engine else 'none'}. {reason}"]
     if isinstance(engine, ExactEngine):
@@ -28,6 +35,9 @@ def explain(snapshot: Snapshot, reason: str, health: Health | None) -> str:
         )
     elif engine is not None:
         lines.append("Health: there are no rewards yet, so draws come straight from the prior.")
+    if isinstance(engine, SampledEngine):
+        mean = "the mean reward" if reading.lens is None else _TRANSFORMED
+        lines.append(f"""Worth: {'"expected_reward"' if engine.target.has_expected_reward else mean}.""")
     if (features := snapshot.features) is not None:
         lines.append(f"Context: {', '.join(features.names or [count_features(features.size)])}.")
     rounding = ""

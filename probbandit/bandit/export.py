@@ -10,8 +10,7 @@ import xarray
 from probbandit.arrays import Array
 from probbandit.bandit.batches import require_one_experiment
 from probbandit.bandit.blueprint import Settings
-from probbandit.bandit.reading import Reading, identify
-from probbandit.checks import ModelError
+from probbandit.bandit.reading import Reading
 from probbandit.engines.sampling import Fit
 from probbandit.families import Design, Statistics
 from probbandit.families.base import unknown_noise
@@ -40,15 +39,9 @@ def export(
     assert reading.source is not None
     if len(arms) > _MOST_ENTRIES:
         raise ValueError(f"to_arviz takes up to {_MOST_ENTRIES:,} arms, not {len(arms):,}. Use draws(n).")
-    declaration, generator = (
-        declare(settings.model, len(arms), reading.n_features),
-        np.random.default_rng(settings.model_seed),
-    )
-    if identify(declaration) != reading.identity:
-        raise ModelError(
-            "The model has changed since the bandit was made, as when a notebook rebinds a global that it "
-            "reads. Put that back, or make the bandit again."
-        )
+    reading.require_unchanged(settings.model, len(arms))
+    declaration = declare(settings.model, len(arms), reading.n_features)
+    generator = np.random.default_rng(settings.model_seed)
     rows = None if log is None else _rows(log, settings, reading, arms, seen, generator)
     size = max(len(arms), 0 if rows is None else len(rows.arm))
     n_draws = next(n_draws for n_draws in _DRAWS if n_draws * size <= MAX_EXPORTED_VALUES)

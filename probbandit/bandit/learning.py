@@ -13,9 +13,11 @@ from probbandit.bandit.conflict import PriorConflictWarning
 from probbandit.bandit.running import Running
 from probbandit.checks import ModelError
 from probbandit.fitting import Prior
+from probbandit.fitting.prior import arms_of, with_values_of
 from probbandit.logs import as_log
 from probbandit.saving import encode_label
-from probbandit.structure import Model
+from probbandit.structure import Model, sketch
+from probbandit.structure.identity import Imprint
 
 
 class Learning(Base):
@@ -72,36 +74,48 @@ class Learning(Base):
         self._warn_once(conflict)
         return True
 
-    def add_arm(self, label: Hashable, *, model: Model | None = None) -> None:
+    def add_arm(self, label: Hashable, *, model: Model | None = None, carry_over: bool = False) -> None:
         """Add an arm, or bring back a retired one. A new arm starts from the prior, or from its hierarchy.
 
         Args:
-            model: The model for all the arms, with the new one last. Needed if values differ by arm.
+            model: The model for all the arms, with the new one last. Needed if values differ by arm. It gets
+                any values that were fitted to the present one.
+            carry_over: Go ahead even though the other arms' priors would change.
         """
         with self._lock:
             running = self._running
-            blueprint = running.blueprint()
+            blueprint, old = running.blueprint(), running.settings.model
             if label in running.arms and running.memory.retired[running.arms.index(label)]:
                 blueprint.history.retired[running.arms.index(label)] = False
-                reading = running.reading
+                if model is None:
+                    self._running = Running(blueprint, running.reading)
+                    return
             else:
                 blueprint = replace(
                     blueprint, arms=running.arms.with_arm(label), history=blueprint.history.with_new_arm()
                 )
-                reading, old = None, running.settings.model
-                if model is None and (
-                    (isinstance(old, Prior) and old.arms) or running.reading.tells_arms_apart()
-                ):
+            n_arms, n_features = len(blueprint.arms), running.reading.n_features
+            if model is not None:
+                if isinstance(old, Prior):
+                    model = with_values_of(model, old.params, (n_arms, n_features), old.features)
+                blueprint = replace(blueprint, settings=replace(blueprint.settings, model=model))
+            elif old is not None:
+                running.reading.require_unchanged(old, len(running.arms))
+                if arms_of(old) or running.reading.tells_arms_apart():
                     raise ModelError(
                         "The model has values that differ by arm, so it has none for a new one. Pass a model "
-                        f"for all {len(blueprint.arms)} arms: add_arm(label, model=...)."
+                        f"for all {n_arms} arms: add_arm(label, model=...)."
                     )
-            if model is not None:
-                blueprint, reading = (
-                    replace(blueprint, settings=replace(blueprint.settings, model=model)),
-                    None,
-                )
-            self._running = Running(blueprint, reading)
+            grown = Running(blueprint)
+            if old is not None and not carry_over and (model is not None or running.reading.imprint):
+                imprint = running.reading.imprint or Imprint.of(sketch(old, len(running.arms), n_features))
+                if site := imprint.differing_site(sketch(grown.settings.model or old, n_arms, n_features)):
+                    raise ModelError(
+                        f"Adding {label!r} would change the model of the other arms, at the site {site!r}. "
+                        "Values by arm must stay in their order, with the new one last. If you mean to "
+                        "change it, pass carry_over=True."
+                    )
+            self._running = grown
 
     def retire_arm(self, label: Hashable) -> None:
         """Never choose this arm again. It stays in the summary, and its late rewards still count."""

@@ -11,7 +11,7 @@ from probbandit.bandit.reading import Reading
 from probbandit.bandit.traces import Traces
 from probbandit.engines import Engine, LinearEngine, Regression, SampledEngine, Target
 from probbandit.engines.sampling import Fit
-from probbandit.families import Design, Ledger, Statistics
+from probbandit.families import Design, Ledger, Rewards, Statistics
 from probbandit.logs import Rows
 
 
@@ -20,6 +20,7 @@ class Memory:
         self,
         history: History,
         reading: Reading,
+        rewards: Rewards,
         half_life: float | None,
         generator: np.random.Generator,
         seed: int,
@@ -28,7 +29,7 @@ class Memory:
         self._reading = reading
         self.retention = None if half_life is None else 0.5 ** (1 / half_life)
         """The share of the past that each reward leaves."""
-        self.ledger = Ledger(statistics_for(reading, history))
+        self.ledger = Ledger(statistics_for(rewards, history))
         self.pending, self.retired = history.pending.copy(), history.retired.copy()
         self.n_pending = float(self.pending.sum())
         self.batch_ids = dict.fromkeys(history.batch_ids)
@@ -69,6 +70,13 @@ class Memory:
             kept = self.retention**n_rewards
             self._forgotten += (1 - kept) * self.ledger.totals().count
             self.ledger.fade(kept)
+
+    def merge(self, batch: Statistics) -> None:
+        """An estimate counts as a whole number of rewards, and as one even if it is worth less."""
+        seen = np.where(batch.count > 0, np.maximum(batch.count.round(), 1), 0)
+        self.ledger.merge(batch)
+        self._forgotten += seen - batch.count
+        self.n_rewards += round(seen.sum())
 
     def sufficient(self) -> Statistics | Design:
         """A copy of what a closed form needs."""

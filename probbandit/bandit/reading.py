@@ -7,18 +7,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import numpyro.distributions as dist
 
 from probbandit.arrays import Array
 from probbandit.bandit.conflict import Envelope
 from probbandit.checks import ModelError
-from probbandit.engines import ENGINES, Selection, Source, Target, select_engine
+from probbandit.engines import ENGINES, Selection, Source, select_engine
 from probbandit.families import Rewards
+from probbandit.families.support import REAL
 from probbandit.fitting import Prior
 from probbandit.fitting.prior import unwrapped
 from probbandit.logs import Arms
 from probbandit.models.ready_made import MAKERS, ReadyMade
 from probbandit.structure import Declaration, Model, declare, known_noise, sketch
-from probbandit.structure.identity import describe_model
+from probbandit.structure.identity import Imprint, describe_model
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,23 @@ class Reading:
     """What a saved file says of the model. It is taken now, since a notebook may later rebind its globals."""
     n_features: int | None = None
     """If the model takes a context."""
+    imprint: Imprint | None = None
+    """Of a custom model."""
+    has_light_tails: bool = False
+    """Whether a sample's variance says anything about the true one."""
 
     @property
     def source(self) -> Source | None:
         return None if self.selection is None else self.selection.source
 
-    def rewards(self, binarize: Any) -> Rewards:
-        if self.selection is None:
-            return Rewards.checked(binarize=binarize)
-        return Rewards.checked(self.selection.support, self.values, binarize)
+    def rewards(self, binarize: Any, is_unit: bool = False) -> Rewards:
+        support = REAL if self.selection is None else self.selection.support
+        return Rewards.checked(support, self.values, binarize, is_unit=is_unit)
+
+    def require_unchanged(self, model: Model | None, n_arms: int) -> None:
+        """For whatever runs the model again."""
+        if self.imprint is not None and model is not None:
+            self.imprint.require_unchanged(model, (n_arms, self.n_features))
 
     def tells_arms_apart(self) -> bool:
         return self.source is not None and self.source.tells_arms_apart()
@@ -58,12 +68,6 @@ def read_model(
         if engine != "auto":
             raise ValueError(f"The {engine} engine needs a model.")
         return Reading(None)
-    if (
-        isinstance(model, Prior)
-        and model.arms is not None
-        and list(map(str, model.arms)) != list(map(str, arms.labels))
-    ):
-        raise ValueError(f"The prior has values by arm, fitted for the arms {model.arms} in that order.")
     function, params = unwrapped(model)
     if isinstance(function, ReadyMade) and engine in ("auto", "exact"):
         recipe = json.dumps(
@@ -94,15 +98,16 @@ def _read(declaration: Declaration, engine: str, seed: int) -> Reading:
     generator = np.random.default_rng(seed)
     selection = select_engine(declaration, engine, generator)
     source: Any = selection.source
-    is_plain = not isinstance(source, Target) or declaration.observes_reward_itself()
     return Reading(
         selection,
         declaration.values,
-        None if is_plain else _lens(declaration),
+        None if declaration.observes_reward_itself else declaration.observed_at_probes(),
         known_noise(declaration),
-        Envelope.of(source, declaration, generator) if is_plain and not declaration.is_contextual else None,
+        None if declaration.is_contextual else Envelope.of(source.prior_moments(generator)),
         identify(declaration),
         declaration.n_features if declaration.is_contextual else None,
+        None if declaration.is_ready_made else Imprint.of(declaration),
+        type(declaration.table.reward) in (dist.Normal, dist.Exponential, dist.Poisson),
     )
 
 
@@ -111,8 +116,8 @@ def identify(declaration: Declaration) -> dict[str, Any]:
     return describe_model(function, (declaration.n_arms, declaration.n_features), params)
 
 
-def _lens(declaration: Declaration) -> list[float]:
-    is_discrete = declaration.table.reward.support.is_discrete
-    rewards = np.array([0, 1, 2, 30, 5000] if is_discrete else [-3, 0.02, 0.7, 30, 5000])
-    seen = declaration.run(declaration.point, np.zeros(5, int), rewards).observed
-    return list(np.nan_to_num(np.asarray(seen, float)).tolist())
+def is_same_lens(one: list[float] | None, other: list[float] | None) -> bool:
+    """Format 1 has fewer probes."""
+    if one is None or other is None:
+        return one is other
+    return np.allclose(one[: len(other)], other[: len(one)], 1e-6)

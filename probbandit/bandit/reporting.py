@@ -48,7 +48,10 @@ class Reporting(Base):
         with self._lock:
             running, row = self._situated(context)
             memory, index = running.memory, None if control is None else running.arms.index(control)
-            current, counts = running.posterior("summary", row), {"n": memory.seen.round().astype(int)}
+            current, counts = (
+                running.posterior("summary", row),
+                {"n": np.ceil(memory.seen - 1e-6).astype(int)},
+            )
             if memory.retention is not None:
                 counts["effective_n"] = memory.ledger.totals().count.copy()
         columns = posterior.Summary(current, ~memory.retired, self.minimize).columns(interval, index)
@@ -61,6 +64,9 @@ class Reporting(Base):
         with self._lock:
             running, row = self._situated(context)
             current, active = running.posterior("should_stop", row), ~running.memory.retired
+            fit = running.memory.full_fit()
+            if running.rests_on_contradicted_prior() or (fit is not None and not fit.health[0].chains_agree):
+                return False
         summary = posterior.Summary(current, active, self.minimize)
         return bool(np.isfinite(summary.sd[active]).all() and summary.contest.loss[active].min() <= max_loss)
 
@@ -72,7 +78,7 @@ class Reporting(Base):
                 health = fit.health[0]
         no_model = "Without a model, the policy works from each arm's count, mean and variance."
         selection = running.reading.selection
-        return explain(self.snapshot(), selection.reason if selection else no_model, health)
+        return explain(self.snapshot(), selection.reason if selection else no_model, health, running.reading)
 
     def plot(self, ax: "Axes | None" = None, *, context: Any = None) -> "Axes":
         """Each arm's posterior mean and 90% interval."""

@@ -11,12 +11,15 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.bandit.batches import read_batch
 from probbandit.bandit.blueprint import Blueprint
+from probbandit.bandit.conflict import Envelope, rests_on_prior
 from probbandit.bandit.decisions import Decisions
 from probbandit.bandit.memory import Memory
 from probbandit.bandit.reading import Reading, read_model
 from probbandit.bandit.traces import STRETCH
-from probbandit.engines import ExactEngine, Lookahead, Posterior
-from probbandit.fitting.prior import features_of
+from probbandit.engines import Engine, ExactEngine, Lookahead, Posterior, RewardMoments
+from probbandit.engines.sampling import ContextTarget
+from probbandit.families import Statistics
+from probbandit.fitting.prior import features_of, for_arms
 from probbandit.logs import Features, Log
 from probbandit.logs.features import size_of
 from probbandit.logs.log import Decided
@@ -29,7 +32,8 @@ class Running:
         self.arms, self.streams = arms, streams
         features = _agreed(settings.features, features_of(settings.model))
         if reading is None:
-            settings.policy.check(len(arms))
+            model = settings.model and for_arms(settings.model, arms.labels)
+            settings = replace(settings, model=model, policy=settings.policy.for_arms(arms.labels))
             reading = read_model(
                 settings.model, arms, settings.engine, settings.model_seed, size_of(features)
             )
@@ -42,9 +46,17 @@ class Running:
                     "or for a baseline without context pass None as the model."
                 )
         self.settings = settings = replace(settings, features=self.features)
-        self.reading, self.rewards = reading, reading.rewards(settings.binarize)
+        self.reading, self.rewards = (
+            reading,
+            reading.rewards(settings.binarize, settings.policy.needs_unit_rewards),
+        )
         self.memory = memory = Memory(
-            blueprint.history, reading, settings.half_life, streams.sampler, settings.model_seed
+            blueprint.history,
+            reading,
+            reading.rewards(None, settings.policy.needs_unit_rewards and not settings.binarize),
+            settings.half_life,
+            streams.sampler,
+            settings.model_seed,
         )
         self.active = ~memory.retired if memory.retired.any() else None
         self.decisions = Decisions(
@@ -107,6 +119,7 @@ class Running:
     def learn(self, log: Log) -> None:
         memory = self.memory
         context = self.features.arranged(log.contexts) if self.features and len(log) else None
+        self.check_contexts(context)
         batch = read_batch(
             log, context, self.arms, self.rewards, self.reading.noise, memory.sampled, self.streams.decisions
         )
@@ -118,8 +131,7 @@ class Running:
         if isinstance(log.decisions, Decided):
             memory.traces.note_rows(batch.position, log.rows.arm, log.rows.reward)
         memory.forget(count.sum())
-        memory.ledger.merge(batch.statistics)
-        memory.n_rewards += math.ceil(count.sum() - 1e-6)
+        memory.merge(batch.statistics)
         memory.answered(count)
         if self.lookahead is not None:
             self.lookahead.discard()
@@ -132,8 +144,53 @@ class Running:
         if reward is not None and not self.usual_low <= reward <= self.usual_high:
             low, high = min(self.usual_low, reward), max(self.usual_high, reward)
             self.usual_low, self.usual_high = low - (high - low) / 2, high + (high - low) / 2
-        envelope = self.reading.envelope
-        return None if envelope is None else envelope.finding(self.memory.ledger.totals(), self.arms.labels)
+        return self._conflict()
+
+    def rests_on_contradicted_prior(self) -> bool:
+        """Whether the rewards conflict with the prior, and some arm in play has too few to overrule it."""
+        if self._conflict() is None:
+            return False
+        moments = self._reward_moments(of_prior=False)
+        resting = rests_on_prior(self._compared(moments), moments, self.reading.has_light_tails)
+        return bool(resting[~self.memory.retired].any())
+
+    def _conflict(self) -> str | None:
+        envelope, moments = self.reading.envelope, None
+        if self.features is not None and self.memory.n_rewards:
+            envelope = Envelope.of(moments := self._reward_moments(of_prior=True))
+        return (
+            None
+            if envelope is None
+            else envelope.finding(
+                self._compared(moments),
+                self.arms.labels,
+                self.reading.has_light_tails,
+                self.reading.lens is not None,
+            )
+        )
+
+    def _reward_moments(self, of_prior: bool) -> RewardMoments:
+        generator = np.random.default_rng(self.settings.model_seed)
+        engine: Engine = self.require_model("should_stop")
+        return engine.reward_moments(self.memory.ledger.totals(), of_prior, generator)
+
+    def _compared(self, moments: RewardMoments | None) -> Statistics:
+        """The rewards as the likelihood sees them."""
+        if moments is not None and moments.statistics is not None:
+            return moments.statistics
+        if self.reading.lens is None or self.memory.sampled is None:
+            return self.memory.ledger.totals()
+        held = self.memory.sampled.held()
+        return (
+            held
+            if isinstance(held, Statistics)
+            else Statistics.of_rows(len(self.arms), *held[:2], count=held[2])
+        )
+
+    def check_contexts(self, contexts: Array | None) -> None:
+        sampled = self.memory.sampled
+        if contexts is not None and self.features and sampled and isinstance(sampled.target, ContextTarget):
+            sampled.target.model.lookups.check(contexts, self.features.names)
 
     def require_model(self, method: str) -> Any:
         if self.memory.engine is None:

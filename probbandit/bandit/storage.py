@@ -16,11 +16,12 @@ from probbandit.bandit.history import History
 from probbandit.checks import ModelError
 from probbandit.families import Design, Statistics
 from probbandit.fitting import Prior
+from probbandit.fitting.prior import for_arms, with_values_of
 from probbandit.logs import Arms, Features, Rows
 from probbandit.logs.features import size_of
 from probbandit.policies import Policy
 from probbandit.saving import Format, decode_label, encode_label
-from probbandit.structure import Model, sketch
+from probbandit.structure import Model
 from probbandit.structure.identity import Size, restore_model
 
 FORMAT = Format("bandit", version=1)
@@ -64,7 +65,9 @@ def read(
         features = data.get("features") and Features(**data["features"])
         features = features and replace(features, names=features.names and tuple(features.names))
         settings = Settings(
-            _restore_model(data, model, (len(arms), size_of(features)), carry_over),
+            _restore_model(
+                data, model and for_arms(model, arms.labels), (len(arms), size_of(features)), carry_over
+            ),
             policy or _decode_policy(data["policy"]),
             "auto" if carry_over else data["engine"],
             data["minimize"],
@@ -88,10 +91,8 @@ def read(
 
 def _restore_model(data: dict[str, Any], model: Model | None, size: Size, carry_over: bool) -> Model | None:
     if model is not None and carry_over:
-        # A model that has not been given values of its own gets the fitted ones, as it would if it matched.
-        saved = {} if isinstance(model, Prior) or data["prior"] is None else data["prior"]["params"]
-        kept = {name: saved[name] for name in sketch(model, *size).table.params if name in saved}
-        return Prior(model, kept, n_arms=size[0], features=data["prior"].get("features")) if kept else model
+        prior = data["prior"] or {"params": {}}
+        return with_values_of(model, prior["params"], size, prior.get("features"))
     if data["model"] is None:
         if model is not None:
             raise ModelError(

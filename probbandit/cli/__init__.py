@@ -1,5 +1,6 @@
 """The `probbandit` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ def run() -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows console cannot show every label, or every title.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = parse(sys.argv[1:] if arguments is None else arguments)
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)

@@ -66,7 +66,9 @@ def prior(options: argparse.Namespace) -> Any:
 
 def bandit(options: argparse.Namespace, prior: Any, log: "pb.Log", policy: Any) -> "pb.Bandit":
     """A new one, whose arms are those of --arms, of the prior or of the log."""
-    named = options.arms or getattr(prior, "arms", None)
+    from probbandit.fitting.prior import arms_of
+
+    named = options.arms or arms_of(prior)
     if not (arms := named or list(dict.fromkeys(log.labels))):
         raise ValueError("The log has no rows, so name the arms with --arms.")
     made = pb.Bandit(prior, arms, policy=policy, minimize=options.minimize, seed=0)

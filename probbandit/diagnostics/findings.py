@@ -1,4 +1,4 @@
-"""Whether a statistic of the log is one that the model could give, and what to try if it is not."""
+"""Whether a statistic of the log is one that the model could give."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from probbandit.arrays import Array
+from probbandit.diagnostics.advice import Advice
 
 _LEVEL = 0.005
 """For each check, so that all of them together raise a false alarm on under 6% of logs."""
@@ -19,41 +20,8 @@ SUBJECTS = {
     "curvature": "The share of the variance about each arm's line that the square of a feature explains",
     "zeros": "The share of rewards that are 0",
     "conflict": "The distance of {arm} from where the prior puts it, in standard deviations,",
+    "arm mean": "The distance of {arm} from its fitted mean, in standard errors,",
     "coverage": "The share of held-out arms whose mean is inside its 90% interval",
-}
-_REFIT = "Fit the prior to logged rewards with pb.fit_prior, or "
-_FOR_THE_PRIOR = {
-    ("mean", True): _REFIT + "move it to the rewards' scale.",
-    ("mean", False): _REFIT + "move it to the rewards' scale.",
-    ("spread between arms", True): _REFIT
-    + "widen it: as it is, a bandit will be slow to believe a difference.",
-    ("spread between arms", False): _REFIT
-    + "let the arms share a baseline: as it is, a bandit explores too much.",
-    ("conflict", True): _REFIT + "give it a wide part, as in models/robust_prior.py.",
-    ("coverage", False): _REFIT + "move or widen it: it misses arms that it has not seen.",
-    ("coverage", True): _REFIT + "narrow it: it is vaguer about new arms than it need be.",
-}
-_FOR_THE_LIKELIHOOD = {
-    ("mean", True): "Try a likelihood with the rewards' skew: this one misjudges what arms are worth.",
-    ("mean", False): "Try a likelihood with the rewards' skew: this one misjudges what arms are worth.",
-    ("spread", True): "A bandit would commit too early. Try a likelihood that learns its own spread, such as "
-    "a negative binomial for counts or pb.models.normal_gamma.",
-    ("spread", False): "A bandit would explore too long. Try a likelihood that learns its own spread, or one "
-    "with a lighter tail.",
-    (
-        "tail",
-        True,
-    ): "Try a heavier tail, such as a Student-t, a lognormal or a negative binomial, or a variance "
-    "for each arm.",
-    ("curvature", True): "Add the square of a feature, or bin it: the rewards are not linear in it.",
-    ("curvature", False): "Try a model that is nearer to linear in the features.",
-    ("tail", False): "Try a lighter tail or, for rewards on a fixed scale, pb.models.dirichlet_categorical.",
-    (
-        "zeros",
-        True,
-    ): "Try a likelihood with its own chance of a zero, such as pb.models.revenue for amounts, or a "
-    "negative binomial for counts.",
-    ("zeros", False): "Try a likelihood that makes zeros rarer, or subtract the least possible reward.",
 }
 
 
@@ -67,6 +35,10 @@ class Comparison:
     unit: float = 0.0
     """For the mean, the standard deviation of the log's arm means."""
     arm: str = ""
+    sample: str = ""
+    """Says so, if the statistic is that of a sample of the log."""
+    detail: str = ""
+    """A plainer statement of a failure."""
 
     @property
     def name(self) -> str:
@@ -88,7 +60,7 @@ class Comparison:
     @property
     def p_value(self) -> float:
         above, below = (self.replicates >= self.observed).sum(), (self.replicates <= self.observed).sum()
-        count = above + 1 if self.statistic == "conflict" else 2 * (min(above, below) + 1)
+        count = above + 1 if self.statistic in ("conflict", "arm mean") else 2 * (min(above, below) + 1)
         return float(min(count / len(self.columns), 1))
 
     @property
@@ -103,16 +75,12 @@ class Comparison:
         }.get(self.statistic, typical)
         return bool(self.p_value > _LEVEL or abs(self.observed - typical) < _LEAST_THAT_MATTERS * size)
 
-    def sentence(self, blames_prior: bool) -> str:
+    def sentence(self, advice: Advice, blames_prior: bool) -> str:
         low, typical, high = self.quantiles
         source = "the prior" if self.stage == "prior" else "the model"
-        fact = f"{SUBJECTS[self.statistic].format(arm=self.arm)} is {self.observed:,.4g}"
+        fact = f"{SUBJECTS[self.statistic].format(arm=self.arm)} is {self.observed:,.4g}{self.sample}"
         expected = f"{low:,.4g}" if low == high else f"{low:,.4g} to {high:,.4g}"
         if self.passed:
             return f"{fact}, which suits {source}."
-        key = self.statistic, bool(self.observed > typical)
-        if blames_prior or key not in _FOR_THE_LIKELIHOOD:
-            advice = _FOR_THE_PRIOR.get(key, _REFIT + "change what it says of the noise.")
-        else:
-            advice = _FOR_THE_LIKELIHOOD[key]
-        return f"{fact}, where {source} expects {expected}. {advice}"
+        finding = self.detail or f"{fact}, where {source} expects {expected}."
+        return f"{finding} {advice.on(self.statistic, bool(self.observed > typical), blames_prior)}"

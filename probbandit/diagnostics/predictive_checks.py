@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from probbandit.arrays import Array, grouping_order
+from probbandit.diagnostics.advice import Advice
 from probbandit.diagnostics.findings import Comparison
-from probbandit.diagnostics.replicates import Replicates
+from probbandit.diagnostics.replicates import Replicates, of_whole_log
 from probbandit.diagnostics.result import Check
-from probbandit.diagnostics.trial import Judged, Trial
+from probbandit.diagnostics.trial import Judged, Prediction, Trial
+from probbandit.families import Statistics
+from probbandit.families.revenue import ZeroOrAmount
 from probbandit.fitting.prior import features_of, name_of
 from probbandit.logs import Rows, as_log
 from probbandit.structure import Model
@@ -17,6 +20,8 @@ from probbandit.structure import Model
 _REPLICATES = 512
 _MOST_ROWS = 10_000
 _FEWEST_HELD_OUT = 2
+_LEAST_SHARE_OF_SPREAD = 0.1
+"""Of that between the arms' means, by which one must be misjudged for it to matter."""
 
 
 def check(
@@ -39,34 +44,89 @@ def check(
     generator = np.random.default_rng(seed)
     judged = Judged(as_log(log, context, features_of(model)), generator)
     trial, log = Trial(model, judged, arms, generator), judged.log
-    rows = Rows(np.zeros(0, int), np.zeros(0))
-    if log.shape != "summaries":
-        rows = log.observations.at_most(_MOST_ROWS, generator)
-    rows, health, declaration = rows.take(grouping_order(rows.arm)), [], trial.declaration
-    observed = Rows(rows.arm, trial.observed(rows), None, rows.context if declaration.is_contextual else None)
-    whole = log.statistics if declaration.observes_reward_itself() and not declaration.is_contextual else None
+    declaration, health = trial.declaration, []
+    every_row = Rows(np.zeros(0, int), np.zeros(0)) if log.shape == "summaries" else log.observations
+    rows = every_row.at_most(_MOST_ROWS, generator)
+    rows = rows.take(grouping_order(rows.arm))
+    sample = f" in a random {len(rows.arm):,} of the rewards" * (0 < len(rows.arm) < len(log))
 
-    def replicated(known: Array) -> Replicates:
+    def as_observed(rows: Rows) -> Rows:
+        return Rows(
+            rows.arm, trial.observed(rows), rows.count, rows.context if declaration.is_contextual else None
+        )
+
+    observed, every_row, whole = as_observed(rows), as_observed(every_row), log.statistics
+    if not declaration.observes_reward_itself:
+        whole = Statistics.of_rows(len(log.labels), every_row.arm, every_row.reward, count=every_row.count)
+
+    def predicted(known: Array) -> Prediction:
         prediction = trial.predict(known, rows, _REPLICATES)
         health.extend(prediction.health)
-        return Replicates.of(prediction, observed, len(log.labels), whole, generator)
+        return prediction
+
+    def replicated(prediction: Prediction) -> Replicates:
+        return Replicates.of(
+            prediction, observed, len(log.labels), None if declaration.is_contextual else whole, generator
+        )
+
+    def compared(stage: str, replicates: Replicates) -> list[Comparison]:
+        statistics, found = replicates.statistics(), []
+        if isinstance(declaration.table.reward, ZeroOrAmount):  # It claims nothing of the amounts' shape.
+            statistics.pop("tail", None)
+        unit = statistics.get("spread between arms", [0.0])[0]
+        for name, columns in statistics.items():
+            is_whole = name in exact or (
+                name in ("mean", "spread between arms") and replicates.has_whole_means
+            )
+            columns = np.append(exact.get(name, columns[0]), columns[1:])
+            # Each arm's posterior follows its own rewards, so only the prior can be wrong about how arms
+            # differ.
+            if (stage, name) != ("posterior", "spread between arms"):
+                found.append(Comparison(stage, name, columns, unit, sample=sample * (not is_whole)))
+        return found
 
     everyone = np.ones(len(log.labels), bool)
     with np.errstate(all="ignore"):
-        statistics = replicated(everyone).statistics()
-        # Each arm's posterior follows its own rewards, so only the prior can be wrong about how arms differ.
-        unit = statistics.pop("spread between arms", [0.0])[0]
-        comparisons = [Comparison("posterior", *item, unit) for item in statistics.items()]
+        exact = of_whole_log(every_row, whole) if sample else {}
+        fitted = replicated(prediction := predicted(everyone))
+        comparisons = compared("posterior", fitted)
+        # A model that says what transformed rewards are worth is held to the rewards' own means.
+        is_undone = not declaration.observes_reward_itself and declaration.table.expected_reward is not None
+        if is_undone and (inverse := trial.inverse_transform(rows)):
+            fitted = Replicates.of(prediction, rows, len(log.labels), None, generator, inverse)
+        comparisons.insert(0, _arm_means(fitted, judged, sample))
         if trial.can_draw_prior:
-            unseen, held_out = replicated(~everyone), everyone
-            comparisons += [Comparison("prior", *item, unit) for item in unseen.statistics().items()]
+            unseen, held_out = replicated(predicted(~everyone)), everyone
+            comparisons += compared("prior", unseen)
             distances = unseen.distances()
-            furthest = judged.describe(int(distances[:, 0].argmax()))
-            comparisons.append(Comparison("prior", "conflict", distances.max(axis=0), arm=furthest))
+            furthest, scope = (
+                judged.describe(int(distances[:, 0].argmax())),
+                sample * (not unseen.has_whole_means),
+            )
+            comparisons.append(
+                Comparison("prior", "conflict", distances.max(axis=0), arm=furthest, sample=scope)
+            )
         if trial.shares_latents or not trial.can_draw_prior:
             held_out = np.arange(len(everyone)) % 2 == 1
-            unseen = replicated(~held_out)
+            unseen = replicated(predicted(~held_out))
         if (held_out & unseen.has_mean).sum() >= _FEWEST_HELD_OUT:
-            comparisons.append(Comparison("held-out", "coverage", unseen.coverage(held_out)))
-    fitted = ", with its missing values fitted," * trial.was_fitted
-    return Check(f"{name_of(model)}{fitted} on {judged}", comparisons, health)
+            scope = sample * (not unseen.has_whole_means)
+            comparisons.append(Comparison("held-out", "coverage", unseen.coverage(held_out), sample=scope))
+    how = ", with its missing values fitted," * trial.was_fitted
+    return Check(f"{name_of(model)}{how} on {judged}", comparisons, health, Advice.of(trial, log))
+
+
+def _arm_means(fitted: Replicates, judged: Judged, sample: str) -> Comparison:
+    """The arm whose raw mean is furthest from its fitted one, if that could change the ranking."""
+    raw, sample = fitted.arm_means[:, 0], sample * (not fitted.has_whole_means)
+    low, middle, high = np.quantile(fitted.arm_means[:, 1:], [0.05, 0.5, 0.95], axis=1)
+    distances = fitted.distances(fitted.raw_errors())
+    distances *= abs(fitted.arm_means - middle[:, None]) > _LEAST_SHARE_OF_SPREAD * np.nanstd(raw)
+    arm = int(distances[:, 0].argmax())
+    detail = (
+        f"The rewards of {judged.describe(arm)} average {raw[arm]:,.4g}{sample}, where the fitted model "
+        f"expects {low[arm]:,.4g} to {high[arm]:,.4g}."
+    )
+    return Comparison(
+        "posterior", "arm mean", distances.max(axis=0), 0.0, judged.describe(arm), sample, detail
+    )

@@ -1,12 +1,13 @@
 """The log beside replicates of it. In every array, the first column is the log's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import scipy.linalg
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, grouping_order
 from probbandit.diagnostics.trial import Prediction
 from probbandit.families import Statistics
 from probbandit.logs import Rows
@@ -25,6 +26,7 @@ class Replicates:
     arm_means: Array
     """Of all its rewards where that can be replicated, and otherwise of its rows. NaN if it has none."""
     context: Array | None
+    whole: Statistics | None
 
     @classmethod
     def of(
@@ -34,10 +36,16 @@ class Replicates:
         n_arms: int,
         whole: Statistics | None,
         generator: np.random.Generator,
+        transform: Callable[[Array], Array] = np.asarray,
     ) -> Self:
-        """The rows are a sample of the rewards. `whole` is all of them, unless the model transforms them."""
+        """The rows are a sample of the rewards, and `whole` is all of them.
+
+        The replicates get the `transform`.
+        """
         arm = observed.arm
-        rewards = np.column_stack([observed.reward, prediction.rewards.sample(prediction.index, generator)])
+        rewards = np.column_stack(
+            [observed.reward, transform(prediction.rewards.sample(prediction.index, generator))]
+        )
         size = np.bincount(arm, minlength=n_arms)[:, None]
         total = np.zeros((len(size), rewards.shape[1]))
         present, starts = np.unique(arm, return_index=True)
@@ -50,11 +58,15 @@ class Replicates:
             means = np.column_stack([whole.mean, (total[:, 1:] + rest * prediction.mean + noise) / count])
             is_sound = np.isfinite(means).all(axis=1, keepdims=True) & ((count >= _MANY) | (not len(arm)))
             arm_means = np.where(is_sound, means, sample_means)
-        return cls(arm, rewards, sample_means, arm_means, observed.context)
+        return cls(arm, rewards, sample_means, arm_means, observed.context, whole)
 
     @property
     def has_mean(self) -> Array:
         return ~np.isnan(self.arm_means[:, 0])
+
+    @property
+    def has_whole_means(self) -> bool:
+        return self.whole is not None and np.allclose(self.arm_means[:, 0], self.whole.mean, 1e-9, 0)
 
     def statistics(self) -> dict[str, Array]:
         means = self.arm_means[self.has_mean]
@@ -77,17 +89,36 @@ class Replicates:
             found |= {"spread": spread, "tail": np.where(spread > 0, deviation.max(axis=0) / spread, 0)}
         return found | {"zeros": (self.rewards == 0).mean(axis=0)}
 
-    def distances(self) -> Array:
+    def distances(self, least_unit: Array = 0.0) -> Array:
         """How far each arm's mean is from its median over the columns, in units of their spread."""
         low, middle, high = np.quantile(self.arm_means, [0.05, 0.5, 0.95], axis=1, keepdims=True)
         gap = abs(self.arm_means - middle)
-        return np.nan_to_num(gap / np.where(high > low, (high - low) / 3.29, gap.max(axis=1, keepdims=True)))
+        unit = np.where(high > low, (high - low) / 3.29, gap.max(axis=1, keepdims=True))
+        return np.nan_to_num(gap / np.fmax(unit, least_unit))
+
+    def raw_errors(self) -> Array:
+        """The standard error of each arm's mean in the log, as a column."""
+        held = Statistics.of_rows(len(self.arm_means), self.arm, self.rewards[:, 0])
+        held = self.whole if self.whole is not None and self.has_whole_means else held
+        return (held.squares / (held.count * (held.count - 1)))[:, None] ** 0.5
 
     def coverage(self, arms: Array) -> Array:
         """The share of the arms in this mask whose mean is inside its central 90% interval."""
         means = self.arm_means[arms & self.has_mean]
         low, high = np.quantile(means, [0.05, 0.95], axis=1, keepdims=True)
         return ((low <= means) & (means <= high)).sum(axis=0) / len(means)
+
+
+def of_whole_log(observed: Rows, whole: Statistics) -> dict[str, float]:
+    """The statistics that a larger sample only makes surer, from all of the rewards."""
+    squares = whole.squares.sum()
+    if observed.context is not None:
+        rows = observed.take(grouping_order(observed.arm))
+        squares = (
+            _about_lines(rows.arm, rows.context, (rows.reward - whole.mean[rows.arm])[:, None])[0] ** 2
+        ).sum()
+    zeros = np.average(observed.reward == 0, weights=observed.count)
+    return {"spread": float(squares / (whole.count - 1).sum()) ** 0.5, "zeros": float(zeros)}
 
 
 def _about_lines(arm: Array, context: Array, deviations: Array) -> tuple[Array, Array]:

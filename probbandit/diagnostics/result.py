@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from probbandit import display
+from probbandit.diagnostics.advice import Advice
 from probbandit.diagnostics.findings import Comparison
 from probbandit.engines.sampling import Health
 
@@ -18,8 +19,10 @@ _MOST_POOR_FITS = 0.1
 class Check:
     """The result of `check`."""
 
-    def __init__(self, subject: str, comparisons: list[Comparison], health: list[Health]) -> None:
-        self._subject, self._comparisons, self._health = subject, comparisons, health
+    def __init__(
+        self, subject: str, comparisons: list[Comparison], health: list[Health], advice: Advice
+    ) -> None:
+        self._subject, self._comparisons, self._health, self._advice = subject, comparisons, health, advice
         self._failed = {each.name for each in comparisons if not each.passed}
 
     @property
@@ -86,7 +89,10 @@ class Check:
 
     def _sentence(self, comparison: Comparison) -> str:
         fails_after_learning = f"posterior {comparison.statistic}" in self._failed
-        return comparison.sentence(blames_prior=self._lesser_stage == "posterior" or not fails_after_learning)
+        is_pulled = comparison.statistic == "arm mean" and "prior-data conflict" in self._failed
+        return comparison.sentence(
+            self._advice, self._lesser_stage == "posterior" or is_pulled or not fails_after_learning
+        )
 
     def _sampler(self) -> tuple[bool, str]:
         poor = [health for health in self._health if not health.is_good]

@@ -1,7 +1,8 @@
 """The part of a log that is judged, and one model's predictions for it."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,8 +16,8 @@ from probbandit.bandit.running import Running
 from probbandit.checks import ModelError
 from probbandit.engines.sampling import Health
 from probbandit.engines.sampling.target import at_cells
-from probbandit.fitting import fit_prior
-from probbandit.fitting.prior import features_of
+from probbandit.fitting import Prior, fit_prior
+from probbandit.fitting.prior import arms_of, features_of, for_arms
 from probbandit.fitting.sample import Sample
 from probbandit.logs import Arms, Contexts, Log, Rows
 from probbandit.logs.features import size_of
@@ -86,7 +87,8 @@ class Trial:
         generator: np.random.Generator,
     ) -> None:
         log, self._judged, self._generator = judged.whole, judged, generator
-        sample = Sample(log, getattr(model, "arms", None) if arms is None else arms)
+        sample = Sample(log, arms_of(model) if arms is None else arms)
+        model = model if sample.arms is None else for_arms(model, sample.arms.labels)
         self._features = features_of(model) or log.features
         first = sketch(model, sample.n_arms, size_of(self._features))
         self._features = self._features if first.is_contextual else None
@@ -116,6 +118,7 @@ class Trial:
             )
         if log.se is None:
             log.check(self._reading.rewards(None))
+        self.is_fitted = isinstance(model, Prior) and model.method != "given"
         likelihood = Likelihood.of(self.declaration)
 
         def describe(run: Run) -> Any:
@@ -123,14 +126,28 @@ class Trial:
                 return as_columns(latent_values(run))
             return describe_rows(run, likelihood, self.declaration.values)
 
-        assert self._reading.source is not None
-        self._joint = Joint(self.declaration, self._reading.source, describe)
+        assert self._reading.selection is not None
+        self.form = self._reading.selection.form
+        self._joint = Joint(self.declaration, self._reading.selection.source, describe)
         self.can_draw_prior = self._joint.can_draw_prior
         self.shares_latents = _shares_latents(self.declaration)
         self._row_model = RowModel.of(self.declaration) if first.is_contextual else None
 
     def observed(self, rows: Rows) -> Array:
         return as_observed(self.declaration, self._place[rows.arm], rows.reward)
+
+    def inverse_transform(self, rows: Rows) -> Callable[[Array], Array] | None:
+        """From what the model observes back to rewards, if one rising function does that for these rows."""
+        sizes = np.geomspace(1e-12, 1e18, 8000)
+        grid = np.concatenate([-sizes[::-1], sizes])
+        observed = self.observed(Rows(np.zeros(len(grid), int), grid))
+        is_defined = np.isfinite(observed)
+        inverse = partial(np.interp, xp=observed[is_defined], fp=grid[is_defined])
+        return (
+            inverse
+            if is_defined.any() and np.allclose(inverse(self.observed(rows)), rows.reward, 1e-3, 1e-9)
+            else None
+        )
 
     def predict(self, known: Array, rows: Rows, n_draws: int) -> Prediction:
         """Given the rewards of the judged arms in the mask `known`."""

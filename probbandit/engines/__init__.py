@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from probbandit.engines.base import Negated, Posterior
+from probbandit.engines.base import Negated, Posterior, RewardMoments
 from probbandit.engines.exact import ExactEngine
 from probbandit.engines.linear import LinearEngine, Regression
 from probbandit.engines.lookahead import Lookahead
@@ -21,6 +21,7 @@ __all__ = [
     "Negated",
     "Posterior",
     "Regression",
+    "RewardMoments",
     "SampledEngine",
     "SamplerWarning",
     "Selection",

@@ -7,7 +7,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from probbandit.arrays import Array
-from probbandit.families import Conjugacy
+from probbandit.families import Conjugacy, Statistics
 from probbandit.variates import NumpyVariates, Variates
 
 _DRAWS_FOR_A_BOUND = 64
@@ -20,6 +20,9 @@ class Posterior(Protocol):
 
     def of_arms(self, arms: Array) -> Self | None:
         """The arms at these indices, if they are independent of the others."""
+
+    def among(self, arms: Array) -> Self | None:
+        """The same for joint draws, if those of some arms can be made without the others'."""
 
     def in_columns(self) -> Self:
         """The same, ready for draws of shape arms by decisions."""
@@ -61,6 +64,10 @@ class Negated:
         some = self.costs.of_arms(arms)
         return None if some is None else Negated(some)
 
+    def among(self, arms: Array) -> "Negated | None":
+        some = self.costs.among(arms)
+        return None if some is None else Negated(some)
+
     def in_columns(self) -> "Negated":
         return Negated(self.costs.in_columns())
 
@@ -87,12 +94,24 @@ class Negated:
         return None if (found := self.costs.own_draws()) is None else -found
 
 
-def reward_moments(
-    family: Conjugacy, shape: tuple[int, ...], generator: np.random.Generator
-) -> tuple[Array, Array]:
-    """Draws of the mean and variance of a reward, as arms by draws."""
-    parameters = family.draw(NumpyVariates(generator, shape))
-    return family.mean_reward(parameters), np.broadcast_to(family.reward_variance(parameters), shape)
+@dataclass(frozen=True)
+class RewardMoments:
+    """Draws of the mean and variance of each arm's rewards, as arms by draws.
+
+    Arms that are alike may share a row.
+    """
+
+    mean: Array
+    variance: Array
+    noise: Array | None = None
+    """With a context, the part of the variance that the features do not explain."""
+    statistics: Statistics | None = None
+    """Of the rewards at whose contexts these are, if that is a sample."""
+
+    @classmethod
+    def of(cls, family: Conjugacy, shape: tuple[int, ...], generator: np.random.Generator) -> Self:
+        parameters = family.draw(NumpyVariates(generator, shape))
+        return cls(family.mean_reward(parameters), np.broadcast_to(family.reward_variance(parameters), shape))
 
 
 def draws_for_moments(n_arms: int) -> int:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array, as_columns, differs_by_arm, namespace, record
-from probbandit.engines.base import draws_for_moments, reward_moments, sampled_bound
+from probbandit.engines.base import RewardMoments, draws_for_moments, sampled_bound
 from probbandit.families import Conjugacy, Statistics
 from probbandit.structure import AffineWorth, Worth
 from probbandit.variates import Variates
@@ -20,8 +20,12 @@ class ExactPosterior:
     draws_are_exact = True
 
     def of_arms(self, arms: Array) -> Self | None:
-        is_separable = isinstance(self.worth, AffineWorth) and self.family.arms_are_independent
-        return jax.tree.map(lambda leaf: leaf[..., arms], self) if is_separable else None
+        return self.among(arms) if self.family.arms_are_independent else None
+
+    def among(self, arms: Array) -> Self | None:
+        return (
+            jax.tree.map(lambda leaf: leaf[..., arms], self) if isinstance(self.worth, AffineWorth) else None
+        )
 
     def in_columns(self) -> Self:
         worth = as_columns(self.worth) if isinstance(self.worth, AffineWorth) else self.worth
@@ -80,12 +84,17 @@ class ExactEngine:
         """This many like the first."""
         return jax.tree.map(lambda leaf: leaf[..., :1].repeat(n_arms, -1), self)  # type: ignore[no-any-return]
 
-    def prior_moments(self, generator: np.random.Generator) -> tuple[Array, Array]:
-        """As `reward_moments`, with one row if the arms are alike."""
+    def prior_moments(self, generator: np.random.Generator) -> RewardMoments:
         prior = (
             self.prior
             if self.prior.differing_by_arm()
             else jax.tree.map(lambda leaf: leaf[..., :1], self.prior)
         )
         n_arms = len(prior.weight)
-        return reward_moments(as_columns(prior), (n_arms, draws_for_moments(n_arms)), generator)
+        return RewardMoments.of(as_columns(prior), (n_arms, draws_for_moments(n_arms)), generator)
+
+    def reward_moments(
+        self, statistics: Statistics, of_prior: bool, generator: np.random.Generator
+    ) -> RewardMoments:
+        family = self.prior if of_prior else self.prior.updated(statistics)
+        return ExactEngine(family, self.worth).prior_moments(generator)

@@ -6,6 +6,8 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array, as_columns, differs_by_arm, record
+from probbandit.checks import check_regression_size
+from probbandit.engines.base import RewardMoments, draws_for_moments
 from probbandit.engines.exact import ExactPosterior
 from probbandit.families import Design, Linear, Statistics
 from probbandit.structure import AffineWorth
@@ -28,6 +30,7 @@ class Regression:
 
     def for_arms(self, n_arms: int) -> Self:
         """This many like the first."""
+        check_regression_size(n_arms, self.prior.mean.shape[1] - 1)
         return jax.tree.map(lambda leaf: leaf[:1].repeat(n_arms, axis=0), self)  # type: ignore[no-any-return]
 
 
@@ -94,6 +97,20 @@ class LinearEngine:
         """At one context, without columns. It depends on the rewards alone, and changes nothing."""
         posterior = self.source.prior.updated(self.held())
         return ExactPosterior(posterior.at(_as_terms(context[0])), self.source.worth)
+
+    def reward_moments(
+        self, statistics: Statistics, of_prior: bool, generator: np.random.Generator
+    ) -> RewardMoments:
+        """Over the contexts that each arm has had."""
+        design = self.held()
+        known = self.source.prior if of_prior else self.source.prior.updated(design)
+        # The factor's first row is the mean of the terms, and the others are their spread about it.
+        terms = design.factor[..., :-1] / np.where(design.count > 0, design.factor[:, 0, 0], 1)[:, None, None]
+        shape = len(terms), min(draws_for_moments(len(terms)), 256)
+        moments = RewardMoments.of(as_columns(known.at(terms[:, 0])), shape, generator)
+        of_slopes = ((terms[:, 1:] @ known.root.mT) ** 2).sum(axis=(1, 2))[:, None]
+        explained = (np.matvec(terms[:, 1:], known.mean) ** 2).sum(axis=1, keepdims=True)
+        return RewardMoments(moments.mean, moments.variance * (1 + of_slopes) + explained, moments.variance)
 
     def tells_arms_apart(self) -> bool:
         return self.source.tells_arms_apart()

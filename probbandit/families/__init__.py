@@ -1,6 +1,6 @@
 """Conjugate families in closed form, one a file."""
 
-from probbandit.families.base import Conjugacy, Family
+from probbandit.families.base import Conjugacy, Estimable, Family
 from probbandit.families.beta_bernoulli import BetaBernoulli
 from probbandit.families.design import Design
 from probbandit.families.dirichlet_categorical import DirichletCategorical
@@ -11,8 +11,10 @@ from probbandit.families.linear import Linear
 from probbandit.families.mixture import Mixture
 from probbandit.families.normal import Normal
 from probbandit.families.normal_gamma import NormalGamma
+from probbandit.families.revenue import Revenue
 from probbandit.families.rewards import Rewards
 from probbandit.families.statistics import Statistics
+from probbandit.families.support import Categories
 
 FAMILIES: tuple[type[Family], ...] = (
     NormalGamma,
@@ -21,14 +23,17 @@ FAMILIES: tuple[type[Family], ...] = (
     GammaPoisson,
     GammaExponential,
     DirichletCategorical,
+    Revenue,
 )
 
 __all__ = [
     "FAMILIES",
     "BetaBernoulli",
+    "Categories",
     "Conjugacy",
     "Design",
     "DirichletCategorical",
+    "Estimable",
     "Family",
     "GammaExponential",
     "GammaPoisson",
@@ -37,6 +42,7 @@ __all__ = [
     "Mixture",
     "Normal",
     "NormalGamma",
+    "Revenue",
     "Rewards",
     "Statistics",
 ]

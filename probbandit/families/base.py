@@ -31,8 +31,9 @@ ONE = monomial()
 class Form:
     """How a family looks once every latent is rewritten in standard variates.
 
-    The variates are "normal", unit-rate "gamma", "beta" and "dirichlet". The rewriting makes
-    centred and non-centred, precision and variance, and rate and mean spellings all look alike.
+    The variates are "normal", unit-rate "gamma", "beta" and "dirichlet", and a second one of a kind is
+    numbered, as "beta2". The rewriting makes centred and non-centred, precision and variance, and rate and
+    mean spellings all look alike.
     """
 
     likelihood: type
@@ -56,7 +57,7 @@ class Readable(Protocol):
         """The shape parameters of a standard variate."""
 
     def at(self, **variates: float) -> Parameters:
-        """The reward distribution when each variate has this value on every arm."""
+        """The reward distribution when each variate has this value on every arm, and any other is 1/2."""
 
     @property
     def values(self) -> Array:
@@ -144,22 +145,24 @@ class Conjugacy(ABC):
 
 
 class Family(Conjugacy):
-    """A closed form that can be read from a model and fitted. Its fields are the hyperparameters."""
+    """A closed form that can be read from a model."""
 
     __slots__ = ()
     form: ClassVar[Form]
-
-    # Recognition
 
     @classmethod
     @abstractmethod
     def read(cls, probe: Readable) -> tuple[Self, Standardise]: ...
 
-    # Fitting
-
     def noise(self) -> Array:
         """The expected variance of a reward about its arm's mean."""
         return self.moments()[1] ** 2 * self.weight
+
+
+class Estimable(Family):
+    """A family whose hyperparameters, which are its fields, can be fitted by moments and in closed form."""
+
+    __slots__ = ()
 
     @abstractmethod
     def moment_estimate(self, statistics: Statistics, regularize: bool) -> Self:

@@ -6,7 +6,7 @@ import numpyro.distributions as dist
 import scipy.special
 
 from probbandit.arrays import Array, namespace, record, sqrt
-from probbandit.families.base import ONE, Family, Form, Parameters, Readable, Standardise, monomial
+from probbandit.families.base import ONE, Estimable, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.shapes import gamma_bound, log_off_both_ends, log_rising
 from probbandit.families.spread import between_arms, concentration, grand_mean
 from probbandit.families.statistics import Statistics
@@ -15,7 +15,7 @@ from probbandit.variates import Variates
 
 
 @record
-class BetaBernoulli(Family):
+class BetaBernoulli(Estimable):
     """rate ~ Beta(alpha, beta); reward ~ Bernoulli(rate)."""
 
     alpha: Array

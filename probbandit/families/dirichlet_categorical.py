@@ -6,7 +6,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from probbandit.arrays import Array, namespace, record
-from probbandit.families.base import Family, Form, Parameters, Readable, Standardise, monomial
+from probbandit.families.base import Estimable, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.shapes import log_off_both_ends, log_rising
 from probbandit.families.spread import between_arms, concentration
 from probbandit.families.statistics import Statistics
@@ -15,7 +15,7 @@ from probbandit.variates import Variates
 
 
 @record
-class DirichletCategorical(Family):
+class DirichletCategorical(Estimable):
     """probs ~ Dirichlet(concentration); reward = values[Categorical(probs)]. Categories come first."""
 
     concentration: Array

@@ -4,14 +4,14 @@ from abc import abstractmethod
 from typing import Self
 
 from probbandit.arrays import Array, namespace, record
-from probbandit.families.base import Family, Parameters, Readable, Standardise
+from probbandit.families.base import Estimable, Parameters, Readable, Standardise
 from probbandit.families.shapes import log_gamma_evidence, log_off_both_ends
 from probbandit.families.statistics import Statistics
 from probbandit.variates import Variates
 
 
 @record
-class GammaRate(Family):
+class GammaRate(Estimable):
     """An arm's rate of events is Gamma(shape, rate)."""
 
     shape: Array

@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 import scipy.special
 
 from probbandit.arrays import Array, namespace, record, sqrt
-from probbandit.families.base import ONE, Family, Form, Parameters, Readable, Standardise, monomial
+from probbandit.families.base import ONE, Estimable, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.spread import between_arms, noise_variance
 from probbandit.families.statistics import Statistics
 from probbandit.families.support import REAL
@@ -18,7 +18,7 @@ FAR = 2.0**100
 
 
 @record
-class Normal(Family):
+class Normal(Estimable):
     """mean ~ Normal(mu, sd); reward ~ Normal(mean, reward_sd)."""
 
     mu: Array

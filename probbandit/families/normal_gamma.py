@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 import scipy.special
 
 from probbandit.arrays import Array, namespace, record, sqrt
-from probbandit.families.base import ONE, Family, Form, Parameters, Readable, Standardise, monomial
+from probbandit.families.base import ONE, Estimable, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.normal import FAR
 from probbandit.families.shapes import log_gamma_evidence, log_off_both_ends, student_t_bound
 from probbandit.families.spread import BOUNDARY, between_arms, noise_variance
@@ -18,7 +18,7 @@ from probbandit.variates import Variates
 
 
 @record
-class NormalGamma(Family):
+class NormalGamma(Estimable):
     """precision ~ Gamma(alpha, rate=beta); mean ~ Normal(mu, (kappa * precision) ** -0.5)."""
 
     mu: Array

@@ -8,7 +8,16 @@ import numpy as np
 
 from probbandit.arrays import Array, record
 from probbandit.checks import MAX_REWARD, as_float
-from probbandit.families.support import BINARY, REAL, Support, is_listed, nearest_category
+from probbandit.families.support import (
+    AMOUNTS,
+    BINARY,
+    REAL,
+    Categories,
+    Support,
+    is_listed,
+    nearest_category,
+    within_unit_interval,
+)
 from probbandit.variates import NumpyVariates, Variates
 
 
@@ -22,7 +31,21 @@ class Rewards:
     binarize: tuple[Array, Array] | None
 
     @classmethod
-    def checked(cls, support: Support = REAL, values: Array | None = None, binarize: Any = None) -> Self:
+    def checked(
+        cls,
+        support: Support = REAL,
+        values: Array | None = None,
+        binarize: Any = None,
+        *,
+        is_unit: bool = False,
+    ) -> Self:
+        """`is_unit` is for a policy that takes rewards to be between 0 and 1."""
+        if binarize is None and is_unit:
+            support = within_unit_interval(support)
+            if values is not None and not support.contains(values).all():
+                raise ValueError(
+                    f"The model lists {values.tolist()}, but rewards must be {support.description}."
+                )
         if binarize is None:
             return cls(support, values, None)
         if np.shape(binarize) != (2,) or not -math.inf < binarize[0] < binarize[1] < math.inf:
@@ -31,16 +54,18 @@ class Rewards:
             raise ValueError(
                 f"binarize gives rewards that are {BINARY.description}, which the model does not list."
             )
-        return cls(REAL, values, (float(binarize[0]), float(binarize[1])))
+        return cls(
+            AMOUNTS if support.counts_zeros else REAL, values, (float(binarize[0]), float(binarize[1]))
+        )
 
     @property
-    def n_categories(self) -> int:
-        return 0 if self.values is None else len(self.values)
+    def categories(self) -> Categories | None:
+        return Categories.of(self.support, self.values)
 
     @property
     def needs_each_reward(self) -> bool:
         """Whether a count, mean and variance are too little."""
-        return self.values is not None or self.binarize is not None
+        return self.categories is not None or self.binarize is not None
 
     @property
     def description(self) -> str:
@@ -101,4 +126,5 @@ class Rewards:
         """One reward after rounding, and its category."""
         if self.binarize is not None:
             reward = self.rounded(reward, NumpyVariates(generator))
-        return reward, None if self.values is None else nearest_category(self.values, reward)
+        categories = self.categories
+        return reward, None if categories is None else categories.index(reward)

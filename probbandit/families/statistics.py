@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from probbandit.arrays import Array, one_hot, record
-from probbandit.families.support import nearest_category
+from probbandit.families.support import Categories
 
 _ROWS_AT_ONCE = 1 << 15
 """So that working arrays stay in the processor's cache."""
@@ -33,21 +33,23 @@ class Statistics:
     squares: Array
     """The sum of squared deviations from the mean."""
     tallies: Array | None = None
-    """Categories by arms, where rewards are categorical."""
+    """Categories by arms, where the likelihood has any."""
 
     @classmethod
-    def empty(cls, n_arms: int, n_categories: int = 0) -> Self:
-        tallies = np.zeros((n_categories, n_arms)) if n_categories else None
+    def empty(cls, n_arms: int, categories: Categories | None = None) -> Self:
+        tallies = np.zeros((len(categories), n_arms)) if categories else None
         return cls(np.zeros(n_arms), np.zeros(n_arms), np.zeros(n_arms), tallies)
 
     @classmethod
     def of_rows(
-        cls, n_arms: int, arm: Array, reward: Array, values: Array | None = None, count: Array | None = None
+        cls,
+        n_arms: int,
+        arm: Array,
+        reward: Array,
+        categories: Categories | None = None,
+        count: Array | None = None,
     ) -> Self:
-        """From rows that are each one reward, or `count` of them.
-
-        With `values`, each reward is tallied under the nearest of them.
-        """
+        """From rows that are each one reward, or `count` of them."""
 
         def total(term: Callable[[slice], Array]) -> Array:
             sums = np.zeros(n_arms)
@@ -60,10 +62,9 @@ class Statistics:
             return reward[rows] - rough_mean.take(arm[rows])
 
         tallies = None
-        if values is not None:
-            category = nearest_category(values, reward)
-            cells = np.bincount(category * n_arms + arm, count, len(values) * n_arms)
-            tallies = cells.reshape(len(values), n_arms).astype(float)
+        if categories is not None:
+            cells = np.bincount(categories.index(reward) * n_arms + arm, count, len(categories) * n_arms)
+            tallies = cells.reshape(len(categories), n_arms).astype(float)
         size = np.bincount(arm, count, n_arms).astype(float)
         divisor = np.where(size > 0, size, 1)
         rough_mean = total(lambda rows: reward[rows].astype(float, copy=False)) / divisor
@@ -75,14 +76,12 @@ class Statistics:
         return cls(size, rough_mean + correction, np.maximum(squares - size * correction**2, 0), tallies)
 
     @classmethod
-    def of_round(cls, n_arms: int, arm: Array, reward: Array, values: Array | None) -> Self:
+    def of_round(cls, n_arms: int, arm: Array, reward: Array, categories: Categories | None) -> Self:
         """One reward in each run, ready to be merged with statistics that are arms by runs."""
         count = one_hot(arm, n_arms)
-        if values is None:
+        if categories is None:
             return cls(count, reward, 0.0)
-        return cls(
-            count, reward, 0.0, one_hot(nearest_category(values, reward), len(values))[:, None] * count
-        )
+        return cls(count, reward, 0.0, one_hot(categories.index(reward), len(categories))[:, None] * count)
 
     def by_arm(self, n_arms: int, arm: Array) -> Self:
         """Pool these groups of rewards, each of which belongs to the arm at that index."""
@@ -98,6 +97,14 @@ class Statistics:
         """With every reward counting for this share of what it did."""
         tallies = None if self.tallies is None else kept * self.tallies
         return type(self)(kept * self.count, self.mean, kept * self.squares, tallies)
+
+    def without_zeros(self) -> "Statistics":
+        """Of the other rewards, where the tallies are of zeros and of those."""
+        assert self.tallies is not None
+        zeros, count = self.tallies
+        mean = self.total / (count + (count == 0))
+        squares = self.squares - zeros * mean * self.mean
+        return Statistics(count, mean, squares * (squares > 0))
 
     def as_columns(self) -> Self:
         """As `arrays.as_columns`, without its overhead."""

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import jax
 import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
-from probbandit.families import Conjugacy
+from probbandit.families import Categories, Conjugacy
 from probbandit.fitting.sample import Sample
 from probbandit.structure import (
     Declaration,
     NotConjugate,
-    declare,
     recognise_mixed_hierarchy,
     recognise_mixture,
+    resized,
+    with_params,
 )
+from probbandit.structure.formulas import Formulas, are_equal, is_shared, symbols
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,35 @@ class ClosedForm:
     position: Array | None = None
     """Each arm's place in the model, if that matters."""
 
+    @cached_property
+    def formulas(self) -> tuple[Array, dict[str, Array]]:
+        """Of the shared latents' log prior density and of the arms' hyperparameters."""
+
+        def read(params: dict[str, Array], shared: Array) -> tuple[Array, dict[str, Array]]:
+            with with_params(params):
+                log_prior, prior = self.read(shared)
+            return log_prior, prior.hyperparameters()
+
+        declaration = self.declaration
+        examples = (
+            {name: declaration.point[name] for name in declaration.given_params},
+            np.zeros(len(self.shared)),
+        )
+        found: tuple[Array, dict[str, Array]] = Formulas(read, *examples)(*symbols(examples))
+        return found
+
+    @property
+    def by_arm(self) -> list[str]:
+        """The hyperparameters that differ by arm, at some values of the params or the shared latents."""
+        return [name for name, formula in self.formulas[1].items() if not is_shared(formula)]
+
     @property
     def n_arms(self) -> int:
         return self.declaration.n_arms
+
+    @property
+    def categories(self) -> Categories | None:
+        return Categories.of(self.example()[1].support, self.declaration.values)
 
     def example(self) -> tuple[Array, Conjugacy]:
         found: tuple[Array, Conjugacy] = jax.tree.map(np.asarray, self.read(np.full(len(self.shared), 0.37)))
@@ -45,15 +74,13 @@ def closed_form(declaration: Declaration, sample: Sample) -> ClosedForm | None:
         whole = _recognise(declaration)
     except NotConjugate:
         return None
-    example = whole.example()
-    sample.check(example[1], declaration.values)
-    if by_arm := example[1].differing_by_arm():
-        position = sample.positions(f"The model's {by_arm[0]} differs by arm")
-        return ClosedForm(declaration, whole.shared, whole.read, position)
+    sample.check(whole.example()[1], declaration.values)
+    if whole.by_arm:
+        return replace(whole, position=sample.positions(f"The model's {whole.by_arm[0]} differs by arm"))
     if declaration.n_arms > 2 or not sample.is_one_size:
         with suppress(ModelError):
-            small = _recognise(declare(declaration.model, 3 if declaration.n_arms == 2 else 2))
-            if len(small.shared) == len(whole.shared) and _same(small.example(), example):
+            small = _recognise(resized(declaration, 3 if declaration.n_arms == 2 else 2))
+            if len(small.shared) == len(whole.shared) and not small.by_arm and _same(small, whole):
                 return small
     if sample.is_one_size:
         return whole
@@ -73,8 +100,5 @@ def _recognise(declaration: Declaration) -> ClosedForm:
     return ClosedForm(declaration, np.zeros(0, bool), lambda shared: (0.0, conjugate.read()))
 
 
-def _same(one: tuple[Array, Conjugacy], other: tuple[Array, Conjugacy]) -> bool:
-    return len({jax.tree.structure(one), jax.tree.structure(other)}) == 1 and all(
-        np.allclose(np.atleast_1d(first)[..., 0], np.atleast_1d(second)[..., 0], 1e-9, 0)
-        for first, second in zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
-    )
+def _same(*forms: ClosedForm) -> bool:
+    return are_equal(*(jax.tree.map(lambda it: np.atleast_1d(it)[..., 0], form.formulas) for form in forms))

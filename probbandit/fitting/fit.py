@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from probbandit.checks import ModelError
-from probbandit.families import Family
+from probbandit.families import Estimable
 from probbandit.fitting.closed_form import ClosedForm, closed_form
 from probbandit.fitting.conjugate import fit_conjugate
 from probbandit.fitting.evidence import Evidence
@@ -18,7 +18,7 @@ from probbandit.fitting.general_terms import general_terms
 from probbandit.fitting.integrated import fit_integrated
 from probbandit.fitting.linear import LinearEvidence
 from probbandit.fitting.params import Estimate, Params
-from probbandit.fitting.prior import Prior, features_of
+from probbandit.fitting.prior import Prior, arms_of, features_of, for_arms
 from probbandit.fitting.problem import Problem
 from probbandit.fitting.sample import Sample
 from probbandit.fitting.scales import fit_scales
@@ -53,7 +53,9 @@ def fit_prior(
         raise ValueError(f'method must be "marginal" or "moments", not {method!r}.')
     known = features_of(model)
     log = as_log(log, context, known)
-    sample, features = Sample(log, arms), log.features
+    is_order_given = arms is not None or (isinstance(model, Prior) and model.arms is not None)
+    sample, features = Sample(log, arms_of(model) if arms is None else arms), log.features
+    model = model if sample.arms is None else for_arms(model, sample.arms.labels)
     first = sketch(model, sample.n_arms, size_of(features))
     if not first.table.params:
         raise ModelError(
@@ -69,7 +71,9 @@ def fit_prior(
     fitted = partial(Prior, Prior(model, scales), features=features and features.public)
     with jax.enable_x64(True), np.errstate(all="ignore"):
         params = Params(sketch(fitted({}), *size).table if scales else first.table)
-        declaration = declare(fitted(params.nudged()), *size)
+        if not params.start.size:
+            return fitted({}, method="moments")
+        declaration = declare(fitted(params.nudged()), *size).with_given(set(params.names))
         form = None if first.is_contextual else closed_form(declaration, sample)
         if scales and not first.is_contextual and (method == "moments" or len(sample.sizes) == 1):
             return fitted(params.at(params.start), method="moments", n_arms=(form or declaration).n_arms)
@@ -80,7 +84,7 @@ def fit_prior(
             log_evidence=None if np.isnan(estimate.log_evidence) else estimate.log_evidence,
             method=estimate.method,
             approximation=approximation,
-            arms=sample.arms.labels if sample.arms is not None and sample.used_positions else None,
+            arms=sample.arms.labels if sample.arms and sample.used_positions and is_order_given else None,
             n_arms=n_arms,
         )
 
@@ -94,7 +98,7 @@ def _estimate(
     regularize: bool,
 ) -> tuple[Estimate, str | None, int]:
     """With how it was approximated, and a number of arms that suits the model."""
-    if form is not None and not len(form.shared) and isinstance(form.example()[1], Family):
+    if form is not None and not len(form.shared) and isinstance(form.example()[1], Estimable):
         return fit_conjugate(Problem(form, params, sample), method, regularize), None, form.n_arms
     if method == "moments":
         raise ModelError(

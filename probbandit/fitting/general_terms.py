@@ -1,9 +1,6 @@
 """The `Terms` of a model whose arms are not conjugate."""
 
-import math
-from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -28,10 +25,11 @@ from probbandit.structure import (
     Likelihood,
     Lookups,
     Run,
+    are_copies,
     check_many_rows,
-    declare,
     is_bounded,
     known_noise,
+    resized,
     with_params,
 )
 
@@ -56,7 +54,7 @@ def general_terms(declaration: Declaration, params: Params, sample: Sample) -> T
         raise ModelError(
             f"Fitting would integrate over {size:,} latents at once, and the limit is {MAX_JOINT_LATENTS}."
         )
-    likelihood, known = Likelihood.of(declaration), replace(declaration, given=frozenset(latents))
+    likelihood, known = Likelihood.of(declaration), declaration.with_given(latents)
     reward_type = int if declaration.table.reward.support.is_discrete else float
 
     def run_at(point: Array) -> tuple[Any, Array, Array]:
@@ -80,7 +78,7 @@ def general_terms(declaration: Declaration, params: Params, sample: Sample) -> T
 
         def of_row(row: Array) -> Array:
             with with_params(params.at(point[:n_params])):
-                own = known.run(run.values, context=row[:-1])
+                own = known.run(known.point | run.values, context=row[:-1])
             return likelihood.log_prob(leaves_of(own), row[-1:].astype(reward_type))[0]
 
         if declaration.is_contextual:
@@ -109,48 +107,14 @@ def general_terms(declaration: Declaration, params: Params, sample: Sample) -> T
 def _single_arm(declaration: Declaration) -> tuple[Declaration, set[str]] | None:
     """The model of one arm and the sites that are that arm's own, if that is the whole story."""
 
-    def shapes(of: Declaration) -> dict[str, tuple[int, ...]]:
-        return {name: site.shape for name, site in (of.table.latents | of.table.other_observed).items()}
-
     with suppress(ModelError):
-        single, many = declare(declaration.model, 1, declaration.n_features), shapes(declaration)
-        if list(shapes(single)) == list(many):
-            own = {name for name, shape in shapes(single).items() if shape != many[name]}
-            if _adds_up(declaration, single, own):
-                return single, own
+        single = resized(declaration, 1)
+        if are_copies(declaration, single):
+            sites = declaration.table.sites
+            return single, {
+                name for name, site in single.table.sites.items() if site.shape != sites[name].shape
+            }
     return None
-
-
-def _adds_up(whole: Declaration, single: Declaration, own: Collection[str]) -> bool:
-    """Whether, at a random point, the model is its arms one by one."""
-    many, one = (Coordinates(each, each.table.latents) for each in (whole, single))
-    generator, n_arms = np.random.default_rng(0), whole.n_arms
-    joint, apart = [], []
-    for name, shape in one.shapes.items():
-        value = generator.uniform(-1, 1, many.shapes[name])
-        joint.append(value.ravel())
-        if name not in own:
-            apart.append(np.tile(value.ravel(), (n_arms, 1)))
-            continue
-        if value.ndim != len(shape) or value.size != n_arms * math.prod(shape):
-            return False
-        axis = int(np.argmax(np.not_equal(value.shape, shape)))
-        apart.append(np.moveaxis(value, axis, 0).reshape(n_arms, -1))
-
-    def parts(coordinates: Coordinates, of: Declaration, position: Array) -> Any:
-        run, terms = coordinates.terms(position)
-        return terms, Likelihood.of(of).by_arm(run)
-
-    terms, leaves = jax.jit(lambda at: parts(many, whole, at))(np.concatenate(joint))
-    terms_apart, leaves_apart = jax.jit(jax.vmap(lambda at: parts(one, single, at)))(np.hstack(apart))
-    pairs = [
-        (terms[name], np.asarray(each).sum() if name in own else each) for name, each in terms_apart.items()
-    ]
-    pairs += [
-        (leaf, np.moveaxis(np.asarray(each)[..., 0], 0, -1))
-        for leaf, each in zip(leaves, leaves_apart, strict=True)
-    ]
-    return all(np.allclose(first, second, 1e-9, 0, equal_nan=True) for first, second in pairs)
 
 
 def _observed_rows(
@@ -162,7 +126,7 @@ def _observed_rows(
         if known_noise(declaration) is None:
             raise unknown_noise()
         return Rows(np.arange(len(sample)), sample.statistics().mean), 0.0
-    is_plain = declaration.observes_reward_itself()
+    is_plain = declaration.observes_reward_itself
     stand_in, support = (
         stand_ins.BY_LIKELIHOOD.get(type(distribution), (None, REAL)) if is_plain else (None, REAL)
     )
@@ -170,12 +134,12 @@ def _observed_rows(
     log.check(rewards)
     is_poisson = type(distribution) is dist.Poisson
     if stand_in is not None and not (declaration.is_contextual or (is_poisson and log.has_rewards)):
-        _, reward, count = stand_in(sample.statistics())
+        _, reward, count = stand_in(sample.statistics(rewards.categories))
         arm = np.repeat(np.arange(len(sample)), reward.shape[1])
         return Rows(arm, reward.ravel(), count.ravel()), np.nan if is_poisson else 0.0
     rows = sample.rows()
     if (context := rows.context if declaration.is_contextual else None) is not None:
-        Lookups.of(declaration).check(context)
+        Lookups.of(declaration).check(context, log.contexts.names)
     reward = rewards.for_model(rows.reward)
     allowed = (reward % 1 == 0) | (not distribution.support.is_discrete)
     reward = np.where(allowed, reward, 0).astype(int) if distribution.support.is_discrete else reward

@@ -7,12 +7,19 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array
-from probbandit.checks import ModelError
-from probbandit.engines import Regression
+from probbandit.checks import ModelError, check_regression_size
 from probbandit.families import Design, Linear, Rewards
 from probbandit.fitting.params import Params
 from probbandit.fitting.sample import Sample
-from probbandit.structure import Declaration, Program, declare, recognise_linear, with_params
+from probbandit.structure import (
+    Declaration,
+    Program,
+    are_copies,
+    recognise_linear,
+    resized,
+    tells_arms_apart,
+    with_params,
+)
 
 
 class LinearEvidence:
@@ -22,15 +29,16 @@ class LinearEvidence:
     is_sound = True
 
     def __init__(self, declaration: Declaration, params: Params, sample: Sample) -> None:
-        form, prior, worth = recognise_linear(declaration)
+        form = recognise_linear(declaration)[0]
+        check_regression_size(len(sample), declaration.n_features)
         sample.log.check(Rewards.checked())
         position = np.zeros(1, int)
-        if Regression(prior, jax.tree.map(np.ones_like, worth)).tells_arms_apart():
+        if tells_arms_apart(declaration, by_worth=False):
             position = sample.positions("The model's prior differs by arm")
         elif declaration.n_arms > 2:
             with suppress(ModelError):  # Two arms are much cheaper to read, if they tell the whole story.
-                small, own, _ = recognise_linear(declare(declaration.model, 2, declaration.n_features))
-                form = small if _same(own, prior) else form
+                if are_copies(declaration, small := resized(declaration, 2)):
+                    form = recognise_linear(small)[0]
 
         def read(point: Array) -> Linear:
             with with_params(params.at(point)):
@@ -59,11 +67,4 @@ class LinearEvidence:
 def _evidence(program: Program, n_experiments: int, design: Design, experiment: Array, point: Array) -> Array:
     return program(point).log_evidence(
         design, lambda terms: jax.ops.segment_sum(terms, experiment, n_experiments)
-    )
-
-
-def _same(one: Linear, other: Linear) -> bool:
-    return len({jax.tree.structure(one), jax.tree.structure(other)}) == 1 and all(
-        first.shape[1:] == second.shape[1:] and np.allclose(first[0], second[0], 1e-9, 0)
-        for first, second in zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
     )

@@ -8,7 +8,7 @@ from probbandit import models
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.families import NormalGamma
-from probbandit.fitting.prior import Prior
+from probbandit.fitting.prior import Prior, arms_of
 from probbandit.structure import Model, Run, declare, map_prior
 
 _CELLS = 3_000_000
@@ -37,9 +37,10 @@ def match_moments(model: Model, n_arms: int) -> Prior:
             "Matching moments needs a finite mean and a positive, finite variance for every arm's "
             f"{type(declaration.table.reward).__name__} rewards, and this model does not give them."
         )
+    values, labels = NormalGamma.with_moments(*matched).hyperparameters(), arms_of(model)
     return Prior(
         models.normal_gamma(),
-        NormalGamma.with_moments(*matched).hyperparameters(),
+        {name: dict(zip(labels, value, strict=True)) if labels else value for name, value in values.items()},
         method="matched moments",
         n_arms=n_arms,
     )

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array
-from probbandit.families import Family, Statistics
+from probbandit.families import Estimable, Statistics
 from probbandit.families.spread import typical_error
 from probbandit.fitting.problem import Problem
 
@@ -49,7 +49,7 @@ def jackknife(problem: Problem, point: Array, regularize: bool) -> Array:
 
 
 def _target(
-    problem: Problem, family: Family, statistics: Statistics, regularize: bool
+    problem: Problem, family: Estimable, statistics: Statistics, regularize: bool
 ) -> tuple[Array, Array]:
     estimate = family.moment_estimate(statistics, regularize)
     if problem.se is not None:

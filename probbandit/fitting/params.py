@@ -12,6 +12,7 @@ from numpyro.distributions import biject_to
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.structure import Run, is_bounded
+from probbandit.structure.sites import Param
 
 MAX_PARAMS = 1_000
 INTERVAL = 0.9
@@ -26,18 +27,26 @@ class Estimate:
     method: str = "marginal"
 
 
+def _start(name: str, site: Param) -> Array:
+    """The declared value, unconstrained. One on the edge of its constraint is moved a little way inside."""
+    value, transform = np.asarray(site.value, float), biject_to(site.constraint)
+    if not (np.isfinite(value).all() and np.all(site.constraint(value))):
+        raise ModelError(f"The param {name!r} is {site.value}, outside its constraint.")
+    free = np.asarray(transform.inv(value))
+    middle = np.asarray(transform(np.zeros(free.shape)))
+    # Transforms onto an interval or a simplex clip, so that an edge comes out as far off instead of infinite.
+    is_bounded_above = np.isfinite(transform(np.full(free.shape, np.inf))).all()
+    is_on_edge = ~np.isfinite(free) | (is_bounded_above & (abs(free) > 30))
+    return np.where(is_on_edge, transform.inv(value + 0.05 * (middle - value)), free)
+
+
 class Params:
     """Make and use it with JAX's double precision on."""
 
     def __init__(self, table: Run) -> None:
         sites = {name: site for name, site in table.params.items() if not site.is_measured}
         self._transforms = {name: biject_to(site.constraint) for name, site in sites.items()}
-        free = {
-            name: self._transforms[name].inv(np.asarray(site.value, float)) for name, site in sites.items()
-        }
-        for name, value in free.items():
-            if not np.isfinite(value).all():
-                raise ModelError(f"The param {name!r} is {sites[name].value}, outside its constraint.")
+        free = {name: _start(name, site) for name, site in sites.items()}
         start, self._unravel = ravel_pytree(free)
         self.start = np.array(start, float)
         self.names = [name for name in sorted(free) for _ in range(np.size(free[name]))]
@@ -53,7 +62,7 @@ class Params:
         return {name: transform(free[name]) for name, transform in self._transforms.items()}
 
     def nudged(self) -> dict[str, Array]:
-        """Arbitrary values, unlike declared ones: a form that holds there holds wherever the fit goes."""
+        """Arbitrary values, since declared ones such as 0 may hide a term from a numeric check."""
         nudge = np.random.default_rng(0).uniform(0.05, 0.1, self.start.shape)
         return self.at(self.start + nudge * np.where(self.start, self.start, 1))
 

@@ -12,8 +12,10 @@ from probbandit.arrays import Array
 from probbandit.checks import ModelError, suggestion
 from probbandit.fitting.meaning import meaning, posterior_means
 from probbandit.fitting.sample import Sample
+from probbandit.labels import by_label, in_order
 from probbandit.logs import Features, as_log
-from probbandit.structure import Model
+from probbandit.models.ready_made import ReadyMade
+from probbandit.structure import Model, sketch
 from probbandit.structure.identity import Size, check_values, describe_model, restore_model
 
 if TYPE_CHECKING:
@@ -51,7 +53,18 @@ class Prior:
     ) -> None:
         if isinstance(model, Prior):
             features = model.features if features is None else features
-            params, model = {**model.params, **params}, model.model
+            params, model = {**model.params, **model._labelled, **params}, model.model
+        self._labelled: dict[str, dict[Any, Any]] = {
+            name: found for name, value in params.items() if (found := by_label(name, value)) is not None
+        }
+        order = arms or next(map(list, self._labelled.values()), None)
+        if order and self._labelled:
+            self._labelled = {
+                name: dict(zip(order, in_order(name, found, order), strict=True))
+                for name, found in self._labelled.items()
+            }
+            params = {**params, **{name: list(found.values()) for name, found in self._labelled.items()}}
+        model = model.for_arms(order) if order and isinstance(model, ReadyMade) else model
         self.model: Model = model
         self.__wrapped__ = model  # So that it has the model's signature.
         self.features: list[str] | int | None = features
@@ -61,7 +74,7 @@ class Prior:
         self.method = method
         self.approximation = approximation
         self.arms = arms
-        self.n_arms = n_arms or (len(arms) if arms else 2)
+        self.n_arms = len(labels) if (labels := arms_of(self)) else n_arms or 2
 
     @property
     def params(self) -> dict[str, Array]:
@@ -81,13 +94,17 @@ class Prior:
         for name, value in values.items():
             if name not in self._params:
                 raise ValueError(f"The prior has no param {name!r}. {suggestion(name, self._params)}")
-            if not np.isfinite(value).all():
+            if by_label(name, value) is None and np.ndim(value) == 0:
+                values[name] = np.full(self._params[name].shape, value)
+        changed = Prior(self, values, arms=self.arms, n_arms=self.n_arms)
+        for name, value in values.items():
+            if not np.isfinite(changed._params[name]).all():
                 raise ValueError(f"{name} must be finite, not {value!r}.")
-            shape = self._params[name].shape
-            values[name] = np.full(shape, value) if np.ndim(value) == 0 else value
         if values:
-            check_values(self, _size(self.n_arms, self.features), values)
-        return Prior(self, values, arms=self.arms, n_arms=self.n_arms)
+            check_values(
+                self, _size(changed.n_arms, self.features), {name: changed._params[name] for name in values}
+            )
+        return changed
 
     def summary(self) -> "pd.DataFrame":
         """Each param's `estimate`, its `se` and a 90% interval; and then what they mean.
@@ -116,7 +133,7 @@ class Prior:
             raise ModelError(
                 "An arm of a contextual model has no one mean, so there is no shrinkage to show."
             )
-        sample = Sample(as_log(log), self.arms)
+        sample = Sample(as_log(log), arms_of(self))
         if not len(sample):
             raise ValueError("The log has no rewards.")
         log, statistics = sample.log, sample.statistics()
@@ -175,7 +192,7 @@ class Prior:
             "log_evidence": self.log_evidence,
             "method": self.method,
             "approximation": self.approximation,
-            "arms": None if self.arms is None else list(map(saving.encode_label, self.arms)),
+            "arms": (arms := arms_of(self)) and list(map(saving.encode_label, arms)),
             "n_arms": self.n_arms,
             **({} if self.features is None else {"features": self.features}),
         }
@@ -203,6 +220,52 @@ class Prior:
 def unwrapped(model: Model) -> tuple[Model, dict[str, Array]]:
     """The function that declares the sites, and the values that its params have been given."""
     return (model.model, model.params) if isinstance(model, Prior) else (model, {})
+
+
+def arms_of(model: Model) -> list[Any] | None:
+    """The labels in the order of its values, if it knows them."""
+    if isinstance(model, Prior):
+        return model.arms or next(map(list, model._labelled.values()), None) or arms_of(model.model)
+    return model.arms if isinstance(model, ReadyMade) else None
+
+
+def for_arms(model: Model, labels: list[Any]) -> Model:
+    """With the values that have labels put in this order. It is an error if they are for other arms."""
+    if not isinstance(model, Prior):
+        return model.for_arms(labels) if isinstance(model, ReadyMade) else model
+    if model.arms is not None and list(map(str, model.arms)) != list(map(str, labels)):
+        raise ValueError(f"The prior has values by arm, fitted for the arms {model.arms} in that order.")
+    if model.arms is not None or arms_of(model) in (None, labels):
+        return model
+    ordered = Prior(
+        model,
+        {},
+        arms=labels,
+        errors=model._errors,
+        log_evidence=model.log_evidence,
+        method=model.method,
+        approximation=model.approximation,
+    )
+    ordered.arms = None
+    return ordered
+
+
+def with_values_of(
+    model: Model, fitted: Mapping[str, Array], size: Size, features: list[str] | int | None
+) -> Model:
+    """A model that has no values of its own gets those that were fitted to another, where it has such params.
+
+    Where a param has a value for each arm, a new arm's is the one that the model declares.
+    """
+    if isinstance(model, Prior) or not fitted:
+        return model
+    sites = sketch(model, *size).table.params
+    kept = {name: np.array(value, float) for name, value in fitted.items() if name in sites}
+    for name, value in kept.items():
+        if value.shape[:1] == (size[0] - 1,) and np.shape(sites[name].value)[:1] == size[:1]:
+            kept[name] = np.concatenate([value, np.asarray(sites[name].value)[-1:]])
+    check_values(model, size, kept)
+    return Prior(model, kept, n_arms=size[0], features=features) if kept else model
 
 
 def name_of(model: Model) -> str:

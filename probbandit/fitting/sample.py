@@ -9,7 +9,7 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
-from probbandit.families import Conjugacy, Rewards, Statistics
+from probbandit.families import Categories, Conjugacy, Rewards, Statistics
 from probbandit.logs import Arms, Log, Rows
 
 
@@ -44,10 +44,10 @@ class Sample:
         self.used_positions = True
         return self._position
 
-    def statistics(self, values: Array | None = None) -> Statistics:
-        if values is not None:
+    def statistics(self, categories: Categories | None = None) -> Statistics:
+        if categories is not None:
             rows = self.rows()
-            return Statistics.of_rows(len(self), rows.arm, rows.reward, values, rows.count)
+            return Statistics.of_rows(len(self), rows.arm, rows.reward, categories, rows.count)
         own: Statistics = jax.tree.map(lambda leaf: leaf[self.in_log], self.log.statistics)
         return own
 

@@ -55,7 +55,7 @@ def conjugate_terms(form: ClosedForm, params: Params, sample: Sample) -> Terms:
 
     position = np.zeros(len(sample), int) if form.position is None else form.position
     by_arm = (
-        jax.tree.map(lambda leaf: leaf.T, sample.statistics(form.declaration.values)),
+        jax.tree.map(lambda leaf: leaf.T, sample.statistics(form.categories)),
         position,
         sample.se,
     )

@@ -1,6 +1,6 @@
 """One model for each conjugate family."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,17 @@ from numpy.typing import ArrayLike
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError, positive_numbers
+from probbandit.labels import by_label, in_order
 from probbandit.models.hyperparameters import by_row, finite_numbers, hyperparameter, param
-from probbandit.models.ready_made import ready_made
+from probbandit.models.ready_made import ByArm, ReadyMade, ready_made
 
 
 @ready_made
 def normal_gamma(
-    mu: ArrayLike | None = None,
-    kappa: ArrayLike | None = None,
-    alpha: ArrayLike | None = None,
-    beta: ArrayLike | None = None,
+    mu: ByArm = None,
+    kappa: ByArm = None,
+    alpha: ByArm = None,
+    beta: ByArm = None,
 ) -> Callable[..., None]:
     """Normal rewards with an unknown mean and variance for each arm. Thompson sampling on it is VarTS.
 
@@ -43,7 +44,7 @@ def normal_gamma(
 
 @ready_made
 def gaussian(
-    prior_mean: ArrayLike | None = None, prior_sd: ArrayLike | None = None, reward_sd: ArrayLike | None = None
+    prior_mean: ByArm = None, prior_sd: ByArm = None, reward_sd: ByArm = None
 ) -> Callable[..., None]:
     """Normal rewards with known standard deviations."""
     prior_mean_for = hyperparameter("prior_mean", prior_mean, positive=False)
@@ -61,7 +62,7 @@ def gaussian(
 
 
 @ready_made
-def beta_bernoulli(alpha: ArrayLike | None = None, beta: ArrayLike | None = None) -> Callable[..., None]:
+def beta_bernoulli(alpha: ByArm = None, beta: ByArm = None) -> Callable[..., None]:
     """Rewards of 0 or 1. With no arguments the prior is Beta(1, 1) until it is fitted."""
     placeholder = alpha is not None or beta is not None
     alpha_for = hyperparameter("alpha", alpha, placeholder=placeholder)
@@ -77,23 +78,37 @@ def beta_bernoulli(alpha: ArrayLike | None = None, beta: ArrayLike | None = None
 
 
 @ready_made
-def gamma_poisson(shape: ArrayLike | None = None, rate: ArrayLike | None = None) -> Callable[..., None]:
+def gamma_poisson(shape: ByArm = None, rate: ByArm = None) -> Callable[..., None]:
     """Rewards that are counts, with a Gamma(shape, rate) prior on each arm's mean."""
     return _gamma_rate(dist.Poisson, shape, rate)
 
 
 @ready_made
-def gamma_exponential(shape: ArrayLike | None = None, rate: ArrayLike | None = None) -> Callable[..., None]:
+def gamma_exponential(shape: ByArm = None, rate: ByArm = None) -> Callable[..., None]:
     """Rewards that are durations, with a Gamma(shape, rate) prior on 1 over each arm's mean."""
     return _gamma_rate(dist.Exponential, shape, rate)
 
 
-@ready_made
-def dirichlet_categorical(values: ArrayLike, concentration: ArrayLike | None = None) -> Callable[..., None]:
+def dirichlet_categorical(values: ArrayLike, concentration: ByArm = None) -> ReadyMade:
     """Rewards from a list of values.
 
     `concentration` is one number, one for each value, or a row of those for each arm.
     """
+
+    def by_value(given: Any) -> Any:
+        found = by_label("concentration", given)
+        return (
+            given if found is None else in_order("concentration", found, np.ravel(values).tolist(), "values")
+        )
+
+    rows = by_label("concentration", concentration)
+    if rows and any(np.ndim(row) or isinstance(row, Mapping) for row in rows.values()):
+        return _dirichlet_categorical(values, {arm: by_value(row) for arm, row in rows.items()})
+    return _dirichlet_categorical(values, by_value(concentration))
+
+
+@ready_made
+def _dirichlet_categorical(values: ArrayLike, concentration: ByArm = None) -> Callable[..., None]:
     listed = finite_numbers("values", values)
     given = None if concentration is None else positive_numbers("concentration", concentration)
 
@@ -114,7 +129,7 @@ def dirichlet_categorical(values: ArrayLike, concentration: ArrayLike | None = N
     return dirichlet_categorical
 
 
-def _gamma_rate(likelihood: Any, shape: ArrayLike | None, rate: ArrayLike | None) -> Callable[..., None]:
+def _gamma_rate(likelihood: Any, shape: ByArm, rate: ByArm) -> Callable[..., None]:
     shape_for, rate_for = hyperparameter("shape", shape), hyperparameter("rate", rate)
 
     def model(n_arms: int, arm: Array, reward: Array | None = None) -> None:

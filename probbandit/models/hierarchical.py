@@ -6,20 +6,19 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from numpy.typing import ArrayLike
 
 from probbandit.arrays import Array, namespace
 from probbandit.families.spread import grand_mean, noise_variance, total_variance, typical_error
 from probbandit.logs import Log
 from probbandit.models.hyperparameters import by_row, hyperparameter, log_odds, spread_of
-from probbandit.models.ready_made import ready_made
+from probbandit.models.ready_made import ByArm, ready_made
 
 
 @ready_made
 def hierarchical_normal(
     location: float | None = None,
     scale: float | None = None,
-    reward_sd: ArrayLike | None = None,
+    reward_sd: ByArm = None,
     spread: float | None = None,
 ) -> Callable[..., None]:
     """Normal rewards whose means are Normal around a shared mean.

@@ -1,21 +1,27 @@
-"""Revenue: mostly zeros, with a heavy tail."""
+"""Revenue: mostly zeros, and otherwise amounts of any shape."""
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from numpyro.distributions import constraints
-from numpyro.distributions.util import promote_shapes, validate_sample
 
 from probbandit.arrays import Array
+from probbandit.checks import open_probability, positive_numbers
+from probbandit.families import Statistics
+from probbandit.families.revenue import WINDFALL_SIZE, ZeroOrAmount
+from probbandit.families.spread import between_arms, total_variance
 from probbandit.logs import Log
-from probbandit.models.hyperparameters import hyperparameter, log_odds, spread_of
+from probbandit.models.hyperparameters import param
 from probbandit.models.ready_made import ready_made
+
+_RATE_ERROR, _AMOUNT_ERROR = 1.5, 2.0
+"""How far off a typical value may be: in log odds, and as a multiple of the amount."""
+_WINDFALL_PRIOR = 0.2, 5.0
+"""With the windfalls' size, this was chosen for the coverage of intervals on skewed amounts."""
+_PRIOR_GAIN = WINDFALL_SIZE * _WINDFALL_PRIOR[0] / sum(_WINDFALL_PRIOR) * math.gamma(1.5)
+"""What windfalls add to the mean amount under the prior, in `amount_sd`."""
 
 
 @ready_made
@@ -25,75 +31,79 @@ def revenue(
     rate_spread: float | None = None,
     amount_spread: float | None = None,
 ) -> Callable[..., None]:
-    """Rewards that are 0, or else a lognormal amount. An arm's worth is its mean revenue.
+    """Rewards that are 0, or else an amount, which may be a refund. An arm's worth is its mean revenue.
 
     Args:
-        typical_amount: The median of the rewards above 0, to within a factor of 5 or so.
-        typical_rate: The share of rewards above 0, as roughly; 5% until it is given or fitted.
+        typical_amount: The size of a typical sale, to within a factor of 5 or so.
+        typical_rate: The share of rewards that are not 0, as roughly; 5% until it is given or fitted.
         rate_spread: How much the arms' log odds of a sale differ; likewise 0.5.
-        amount_spread: How much their log amounts differ; likewise 0.3.
+        amount_spread: How much their mean amounts differ, as a share of the typical one; likewise 0.3.
     """
-    amount_for = hyperparameter("typical_amount", typical_amount, estimate=_median_sale)
-    log_odds_for = log_odds("typical_rate", typical_rate, 0.05, lambda log: _sales(log)[1].sum())
-    rate_spread_for = spread_of("rate_spread", rate_spread, 0.5)
-    amount_spread_for = spread_of("amount_spread", amount_spread, 0.3)
+    sizes = {"typical_amount": typical_amount, "rate_spread": rate_spread, "amount_spread": amount_spread}
+    given = {
+        name: float(positive_numbers(name, size, ndim=0)) for name, size in sizes.items() if size is not None
+    }
+    if typical_rate is not None:
+        given["typical_rate"] = open_probability("typical_rate", typical_rate)
+
+    def value(name: str, default: Array, measure: Callable[[Log], float]) -> Array:
+        return given.get(name) or param(name, default, placeholder=name == "typical_amount", measure=measure)
 
     def revenue(n_arms: int, arm: Array, reward: Array | None = None) -> None:
-        baseline = numpyro.sample("baseline", dist.Normal(log_odds_for(), 1.5))
-        level = numpyro.sample("level", dist.Normal(jnp.log(amount_for(1)), 1.0))
-        # Bounded, since the mean grows as exp(sd ** 2 / 2) and the usual priors would make it infinite.
-        log_sd = numpyro.sample("log_amount_sd", dist.TruncatedNormal(1.0, 0.5, low=0.02, high=3.0))
-        rate_spread, amount_spread = rate_spread_for(), amount_spread_for()
+        amount, rate = (
+            value("typical_amount", 1.0, _typical_amount),
+            value("typical_rate", 0.05, _typical_rate),
+        )
+        amount_sd = value("amount_sd", amount, _amount_sd)
+        # A typical value that was fitted to many experiments is no longer rough.
+        experiments = value("experiments", 1.0, lambda log: log.n_experiments)
+        rate_error = _RATE_ERROR**2 / (1 if typical_rate else experiments)
+        amount_error = _AMOUNT_ERROR**2 / (1 if typical_amount else experiments)
+        rate_variance = rate_error + value("rate_spread", 0.5, _rate_spread) ** 2
+        amount_variance = amount**2 * (amount_error + value("amount_spread", 0.3, _amount_spread) ** 2)
         with numpyro.plate("arms", n_arms):
-            logit = numpyro.sample("log_odds", dist.Normal(baseline, rate_spread))
-            log_median = numpyro.sample("log_amount", dist.Normal(level, amount_spread))
-        numpyro.sample("reward", ZeroOrLogNormal(logit[arm], log_median[arm], log_sd), obs=reward)
+            # The variance of a beta variate's log odds is about 1/alpha + 1/beta.
+            sold = numpyro.sample(
+                "rate", dist.Beta(1 / (rate_variance * (1 - rate)), 1 / (rate_variance * rate))
+            )
+            sd = numpyro.sample("precision", dist.Gamma(2.0, amount_sd**2)) ** -0.5
+            mean = numpyro.sample(
+                "amount", dist.Normal(amount - _PRIOR_GAIN * amount_sd, sd * amount_variance**0.5 / amount_sd)
+            )
+            windfall = numpyro.sample("windfall", dist.Beta(*_WINDFALL_PRIOR))
+        numpyro.sample("reward", ZeroOrAmount(sold[arm], mean[arm], sd[arm], windfall[arm]), obs=reward)
 
     return revenue
 
 
-def _sales(log: Log) -> tuple[Array, Array]:
-    """The rewards above 0, and their counts."""
-    rows = log.rows
-    sold = rows.reward > 0
-    return rows.reward[sold], np.ones(sold.sum()) if rows.count is None else rows.count[sold]
+def _amounts(log: Log) -> Statistics:
+    rows = log.rows.take(log.rows.reward != 0)
+    return Statistics.of_rows(len(log.labels), rows.arm, rows.reward, count=rows.count)
 
 
-def _median_sale(log: Log) -> float:
-    amount, count = _sales(log)
-    return float(np.quantile(amount, 0.5, weights=count, method="inverted_cdf")) if len(amount) else math.nan
+def _typical_rate(log: Log) -> float:
+    return float(_amounts(log).count.sum() + 0.5) / (len(log) + 1)
 
 
-class ZeroOrLogNormal(dist.Distribution):  # type: ignore[misc]
-    """LogNormal(loc, scale) with probability sigmoid(logits), and otherwise exactly 0."""
+def _typical_amount(log: Log) -> float:
+    rows = log.rows.take(log.rows.reward != 0)
+    return float(np.average(abs(rows.reward), weights=rows.count)) if len(rows.arm) else math.nan
 
-    arg_constraints: ClassVar[dict[str, Any]] = {
-        "logits": constraints.real,
-        "loc": constraints.real,
-        "scale": constraints.positive,
-    }
-    support = constraints.nonnegative
 
-    def __init__(self, logits: Array, loc: Array, scale: Array, *, validate_args: bool | None = None) -> None:
-        self.logits, self.loc, self.scale = promote_shapes(logits, loc, scale)
-        shape = np.broadcast_shapes(np.shape(logits), np.shape(loc), np.shape(scale))
-        super().__init__(shape, validate_args=validate_args)
+def _amount_sd(log: Log) -> float:
+    """Equal amounts so far do not show that all will be."""
+    return max(math.sqrt(total_variance(_amounts(log))), _typical_amount(log) / 4)
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        (sale_key, amount_key), shape = jax.random.split(key), self.shape(sample_shape)
-        amount = jnp.exp(self.loc + self.scale * jax.random.normal(amount_key, shape))
-        return jnp.where(jax.random.bernoulli(sale_key, jax.nn.sigmoid(self.logits), shape), amount, 0.0)
 
-    @validate_sample  # type: ignore[untyped-decorator]
-    def log_prob(self, value: Array) -> Array:
-        log_amount = jnp.log(jnp.where(value > 0, value, 1.0))
-        sale = self.logits + dist.Normal(self.loc, self.scale).log_prob(log_amount) - log_amount
-        return jnp.where(value > 0, sale, 0.0) - jax.nn.softplus(self.logits)
+def _rate_spread(log: Log) -> float:
+    count, rate = log.statistics.count, _typical_rate(log)
+    rates, noise = _amounts(log).count / np.maximum(count, 1), rate * (1 - rate)
+    return math.sqrt(between_arms(count, rates, noise, growth=-1, regularize=True)[1]) / noise
 
-    @property
-    def mean(self) -> Array:
-        return jax.nn.sigmoid(self.logits) * jnp.exp(self.loc + self.scale**2 / 2)
 
-    @property
-    def variance(self) -> Array:
-        return self.mean**2 * (jnp.exp(self.scale**2) / jax.nn.sigmoid(self.logits) - 1)
+def _amount_spread(log: Log) -> float:
+    amounts = _amounts(log)
+    if np.count_nonzero(amounts.count) < 2:
+        return 1.0
+    variance = between_arms(amounts.count, amounts.mean, _amount_sd(log) ** 2, regularize=True)[1]
+    return math.sqrt(variance) / _typical_amount(log)

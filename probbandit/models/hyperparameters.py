@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from numpy.typing import ArrayLike
 
 from probbandit.arrays import Array, namespace
 from probbandit.checks import ModelError, open_probability, positive_numbers
 from probbandit.logs import Log
+from probbandit.models.ready_made import ByArm
 
 Estimate = Callable[[Log], float]
 """A value by simple moments, for a model with no closed form to fit."""
@@ -22,7 +22,7 @@ def by_row(by_arm: Array, arm: Array) -> Array:
 
 def hyperparameter(
     name: str,
-    given: ArrayLike | None,
+    given: ByArm,
     *,
     positive: bool = True,
     placeholder: bool = True,
@@ -60,7 +60,7 @@ def param(
     return numpyro.param(name, start, constraint=constraint, **rules)
 
 
-def finite_numbers(name: str, given: ArrayLike) -> Array:
+def finite_numbers(name: str, given: ByArm) -> Array:
     value = np.array(given, float)
     if not np.isfinite(value).all():
         raise ValueError(f"{name} must be finite, not {given!r}.")

@@ -13,19 +13,19 @@ from probbandit.checks import ModelError, positive_numbers
 from probbandit.families.spread import grand_mean, noise_variance
 from probbandit.logs import Log
 from probbandit.models.hyperparameters import by_row, hyperparameter, log_odds, param, spread_of
-from probbandit.models.ready_made import ready_made
+from probbandit.models.ready_made import ByArm, ready_made
 
 
 @ready_made
 def linear(
-    mu: ArrayLike | None = None,
-    kappa: ArrayLike | None = None,
-    alpha: ArrayLike | None = None,
-    beta: ArrayLike | None = None,
+    mu: ByArm = None,
+    kappa: ByArm = None,
+    alpha: ByArm = None,
+    beta: ByArm = None,
     ridge: ArrayLike | None = None,
     *,
     noise: Literal["arm", "shared"] = "arm",
-    reward_sd: ArrayLike | None = None,
+    reward_sd: ByArm = None,
 ) -> Callable[..., None]:
     """Normal rewards whose mean is linear in the features. Without features it is `normal_gamma`.
 

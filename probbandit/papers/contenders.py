@@ -13,9 +13,9 @@ def varts_and_baselines(prior: Model, n_arms: int) -> dict[str, Bandit]:
     epsilon = policies.EpsilonThompson()
     return {
         "VarTS": Bandit(prior, n_arms),
-        "UCB1": Bandit(None, n_arms, policy=policies.UCB1()),
-        "UCB1-Tuned": Bandit(None, n_arms, policy=policies.UCB1Tuned()),
-        "UCB-V": Bandit(None, n_arms, policy=policies.UCBV()),
+        "UCB1": Bandit(None, n_arms, policy=policies.UCB1((0, 1))),
+        "UCB1-Tuned": Bandit(None, n_arms, policy=policies.UCB1Tuned((0, 1))),
+        "UCB-V": Bandit(None, n_arms, policy=policies.UCBV((0, 1))),
         "Bernoulli ε-TS": Bandit(models.beta_bernoulli(), n_arms, policy=epsilon, binarize=(0, 1)),
         "Gaussian ε-TS": Bandit(models.gaussian(0, 1, 1), n_arms, policy=epsilon),
         "TS14": Bandit(None, n_arms, policy=policies.TS14()),
@@ -32,7 +32,7 @@ def moss_and_baselines(regime: str, n_arms: int, horizon: int) -> dict[str, Band
         "MOSS": policies.MOSS(horizon),
         "Global MOSS, under": policies.MOSS(horizon, under),
         "Global MOSS, over": policies.MOSS(horizon, over),
-        "UCB1": policies.UCB1(),
-        "UCB-V": policies.UCBV(),
+        "UCB1": policies.UCB1((0, 1)),
+        "UCB-V": policies.UCBV((0, 1)),
     }
     return {name: Bandit(None, n_arms, policy=policy) for name, policy in contenders.items()}

@@ -1,8 +1,9 @@
 """The policy interface."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 
@@ -79,8 +80,17 @@ class Policy(ABC):
         """How many rewards each arm needs before `scores` applies. Until then the arms take turns."""
         return None
 
-    def check(self, n_arms: int) -> None:  # noqa: B027
-        """Raise or warn if the settings do not suit this many arms."""
+    def for_arms(self, labels: list[Hashable]) -> Self:
+        """With any settings that have labels in this order.
+
+        It raises or warns if they do not suit the arms.
+        """
+        return self
+
+    @property
+    def needs_unit_rewards(self) -> bool:
+        """Whether it takes rewards to be between 0 and 1, for want of being told their range."""
+        return False
 
     def state(
         self,

@@ -4,13 +4,16 @@ Variances".
 
 import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from probbandit.arrays import Array, namespace
 from probbandit.checks import positive_numbers, whole_number
+from probbandit.labels import by_label, in_order
 from probbandit.policies.base import Policy, State
 from probbandit.variates import Variates
 
@@ -52,14 +55,20 @@ class VarianceMOSS(Policy):
     """
 
     horizon: int
-    variances: ArrayLike | None = None
+    variances: ArrayLike | Mapping[Any, float] | None = None
 
     def __post_init__(self) -> None:
         self._set(horizon=whole_number("horizon", self.horizon))
-        if self.variances is not None:
+        if (labelled := by_label("variances", self.variances)) is not None:
+            positive_numbers("variances", list(labelled.values()), ndim=1, or_zero=True)
+            self._set(variances=labelled)
+        elif self.variances is not None:
             self._set(variances=positive_numbers("variances", self.variances, ndim=1, or_zero=True))
 
-    def check(self, n_arms: int) -> None:
+    def for_arms(self, labels: list[Hashable]) -> Self:
+        n_arms = len(labels)
+        if isinstance(self.variances, Mapping):
+            return replace(self, variances=in_order("variances", self.variances, labels))
         if self.variances is not None:
             if (given := np.size(self.variances)) != n_arms:
                 raise ValueError(f"variances has {given} values, but there are {n_arms} arms.")
@@ -70,6 +79,7 @@ class VarianceMOSS(Policy):
                 "Thompson sampling on pb.models.normal_gamma.",
                 stacklevel=4,
             )
+        return self
 
     def rewards_needed(self, n_arms: int) -> Array:
         if self.variances is not None:

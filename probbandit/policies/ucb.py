@@ -14,21 +14,27 @@ from probbandit.variates import Variates
 
 @dataclass(frozen=True)
 class _BoundedUCB(Policy):
-    reward_range: tuple[float, float] = (0, 1)
+    reward_range: tuple[float, float] | None = None
+    """By default it is from 0 to 1, and then any other reward is refused."""
     uses_round = True
 
     def __post_init__(self) -> None:
-        bounds = self.reward_range
+        if (bounds := self.reward_range) is None:
+            return
         if np.shape(bounds) != (2,) or not -math.inf < bounds[0] < bounds[1] < math.inf:
             raise ValueError(f"reward_range must be (low, high) with low < high, not {bounds!r}.")
         self._set(reward_range=(float(bounds[0]), float(bounds[1])))
+
+    @property
+    def needs_unit_rewards(self) -> bool:
+        return self.reward_range is None
 
     def rewards_needed(self, n_arms: int) -> int:
         return 1
 
     def scores(self, state: State, random: Variates) -> Array:
         held = state.statistics
-        width = self.reward_range[1] - self.reward_range[0]
+        width = 1.0 if self.reward_range is None else self.reward_range[1] - self.reward_range[0]
         doubt = namespace(state.round).log(1.0 * state.round) / held.count
         return held.mean + width * self._bonus(doubt, lambda: held.squares / (held.count * width**2))
 

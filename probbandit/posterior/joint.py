@@ -8,7 +8,7 @@ import numpy as np
 from probbandit.arrays import Array, as_columns
 from probbandit.engines import ExactEngine, Regression, Source, Target
 from probbandit.engines.sampling import Fit
-from probbandit.families import Design, Statistics
+from probbandit.families import Categories, Design, Statistics
 from probbandit.families.base import Parameters
 from probbandit.structure import (
     Coordinates,
@@ -45,10 +45,13 @@ class Joint:
         return not isinstance(self._source, Target) or self._source.can_draw_prior
 
     def prior(self, n_draws: int, generator: np.random.Generator) -> Any:
-        model = self._declaration
-        nothing: Statistics | Design = Statistics.empty(model.n_arms, model.table.n_categories)
-        if isinstance(self._source, Regression):
+        model, source = self._declaration, self._source
+        nothing: Statistics | Design
+        if isinstance(source, Regression):
             nothing = Design.empty(model.n_arms, model.n_features)
+        else:
+            support = source.support if isinstance(source, Target) else source.prior.support
+            nothing = Statistics.empty(model.n_arms, Categories.of(support, model.values))
         return self.posterior(nothing, None, n_draws, generator)
 
     def posterior(

@@ -7,7 +7,6 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 
 from probbandit.arrays import Array
 from probbandit.families.support import nearest_category
@@ -20,7 +19,7 @@ _CELLS_AT_ONCE = 1 << 16
 
 def as_observed(declaration: Declaration, arm: Array, reward: Array) -> Array:
     """Rewards after any transform that the model makes before it observes them."""
-    if declaration.values is not None or declaration.observes_reward_itself():
+    if declaration.values is not None or declaration.observes_reward_itself:
         return reward
     given = (
         reward.astype(int)
@@ -51,7 +50,7 @@ class Predictive:
         """For Normal rewards, the distribution of estimates that have these standard errors."""
         loc = self.likelihood.distribution(self.leaves).loc
         loc, scale = np.broadcast_arrays(loc, se[:, None])
-        return replace(self, leaves=jax.tree.leaves(dist.Normal(loc, scale, validate_args=False)))
+        return replace(self, leaves=[loc, scale])
 
     def log_prob(self, arm: Array, observed: Array) -> Array:
         """Rows by draws."""

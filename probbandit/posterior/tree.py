@@ -1,7 +1,9 @@
 """Draws as ArviZ's data tree."""
 
+import itertools
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -37,10 +39,13 @@ def data_tree(
     features: Features | None,
 ) -> xarray.DataTree:
     """`draws` is by group and name, with the draws last. `rows` have their rewards as observed."""
+    arms, dims = _as_coordinate(labels), _dims(declaration)
+    names = _variable_names(dims)
+    dims = {names[name]: [dim.replace("/", ".") for dim in own] for name, own in dims.items()}
     n_chains = _CHAINS_OF_EXACT_DRAWS if fit is None else fit.sample_stats.shape[1]
     groups = {
         group: {
-            name: np.moveaxis(value, -1, 0).reshape(n_chains, -1, *value.shape[:-1])
+            names.get(name, name): np.moveaxis(value, -1, 0).reshape(n_chains, -1, *value.shape[:-1])
             for name, value in own.items()
         }
         for group, own in draws.items()
@@ -48,8 +53,14 @@ def data_tree(
     if fit is not None:
         n_draws = next(iter(groups["posterior"].values())).shape[1]
         groups["sample_stats"] = _thinned(fit.sample_stats[0], n_draws)
-    arms, dims = _as_coordinate(labels), _dims(declaration)
     if rows is not None:
+        values = declaration.values
+        if declaration.table.reward.support.is_discrete and (values is None or not (values % 1).any()):
+            rows = replace(rows, reward=rows.reward.round().astype(int))
+            # A vague model may draw counts that no integer holds.
+            groups["posterior_predictive"] = {
+                "reward": groups["posterior_predictive"]["reward"].clip(-1e18, 1e18).astype(int)
+            }
         groups["observed_data"], dims["reward"] = {"reward": rows.reward}, ["row"]
         groups["constant_data"], dims["row_arm"] = {"row_arm": arms[rows.arm]}, ["row"]
     coords: dict[Any, Any] = {"arm": arms}
@@ -71,6 +82,18 @@ def data_tree(
             for group, arrays in groups.items()
         }
     )
+
+
+def _variable_names(dims: Mapping[str, list[str]]) -> dict[str, str]:
+    """xarray drops a variable that is named as a dimension, and takes a slash for a step down the tree."""
+    taken = {"chain", "draw", "row", "arm", "feature", "row_arm", "context", *itertools.chain(*dims.values())}
+    names: dict[str, str] = {}
+    for site in sorted(dims, key=lambda site: "/" in site or site in taken):
+        name = site.replace("/", ".")
+        while name in taken:
+            name += "_"
+        taken.add(names.setdefault(site, name))
+    return names
 
 
 def _thinned(stats: Array, n_draws: int) -> dict[str, Array]:

@@ -47,7 +47,7 @@ class _Learner:
                 raise rules.refusal(given.reward.item(allowed.argmin()), where)
             cells.append(given.arm * n_runs + np.arange(n_runs))
             seen.append(observed)
-            batches.append(Statistics.of_round(n_arms, given.arm, reward, rules.values))
+            batches.append(Statistics.of_round(n_arms, given.arm, reward, rules.categories))
         if isinstance(self.engine, LinearEngine | SampledEngine):
             self.engine.add(np.concatenate(cells), np.concatenate(seen))
         past = self.statistics.faded((self._bandit.retention or 1.0) ** len(rounds))

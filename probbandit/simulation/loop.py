@@ -71,7 +71,9 @@ def play_round(game: Game, t: Array, progress: Progress) -> Progress:
         # A batch's rewards are simultaneous, so the past fades for them all as the batch begins.
         size = jnp.clip(t + game.batch_size - (len(in_flight) - 1), 0, game.batch_size)
         arrived = arrived.faded(bandit.retention ** jnp.where((t >= 0) & (t % game.batch_size == 0), size, 0))
-    arrived = arrived.merged(Statistics.of_round(n_arms, paying, rules.rounded(reward, by_run), rules.values))
+    arrived = arrived.merged(
+        Statistics.of_round(n_arms, paying, rules.rounded(reward, by_run), rules.categories)
+    )
 
     statistics, waiting, flying = arrived, progress.waiting, progress.flying
     if waiting is not None and flying is not None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from probbandit.bandit import Bandit
 from probbandit.checks import MAX_DRAWN_VALUES, whole_number
+from probbandit.fitting.prior import for_arms
 from probbandit.logs import Contexts, as_log, read_contexts
 from probbandit.simulation import truths
 from probbandit.simulation.batches import Race
@@ -97,7 +98,7 @@ def _drawn(
     if isinstance(truth, RewardTable):
         return truths.from_table(truth, labels)
     if callable(truth):
-        return truths.from_model(truth, len(labels), contexts, runs, generator)
+        return truths.from_model(for_arms(truth, labels), len(labels), contexts, runs, generator)
     log = as_log(truth)
     if any(bandit.features is not None for bandit in bandits.values()):
         raise ValueError(

@@ -46,7 +46,7 @@ def from_model(
     declaration.require_values()
 
     likelihood = Likelihood.of(declaration)
-    if not declaration.observes_reward_itself():
+    if not declaration.observes_reward_itself:
         raise ModelError("A truth must observe `reward` as it is, since its draws are used as the rewards.")
 
     if declaration.is_contextual:
@@ -56,7 +56,7 @@ def from_model(
         rows = features.arranged(contexts) if features and features.names else contexts.values
         latents = map_prior(declaration, latent_values, runs, generator)
         row_model = RowModel.of(declaration)
-        row_model.lookups.check(rows)
+        row_model.lookups.check(rows, (features and features.names) or contexts.names)
         rounds = partial(model_rounds, row_model, latents, declaration.values, rows, n_arms)
         return ContextTruth(rounds, description)
 

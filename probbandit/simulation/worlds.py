@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from probbandit.arrays import Array, record
-from probbandit.structure import Likelihood, draw_rewards
+from probbandit.structure import Likelihood, draw_rewards, leaves_of
 from probbandit.variates import JaxVariates
 
 
@@ -86,9 +86,7 @@ class ModelWorld(World):
     def of(cls, kind: type, *parameters: Array) -> "ModelWorld":
         """From a distribution's class and its parameters as runs by arms."""
         row = kind(*[parameter[0, :1] for parameter in parameters], validate_args=False)
-        leaves = jax.tree.leaves(
-            kind(*[parameter[..., None] for parameter in parameters], validate_args=False)
-        )
+        leaves = leaves_of(kind(*[parameter[..., None] for parameter in parameters], validate_args=False))
         return cls(leaves, None, Likelihood(jax.tree.structure((row, None)), ((1,),) * len(leaves)))
 
     def reward(self, arm: Array, random: JaxVariates) -> Array:

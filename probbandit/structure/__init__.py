@@ -2,7 +2,7 @@
 
 from probbandit.structure.conjugacy import Conjugate, recognise
 from probbandit.structure.context import takes_context
-from probbandit.structure.contract import check_many_rows, declare, sketch
+from probbandit.structure.contract import check_many_rows, declare, resized, sketch
 from probbandit.structure.coordinates import Coordinates, is_bounded
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.dependence import known_noise
@@ -17,6 +17,8 @@ from probbandit.structure.program import Program, map_draws
 from probbandit.structure.reward_draws import draw_rewards
 from probbandit.structure.row_model import RowModel, describe_rows, latent_values
 from probbandit.structure.sites import Model, Run, with_params
+from probbandit.structure.standard import leaves_of
+from probbandit.structure.symmetry import are_copies, tells_arms_apart
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 
 __all__ = [
@@ -34,6 +36,7 @@ __all__ = [
     "RowModel",
     "Run",
     "Worth",
+    "are_copies",
     "check_many_rows",
     "declare",
     "describe_rows",
@@ -41,13 +44,16 @@ __all__ = [
     "is_bounded",
     "known_noise",
     "latent_values",
+    "leaves_of",
     "map_draws",
     "map_prior",
     "recognise",
     "recognise_linear",
     "recognise_mixed_hierarchy",
     "recognise_mixture",
+    "resized",
     "sketch",
     "takes_context",
+    "tells_arms_apart",
     "with_params",
 ]

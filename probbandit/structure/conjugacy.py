@@ -1,11 +1,15 @@
 """Sound recognition of conjugate models.
 
 The symbolic form shows that the reward's parameters are polynomials with the right terms. Two
-polynomials that agree at a random point are the same, so a numeric round trip settles the rest.
+polynomials that agree at a random point are the same, so a numeric round trip settles the rest. That argument
+does not reach coefficients that depend on shared latents or on params, so those models' formulas are
+compared.
 """
 
+import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Generic, TypeVar
 
 import jax
@@ -19,7 +23,10 @@ from probbandit.structure.contract import blamed_on_model, check_many_rows
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.dependence import Dependence, dependence
 from probbandit.structure.forms import NotConjugate, candidate, check_form, is_sum_of
+from probbandit.structure.formulas import Formulas, keeps_apart, symbols
+from probbandit.structure.jaxprs import Traced
 from probbandit.structure.sites import Run
+from probbandit.structure.standard import leaves_of
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 
 Form_co = TypeVar("Form_co", bound=Conjugacy, covariant=True)
@@ -37,6 +44,13 @@ class Probe:
         point = {name: variates[kind].T for name, kind in self.kinds.items()}
         return self.declaration.run({**self.declaration.point, **point})
 
+    @property
+    def given(self) -> dict[str, Array]:
+        return {name: self.declaration.point[name] for name in self.declaration.given}
+
+    def with_values(self, given: Mapping[str, Array]) -> "Probe":
+        return replace(self, declaration=replace(self.declaration, point={**self.declaration.point, **given}))
+
     def parameters(self, run: Run) -> Parameters:
         categories = (run.n_categories,) if run.n_categories else ()
         shape = (self.declaration.n_arms, *categories)
@@ -44,7 +58,9 @@ class Probe:
 
     def at(self, **variates: float) -> Parameters:
         n_arms = self.declaration.n_arms
-        return self.parameters(self.run({kind: np.full(n_arms, value) for kind, value in variates.items()}))
+        return self.parameters(
+            self.run({kind: np.full(n_arms, variates.get(kind, 0.5)) for kind in self.kinds.values()})
+        )
 
     def shapes(self, variate: str) -> tuple[Array, ...]:
         run = self.declaration.run(self.declaration.point)
@@ -95,7 +111,11 @@ def recognise(declaration: Declaration) -> Conjugate[Family]:
         check_form(family, kinds, few)
         _check_form_on_many_rows(probe, few)
         prior, standardise = family.read(probe)
-        check_round_trip(probe, standardise)
+        if not (_round_trips(probe, standardise) and _keeps_arms_apart(probe)):
+            raise NotConjugate(
+                f"for {family.name}, each row must read its own arm's latents and no others, and "
+                f"{family.form.rule}"
+            )
 
         def run(parameters: Parameters) -> Run:
             return probe.run(standardise(parameters))
@@ -112,15 +132,38 @@ def _check_form_on_many_rows(probe: Probe, few: Dependence) -> None:
         raise NotConjugate("the reward is transformed before it is observed")
 
 
-def check_round_trip(probe: Probe, standardise: Standardise) -> None:
+def _round_trips(probe: Probe, standardise: Standardise) -> bool:
     variates = probe.random_variates(np.random.default_rng(0), 0.1, 0.9)
     recovered = standardise(probe.parameters(probe.run(variates)))
-    for kind, variate in variates.items():
-        if recovered[kind].shape != variate.shape or not np.allclose(recovered[kind], variate, 1e-10, 0):
-            raise NotConjugate(
-                f"for {probe.family.name}, each row must read its own arm's latents and no others, and "
-                f"{probe.family.form.rule}"
-            )
+    return all(
+        recovered[kind].shape == variate.shape and np.allclose(recovered[kind], variate, 1e-10, 0)
+        for kind, variate in variates.items()
+    )
+
+
+def _keeps_arms_apart(probe: Probe) -> bool:
+    """For any values of what is given."""
+    if not probe.given or probe.declaration.is_ready_made:
+        return True
+    examples = probe.given, probe.random_variates(np.random.default_rng(0), 0.1, 0.9)
+    formulas = Formulas(lambda given, own: probe.parameters(probe.with_values(given).run(own)), *examples)
+    given, variates = symbols(examples)
+    return keeps_apart(partial(formulas, given), variates, probe.declaration.n_arms)
+
+
+def _worth_ignores_shared(declaration: Declaration) -> bool:
+    """Whether the arms' own latents settle their rewards and worth, whatever the shared ones are."""
+    shared = declaration.given.intersection(declaration.table.latents)
+    known = declaration.with_given(declaration.table.latents)
+
+    def rows(point: dict[str, Array]) -> list[Array]:
+        run = known.run(point)
+        return leaves_of((run.reward, run.expected_reward))
+
+    reaching = (
+        itertools.compress(sorted(known.point), Traced.of(rows, known.point).inputs_of()) if shared else ()
+    )
+    return shared.isdisjoint(reaching)
 
 
 def _worth(probe: Probe, prior: Family, run: Callable[[Parameters], Run], found: Dependence) -> Worth:
@@ -130,15 +173,15 @@ def _worth(probe: Probe, prior: Family, run: Callable[[Parameters], Run], found:
     if not np.isfinite(probe.declaration.table.expected_reward).all():
         raise ValueError('"expected_reward" is not finite')
     if is_sum_of(found.expected_reward, {ONE, probe.family.form.mean}, probe.kinds):
-        affine = affine_worth(probe, prior)
-        if affine is not None:
+        affine = _affine_worth(probe, prior)
+        if affine is not None and _worth_ignores_shared(probe.declaration):
             return affine
     return ModelWorth(
         lambda parameters: run(parameters).expected_reward, probe.parameters(probe.declaration.table)
     )
 
 
-def affine_worth(probe: Probe, prior: Family) -> AffineWorth | None:
+def _affine_worth(probe: Probe, prior: Family) -> AffineWorth | None:
     generator = np.random.default_rng(0)
     points = [probe.random_variates(generator, *span) for span in [(0.1, 0.3), (0.7, 0.9), (0.1, 0.9)]]
     if "normal" in points[0]:

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+from contextlib import suppress
 
 import jax
 import numpy as np
@@ -10,6 +11,8 @@ from probbandit.arrays import Array
 from probbandit.checks import MAX_FEATURES, ModelError
 from probbandit.logs.features import count_features
 from probbandit.structure.declaration import arbitrary_value
+from probbandit.structure.formulas import Formulas, are_equal, symbols
+from probbandit.structure.jaxprs import Traced
 from probbandit.structure.sites import Latent, Model, run_model
 
 _ROWS = 23
@@ -31,7 +34,7 @@ def context_width(model: Model, n_arms: int, wanted: int | None) -> int | None:
         return None
     trials = _Trials(model, n_arms)
     own = trials.natural_width()
-    if own is not None and trials.agree(None, own):
+    if own is not None and trials.agree(None, own) and not trials.reads_context(own):
         return None
     if wanted is None or wanted == own:
         return 1 if own is None else own  # If no width runs, that one will show why.
@@ -69,7 +72,19 @@ class _Trials:
         # A slope that starts at 0, or a threshold, hides a feature only at ordinary values.
         usual, odd = made_up_contexts(_ROWS, width), made_up_contexts(_ROWS, width)
         odd[:, -1] = np.resize([np.nan, np.inf, -np.inf, 0, 1], _ROWS)
-        return _same(self._run(usual), self._run(odd))
+        if not _same(self._run(usual), self._run(odd)):
+            return False
+        # And a band of values, such as ages from 18 to 30, hides it at those too.
+        with suppress(jax.errors.JAXTypeError):  # `declare` reports a model that cannot be traced.
+            formulas, context = Formulas(self._run_strictly, usual), symbols(usual)
+            other = np.column_stack([context[:, :-1], symbols(usual[:, -1], seed=1)])
+            return are_equal(formulas(context), formulas(other)) or not formulas.is_complete
+        return True
+
+    def reads_context(self, width: int) -> bool:
+        with suppress(jax.errors.JAXTypeError):
+            return any(Traced.of(self._run_strictly, made_up_contexts(_ROWS, width)).inputs_of())
+        return True
 
     def agree(self, one: int | None, other: int) -> bool:
         return _same(self._result(one), self._result(other))
@@ -80,18 +95,19 @@ class _Trials:
         return self._results[width]
 
     def _run(self, context: Array | None) -> list[Array] | None:
+        try:
+            return self._run_strictly(context)
+        except Exception:  # Whatever is wrong at the right width is reported when the model is declared.
+            return None
+
+    def _run_strictly(self, context: Array | None) -> list[Array] | None:
         generator = np.random.default_rng(0)
 
         def source(name: str, latent: Latent) -> Array:
             self._sizes.update(latent.shape)
             return arbitrary_value(latent, generator)
 
-        try:
-            run = run_model(
-                self._model, self._n_arms, source, np.arange(_ROWS) % self._n_arms, context=context
-            )
-        except Exception:  # Whatever is wrong at the right width is reported when the model is declared.
-            return None
+        run = run_model(self._model, self._n_arms, source, np.arange(_ROWS) % self._n_arms, context=context)
         leaves = jax.tree.leaves((run.reward, run.reward_scale, run.expected_reward))
         return leaves if run.reward_shape == (_ROWS,) else None
 

@@ -13,7 +13,8 @@ from probbandit.logs.features import count_features
 from probbandit.structure.context import context_width, made_up_contexts, takes_context
 from probbandit.structure.declaration import Declaration, arbitrary_value
 from probbandit.structure.dependence import Dependence, dependence
-from probbandit.structure.rows import check_contexts, check_lengths, check_rows, check_shapes
+from probbandit.structure.lookups import check_arm_lookups
+from probbandit.structure.rows import check_contexts, check_row_formulas, check_rows, check_shapes
 from probbandit.structure.sites import Latent, Model, Run, require_working_jax, run_model
 
 _MANY_ROWS = 1_000_003
@@ -24,10 +25,10 @@ def declare(model: Model, n_arms: int, n_features: int | None = None) -> Declara
     """Bind a model to a number of arms, or raise a `ModelError` that says what to change."""
     declaration = sketch(model, n_arms, n_features)
     n_arms = declaration.n_arms
-    if _keeps_contract(model):
+    if declaration.is_ready_made:
         if any(np.ndim(param.value) for param in declaration.table.params.values()):
             with blamed_on_model(f"with {n_arms} arms"):
-                check_lengths(declaration)
+                check_arm_lookups(declaration)
         return declaration
     if declaration.is_contextual:
         with blamed_on_model("on rows with different contexts"):
@@ -36,9 +37,14 @@ def declare(model: Model, n_arms: int, n_features: int | None = None) -> Declara
         with blamed_on_model(f"on {n_rows} rows of {n_arms} arms (is every per-arm value indexed by `arm`?)"):
             check_rows(declaration, *declaration.rows(n_rows))
     with blamed_on_model("under JAX's tracing, as it would under NumPyro's MCMC"):
-        check_lengths(declaration)
+        check_arm_lookups(declaration)
         _check_dependence(declaration)
+        check_row_formulas(declaration)
     return declaration
+
+
+def resized(declaration: Declaration, n_arms: int) -> Declaration:
+    return declare(declaration.model, n_arms, declaration.n_features).with_given(declaration.given_params)
 
 
 def sketch(model: Model, n_arms: int, n_features: int | None = None) -> Declaration:
@@ -76,14 +82,9 @@ def check_many_rows(declaration: Declaration, by_arm: Dependence | None = None) 
     """
     with blamed_on_model("on many rows"):
         cells = (by_arm or dependence(declaration, *declaration.rows(declaration.n_arms))).largest_array
-        most = declaration.n_arms + 101 if _keeps_contract(declaration.model) else _MANY_ROWS
+        most = declaration.n_arms + 101 if declaration.is_ready_made else _MANY_ROWS
         arm, reward = declaration.rows(min(most, _MOST_CELLS // max(cells // declaration.n_arms, 1)))
         return arm, reward, check_rows(declaration, arm, reward)
-
-
-def _keeps_contract(model: Model) -> bool:
-    """A ready-made model checks its own arguments, so only the lengths of fitted params can be wrong."""
-    return bool(getattr(model, "is_ready_made", False))
 
 
 @contextmanager

@@ -24,6 +24,10 @@ def is_bounded(support: Any) -> bool:
     return support is not constraints.real
 
 
+def _arms_of(shape: tuple[int, ...], n_arms: int) -> Array:
+    return (np.indices(shape)[shape.index(n_arms)] if n_arms in shape else np.full(shape, -1)).ravel()
+
+
 class Coordinates:
     """The named latents. Any others stay at the declaration's arbitrary point."""
 
@@ -40,6 +44,10 @@ class Coordinates:
             self.shapes[name] = tuple(biject_to(latent.distribution.support).inverse_shape(latent.shape))
         self.sites = [name for name, shape in self.shapes.items() for _ in range(math.prod(shape))]
         """The latent to which each coordinate belongs."""
+        self.arms = np.concatenate(
+            [[], *(_arms_of(shape, declaration.n_arms) for shape in self.shapes.values())]
+        )
+        """The arm to which each seems to belong, or -1."""
         latents = declaration.table.latents
         is_log = {name: is_bounded(latents[name].distribution.support) for name in self.shapes}
         self.bounded = np.array([is_log[name] for name in self.sites], bool)
@@ -55,20 +63,21 @@ class Coordinates:
         """As `run`, with the log density by site."""
         sizes = [math.prod(shape) for shape in self.shapes.values()]
         parts = dict(zip(self.shapes, jnp.split(position, np.cumsum(sizes)[:-1]), strict=True))
-        terms = {}
+        parts = {name: part.reshape(self.shapes[name]) for name, part in parts.items()}
 
         def source(name: str, latent: Latent) -> Array:
             if name not in parts:
                 return self._declaration.point[name]
-            free, transform = parts[name].reshape(self.shapes[name]), biject_to(latent.distribution.support)
-            value = transform(free)
-            terms[name] = transform.log_abs_det_jacobian(free, value).sum() + latent.log_density(value)
-            return value
+            return biject_to(latent.distribution.support)(parts[name])
 
         run = self._declaration.run_from(source, frozenset(parts))
-        return run, terms | {
-            name: site.log_density(run.values[name]) for name, site in run.other_observed.items()
+        terms = {
+            name: run.sites[name].log_density(run.values[name]) for name in [*parts, *run.other_observed]
         }
+        for name, free in parts.items():
+            transform = biject_to(run.latents[name].distribution.support)
+            terms[name] += transform.log_abs_det_jacobian(free, run.values[name]).sum()
+        return run, terms
 
     def prior_draws(self, generator: np.random.Generator) -> tuple[Array, bool]:
         """Positions, and whether they follow the prior exactly rather than merely suggest where to start."""

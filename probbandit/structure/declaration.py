@@ -1,7 +1,9 @@
 """A model bound to a number of arms."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -9,7 +11,8 @@ from numpyro.distributions import biject_to
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
-from probbandit.structure.sites import Latent, Model, Run, Source, run_model
+from probbandit.structure.formulas import Formulas, symbols
+from probbandit.structure.sites import Latent, Model, Run, Source, run_model, with_params
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,17 @@ class Declaration:
     context: Array | None = None
     """The made-up context, if the model takes one."""
     given: frozenset[str] = frozenset()
-    """Latents to treat as known, for which `point` holds the value itself."""
+    """Latents and params to treat as known but arbitrary, for which `point` holds the value itself."""
+
+    def with_given(self, names: Iterable[str]) -> Self:
+        """Whatever is then found to hold, holds for any values of these latents or params."""
+        values = self.table.values | {name: param.value for name, param in self.table.params.items()}
+        given = {name: np.array(values[name], float) for name in names}
+        return replace(self, point=self.point | given, given=self.given.union(given))
+
+    @property
+    def given_params(self) -> list[str]:
+        return [name for name in self.table.params if name in self.given]
 
     def run(
         self,
@@ -49,7 +62,8 @@ class Declaration:
                 )
             return point[name]
 
-        return self.run_from(source, self.given, arm, reward, context)
+        with with_params({name: point[name] for name in self.given_params}):
+            return self.run_from(source, self.given, arm, reward, context)
 
     def run_from(
         self,
@@ -80,11 +94,35 @@ class Declaration:
             return arm, generator.integers(2, size=n_rows)
         return arm, generator.random(n_rows)
 
+    @property
+    def is_ready_made(self) -> bool:
+        """Such a model checks its own arguments, and the tests hold it to the contract."""
+        return bool(getattr(self.model, "is_ready_made", False))
+
+    @cached_property
     def observes_reward_itself(self) -> bool:
         """As opposed to a transform of it, such as its log."""
-        arm, reward = self.rows(50)
-        reward = reward * 10 ** np.arange(-12.0, 13).repeat(2) if reward.dtype.kind == "f" else reward
-        return bool(np.allclose(self.run(self.point, arm, reward).observed, reward, 1e-6, 0))
+        if self.is_ready_made:
+            return True
+        arm = np.arange(self.n_arms)
+        examples = self.point, self.rows(self.n_arms)[1]
+        point, reward = symbols(examples)
+        observed = Formulas(lambda point, reward: self.run(point, arm, reward).observed, *examples)(
+            point, reward
+        )
+        return np.array_equal(observed, reward)
+
+    def observed_at_probes(self) -> list[float]:
+        """What the likelihood sees of some fixed rewards.
+
+        Saved files hold these, to tell transforms apart.
+        """
+        powers = 10.0 ** np.arange(-9, 16)
+        rewards = np.concatenate([[-3, 0.02, 0.7, 30, 5000], powers, -powers])
+        if self.table.reward.support.is_discrete:
+            rewards = np.append([0, 1, 2, 30, 5000], powers[9:].astype(int))
+        seen = self.run(self.point, np.zeros(len(rewards), int), rewards).observed
+        return list(np.nan_to_num(np.asarray(seen, float)).tolist())
 
     def shared_latents(self) -> list[str]:
         """Those that do not hold one value, or one Dirichlet vector, for each arm."""
@@ -110,14 +148,27 @@ class Declaration:
             )
 
 
+def changed_model() -> ModelError:
+    return ModelError(
+        "The model has changed since the bandit was made, as when a notebook rebinds a global that it reads. "
+        "Put that back, or make the bandit again."
+    )
+
+
 def arbitrary_value(latent: Latent, generator: np.random.Generator) -> Array:
     """A value in the latent's support with no special relation to any other."""
     if latent.standard is not None:
         value = generator.uniform(0.1, 0.9, latent.shape)
         return value / value.sum(-1, keepdims=True) if latent.standard.kind == "dirichlet" else value
-    support = latent.distribution.support
-    with jax.enable_x64(True):
+    return inside_support(
+        latent.distribution.support, latent.shape, lambda free: generator.uniform(-1, 1, free)
+    )
+
+
+def inside_support(support: Any, shape: tuple[int, ...], free: Callable[[tuple[int, ...]], Array]) -> Array:
+    """From unconstrained numbers of any shape. It is a NumPy array, even inside a `scan`."""
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
         if support.is_discrete:
-            return np.asarray(support.feasible_like(np.zeros(latent.shape))).astype(int)
+            return np.asarray(support.feasible_like(np.zeros(shape))).astype(int)
         transform = biject_to(support)
-        return np.asarray(transform(generator.uniform(-1, 1, transform.inverse_shape(latent.shape))))
+        return np.asarray(transform(free(tuple(transform.inverse_shape(shape)))))

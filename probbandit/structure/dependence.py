@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 from probbandit.arrays import Array
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.polynomials import Polynomial, polynomials
-from probbandit.structure.standard import is_mixture
+from probbandit.structure.standard import is_mixture, leaves_of, parameters_of
 
 
 @dataclass(frozen=True)
@@ -38,18 +38,18 @@ def dependence(declaration: Declaration, arm: Array, reward: Array) -> Dependenc
         run = declaration.run(inputs, arm, inputs["reward"], inputs.get("context"))
         latents = run.latents.items()
         return {
-            "priors": {name: jax.tree.leaves(latent.distribution) for name, latent in latents},
+            "priors": {name: leaves_of(latent.distribution) for name, latent in latents},
             "shapes": {name: list(latent.standard.shapes) for name, latent in latents if latent.standard},
             "mixing": {
-                name: jax.tree.leaves(latent.distribution.mixing_distribution)
+                name: leaves_of(latent.distribution.mixing_distribution)
                 for name, latent in latents
                 if is_mixture(latent.distribution)
             },
             "factors": {
-                name: jax.tree.leaves((site.distribution, run.values[name]))
+                name: leaves_of((site.distribution, run.values[name]))
                 for name, site in run.other_observed.items()
             },
-            "likelihood": {name: jax.tree.leaves(part) for name, part in _fields(run.reward).items()},
+            "likelihood": {name: leaves_of(part) for name, part in parameters_of(run.reward).items()},
             "observed": run.observed,
             "expected_reward": run.expected_reward,
             "reward_values": None if run.reward_values is None else jax.numpy.asarray(run.reward_values),
@@ -67,17 +67,13 @@ def dependence(declaration: Declaration, arm: Array, reward: Array) -> Dependenc
     return Dependence(**found, largest_array=largest_array)
 
 
-def _fields(distribution: Any) -> dict[str, Any]:
-    return {name: vars(distribution).get(name) for name in type(distribution).gather_pytree_data_fields()}
-
-
 def known_noise(declaration: Declaration) -> Array | None:
     """Each arm's reward deviation, if rewards are Normal and no latent changes it."""
     reward = declaration.table.reward
     if (
         type(reward) is not dist.Normal
         or declaration.table.reweighted
-        or not declaration.observes_reward_itself()
+        or not declaration.observes_reward_itself
     ):
         return None
     scale = dependence(declaration, *declaration.rows(3)).likelihood["scale"]

@@ -33,13 +33,14 @@ def candidate(declaration: Declaration, run: Run) -> tuple[type[Family], dict[st
     families = [family for family in FAMILIES if likelihood is family.form.likelihood]
     if not families:
         raise NotConjugate(f"no conjugate family has {likelihood.__name__} rewards")
-    kinds = {}
+    kinds: dict[str, str] = {}
     for name, latent in run.latents.items():
         if name in declaration.given:
             continue
         if latent.standard is None:
             raise NotConjugate(f"the latent {name!r} has a {type(latent.distribution).__name__} prior")
-        kinds[name] = latent.standard.kind
+        n_before = sum(kind.startswith(latent.standard.kind) for kind in kinds.values())
+        kinds[name] = latent.standard.kind + (str(n_before + 1) if n_before else "")
         if name in declaration.shared_latents():
             raise NotConjugate(f"the latent {name!r} has shape {latent.shape}, not one value for each arm")
     for family in families:

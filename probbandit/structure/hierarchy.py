@@ -1,7 +1,7 @@
 """Models whose arms are conjugate once a few shared latents are given."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import jax
@@ -10,11 +10,12 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.families import Conjugacy, Family
 from probbandit.families.base import Parameters
-from probbandit.structure.conjugacy import Probe, affine_worth, check_round_trip, recognise
+from probbandit.structure.conjugacy import recognise
 from probbandit.structure.coordinates import Coordinates
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.forms import NotConjugate
-from probbandit.structure.program import Program, map_draws
+from probbandit.structure.formulas import Formulas, is_shared, symbols
+from probbandit.structure.program import Program
 from probbandit.structure.sites import Run
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 
@@ -42,45 +43,22 @@ def recognise_hierarchy(declaration: Declaration) -> Hierarchy:
     shared = declaration.shared_latents()
     if not shared:
         raise NotConjugate("it has no latent that the arms share")
-    point = {**declaration.point, **{name: np.asarray(table.values[name]) for name in shared}}
-    conjugate = recognise(replace(declaration, point=point, given=frozenset(shared)))
-    coordinates = Coordinates(declaration, shared)
-    by_arm = set(conjugate.prior.differing_by_arm())
-    line = conjugate.worth if isinstance(conjugate.worth, AffineWorth) else None
+    conjugate = recognise(declaration.with_given(shared))
+    coordinates, probe_given = Coordinates(declaration, shared), conjugate.probe.with_values
+
+    def prior_given(given: dict[str, Array]) -> Family:
+        return conjugate.probe.family.read(probe_given(given))[0]
+
+    formulas = Formulas(prior_given, conjugate.probe.given)(symbols(conjugate.probe.given))
 
     def shared_at(position: Array) -> tuple[dict[str, Array], Array]:
         run, log_prior = coordinates.run(position)
         return {name: run.values[name] for name in shared}, log_prior
 
-    def probe_given(values: dict[str, Array]) -> Probe:
-        return replace(conjugate.probe, declaration=replace(conjugate.declaration, point={**point, **values}))
-
-    # What holds at one value of the shared latents may fail at another, as past a `maximum`.
-    positions = coordinates.prior_draws(np.random.default_rng(0))[0][:64]
-    extremes = np.unique([positions.argmin(axis=0), positions.argmax(axis=0)])[:8]
-    drawn = map_draws(Program.of(lambda position: shared_at(position)[0], positions[0]), positions.T)
-    with jax.enable_x64(True), np.errstate(all="ignore"):
-        for extreme in extremes:
-            try:
-                probe = probe_given({name: value[..., extreme] for name, value in drawn.items()})
-                prior, standardise = probe.family.read(probe)
-            except ValueError:  # A vague prior's extreme draw may overflow a parameter.
-                continue
-            check_round_trip(probe, standardise)
-            by_arm.update(prior.differing_by_arm())
-            if (
-                line
-                and table.expected_reward is not None
-                and not _same_line(line, affine_worth(probe, prior))
-            ):
-                line = None
-
     def describe(position: Array) -> tuple[Array, Family]:
         given, log_prior = shared_at(position)
-        probe = probe_given(given)
-        values = probe.family.read(probe)[0].hyperparameters().items()
-        return log_prior, probe.family(
-            **{name: value if name in by_arm else value[..., :1] for name, value in values}
+        return log_prior, jax.tree.map(
+            lambda leaf, formula: leaf[..., :1] if is_shared(formula) else leaf, prior_given(given), formulas
         )
 
     def run(parameters: Parameters) -> Run:
@@ -88,12 +66,7 @@ def recognise_hierarchy(declaration: Declaration) -> Hierarchy:
         return probe.run(probe.family.read(probe)[1](parameters))
 
     example = {**conjugate.probe.parameters(table), "position": np.zeros(len(coordinates.sites))}
-    worth = line or ModelWorth(lambda parameters: run(parameters).expected_reward, example)
+    worth = conjugate.worth
+    if not isinstance(worth, AffineWorth):
+        worth = ModelWorth(lambda parameters: run(parameters).expected_reward, example)
     return Hierarchy(coordinates, conjugate.prior, describe, worth, run)
-
-
-def _same_line(one: AffineWorth, other: AffineWorth | None) -> bool:
-    if other is None:
-        return False
-    tolerance = 1e-8 * (abs(one.slope) + abs(one.intercept))
-    return bool((abs(one.slope - other.slope) + abs(one.intercept - other.intercept) <= tolerance).all())

@@ -4,20 +4,87 @@ A signature is saved in users' files, so the way it is computed must not change 
 """
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
 
 import jax
 import numpy as np
-from numpyro.distributions import biject_to
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.models.ready_made import MAKERS, ReadyMade
 from probbandit.structure.contract import blamed_on_model, sketch
+from probbandit.structure.declaration import Declaration, changed_model, inside_support
+from probbandit.structure.program import Program
 from probbandit.structure.sites import Latent, Model, with_params
+from probbandit.structure.symmetry import parts_of
 
 Size: TypeAlias = tuple[int, int | None]
 """The numbers of arms and of features with which a model is called."""
+
+
+@dataclass(frozen=True)
+class Imprint:
+    """A model as it was when it was read, since a notebook may later rebind a variable that it uses."""
+
+    digest: bytes
+    """Of its traced program."""
+    latents: dict[str, Array]
+    parts: dict[str, list[Array]]
+    """At those latents."""
+
+    @classmethod
+    def of(cls, declaration: Declaration) -> Self:
+        known, (arm, reward) = (
+            declaration.with_given(declaration.table.latents),
+            declaration.rows(declaration.n_arms),
+        )
+
+        def parts(point: dict[str, Array], reward: Array, context: Array | None) -> Any:
+            run = known.run(point, np.arange(len(arm)), reward, context)
+            return parts_of(run), run.observed
+
+        digest = Program.of(parts, known.point, reward, known.context).digest
+        return cls(digest, known.point, jax.tree.map(np.array, parts_of(declaration.table)))
+
+    def require_unchanged(self, model: Model, size: Size) -> None:
+        with suppress(ModelError):
+            if self.of(sketch(model, *size)).digest == self.digest:
+                return
+        raise changed_model()
+
+    def differing_site(self, grown: Declaration) -> str | None:
+        """The first at which a model of these arms, and perhaps of one more, treats them otherwise."""
+        known = grown.with_given(grown.table.latents)
+        for name in self.latents.keys() ^ known.point.keys():
+            return name
+        for name, value in self.latents.items():
+            try:
+                known.point[name][tuple(map(slice, value.shape))] = value
+            except (IndexError, ValueError):
+                return name
+        with blamed_on_model("at the latents of the model before it"):
+            parts = parts_of(known.run(known.point))
+        for name in {**self.parts, **parts}:
+            before, now = self.parts.get(name), parts.get(name)
+            if before is None or now is None or len(before) != len(now):
+                return name.partition(": ")[0]
+            if not all(_starts_with(new, old, grown.n_arms) for new, old in zip(now, before, strict=True)):
+                return name.partition(": ")[0]
+        return None
+
+
+def _starts_with(new: Array, old: Array, n_arms: int) -> bool:
+    """Whether they are equal but for the last of `n_arms`."""
+    new, old = np.broadcast_arrays(new, old) if np.ndim(new) == 0 else (np.asarray(new), old)
+    before = (*[1] * new.ndim, *old.shape)[-new.ndim :] if new.ndim else ()
+    kept = [slice(size - (size == n_arms != was)) for size, was in zip(new.shape, before, strict=True)]
+    with suppress(ValueError):
+        return np.allclose(
+            new[tuple(kept)], old, 1e-6, 1e-12 * np.nanmax(abs(1.0 * old), initial=0), equal_nan=True
+        )
+    return False
 
 
 def describe_model(model: Model, size: Size, fitted: Mapping[str, Array]) -> dict[str, Any]:
@@ -62,8 +129,9 @@ def check_values(model: Model, size: Size, fitted: Mapping[str, Array]) -> None:
             )
         with jax.enable_x64(True):
             if not (np.isfinite(value).all() and np.all(sites[name].constraint(value))):
+                shown = np.array2string(np.asarray(value), formatter={"all": "{:g}".format})
                 raise ModelError(
-                    f"The value of {name!r} is {value}, outside its constraint, {sites[name].constraint}."
+                    f"The value of {name!r} is {shown}, outside its constraint, {sites[name].constraint}."
                 )
 
 
@@ -73,8 +141,7 @@ def _wave(shape: tuple[int, ...], phase: float) -> Array:
 
 
 def _inside(support: Any, shape: tuple[int, ...], phase: float) -> Array:
-    transform = biject_to(support)
-    return np.asarray(transform(_wave(tuple(transform.inverse_shape(shape)), phase)))
+    return inside_support(support, shape, lambda free: _wave(free, phase))
 
 
 def _signature(model: Model, size: Size, fitted: Mapping[str, Array]) -> dict[str, list[Any]]:
@@ -104,7 +171,7 @@ def _signature(model: Model, size: Size, fitted: Mapping[str, Array]) -> dict[st
             run = declaration.run_from(source, given, arm, reward)
         sites = {
             name: digest(type(site.distribution).__name__, [site.log_density(run.values[name])])
-            for name, site in (run.latents | run.other_observed).items()
+            for name, site in run.sites.items()
         }
         # Unflattening drops NumPyro's check of the support, which the made-up rewards may fail.
         likelihood = jax.tree.map(lambda leaf: leaf, run.reward)

@@ -1,32 +1,177 @@
-"""Pushing facts about values through a traced program."""
+"""Tracing a function, and walking the program that results. Only this file knows how JAX holds one."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 
-from jax.extend.core import Literal
+import jax
+import numpy as np
+from jax.extend.core import Literal, Var
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from probbandit.arrays import Array
 
 Fact = TypeVar("Fact")
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "remat2": "jaxpr"}
+"""Primitives that do nothing but call the program in this param."""
 
 
-def propagate(
-    program: Any,
-    inputs: Sequence[Fact],
-    constant: Callable[[Any], Fact],
-    rule: Callable[[Any, list[Fact]], Fact],
-) -> list[Fact]:
-    """The fact about each output, given those about the inputs and a rule for one equation."""
-    jaxpr = getattr(program, "jaxpr", program)
-    facts = dict(zip(jaxpr.invars, inputs, strict=True))
-    facts.update(zip(jaxpr.constvars, map(constant, program.consts), strict=True))
+@dataclass(frozen=True)
+class Operation:
+    """One step of a traced program."""
 
-    def read(variable: Any) -> Fact:
-        return constant(variable.val) if isinstance(variable, Literal) else facts[variable]
+    _equation: Any
 
-    for equation in jaxpr.eqns:
-        operands = [read(variable) for variable in equation.invars]
-        if equation.primitive.name == "jit":
-            results = propagate(equation.params["jaxpr"], operands, constant, rule)
-        else:
-            results = [rule(equation, operands)] * len(equation.outvars)
-        facts.update(zip(equation.outvars, results, strict=True))
-    return [read(variable) for variable in jaxpr.outvars]
+    @property
+    def name(self) -> str:
+        return str(self._equation.primitive.name)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return dict(self._equation.params)
+
+    @property
+    def inputs(self) -> list[jax.ShapeDtypeStruct]:
+        return [atom.aval for atom in self._equation.invars]
+
+    @property
+    def outputs(self) -> list[jax.ShapeDtypeStruct]:
+        return [atom.aval for atom in self._equation.outvars]
+
+    @property
+    def bodies(self) -> list["Traced"]:
+        """The programs of a loop or a branch."""
+        return [Traced(part) for part in jax.tree.leaves(self.params) if _is_jaxpr(part)]
+
+    def apply(self, operands: Sequence[Array], body: Callable[["Traced"], Callable[..., Any]]) -> list[Array]:
+        """Run it under JAX, with each of its bodies replaced by a function of the same inputs and outputs."""
+
+        def replaced(part: Any) -> Any:
+            if not _is_jaxpr(part):
+                return part
+            inputs = [atom.aval for atom in _open(part).invars]
+            return jax.make_jaxpr(body(Traced(part)))(*inputs)
+
+        primitive, params = self._equation.primitive, self.params
+        for name in {"jaxpr", "branches", "cond_jaxpr", "body_jaxpr"} & params.keys():
+            params[name] = jax.tree.map(replaced, params[name])
+        results = primitive.bind(*operands, **params)
+        return list(results) if primitive.multiple_results else [results]
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A function's program, in double precision. Its inputs and outputs are flat lists."""
+
+    _program: Any
+    structure: Any = None
+    """The tree of the function's outputs."""
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], *examples: Any) -> Self:
+        with jax.enable_x64(True):
+            program, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+            if any(map(_is_key, program.consts)):
+                program = jax.make_jaxpr(_with_keys_as_data(program))(*jax.tree.leaves(examples))
+        return cls(program, jax.tree.structure(shapes))
+
+    @property
+    def identity(self) -> int:
+        return id(self._program)
+
+    def propagate(
+        self,
+        inputs: Sequence[Fact],
+        constant: Callable[[Array], Fact],
+        rule: Callable[[Operation, list[Fact]], Sequence[Fact]],
+    ) -> list[Fact]:
+        """The fact about each output, given those about the inputs and a rule for one operation."""
+        jaxpr = _open(self._program)
+        facts = dict(zip(jaxpr.invars, inputs, strict=True))
+        facts.update(zip(jaxpr.constvars, map(constant, getattr(self._program, "consts", ())), strict=True))
+
+        def read(atom: Any) -> Fact:
+            return constant(atom.val) if isinstance(atom, Literal) else facts[atom]
+
+        for equation in jaxpr.eqns:
+            operands = list(map(read, equation.invars))
+            results: Sequence[Fact]
+            if callee := _CALLS.get(equation.primitive.name):
+                results = Traced(equation.params[callee]).propagate(operands, constant, rule)
+            else:
+                results = rule(Operation(equation), operands)
+            facts.update(zip(equation.outvars, results, strict=True))
+        return list(map(read, jaxpr.outvars))
+
+    def operations(self) -> Iterator[Operation]:
+        """All of them, however deeply they are nested."""
+        for operation in map(Operation, _open(self._program).eqns):
+            yield operation
+            for body in operation.bodies:
+                yield from body.operations()
+
+    def inputs_of(self, output: int | None = None) -> list[bool]:
+        """Which inputs reach this output, or any."""
+        jaxpr = _open(self._program)
+        wanted = [output in (at, None) for at in range(len(jaxpr.outvars))]
+        reached: list[bool] = dce_jaxpr(jaxpr.replace(constvars=[], invars=_variables(jaxpr)), wanted)[1]
+        return reached[len(reached) - len(jaxpr.invars) :]
+
+    def without_numbers(self) -> tuple["Traced", list[float], list[Array]]:
+        """The same with its floats, and then its constant arrays, as its first inputs; and those."""
+        jaxpr, variables, numbers = _open(self._program), [], []
+
+        def lifted(atom: Any) -> Any:
+            if (atom.aval.dtype, atom.aval.shape) != (np.float64, ()) or not isinstance(atom, Literal):
+                return atom
+            variables.append(Var(atom.aval))
+            numbers.append(float(atom.val))
+            return variables[-1]
+
+        def rewritten(equation: Any) -> Any:
+            # A known exponent compiles to something far cheaper.
+            n_lifted = 1 if equation.primitive.name == "pow" else len(equation.invars)
+            return equation.replace(
+                invars=[*map(lifted, equation.invars[:n_lifted]), *equation.invars[n_lifted:]]
+            )
+
+        equations, outputs = list(map(rewritten, jaxpr.eqns)), list(map(lifted, jaxpr.outvars))
+        inputs = [*variables, *_variables(jaxpr)]
+        bare = jaxpr.replace(constvars=[], invars=inputs, outvars=outputs, eqns=equations)
+        return Traced(bare, self.structure), numbers, list(map(np.array, self._program.consts))
+
+    def __call__(self, *inputs: Array) -> Any:
+        consts = getattr(self._program, "consts", [])
+        return jax.tree.unflatten(self.structure, jax.core.eval_jaxpr(_open(self._program), consts, *inputs))
+
+
+def _open(program: Any) -> Any:
+    return getattr(program, "jaxpr", program)
+
+
+def _variables(jaxpr: Any) -> list[Any]:
+    return [*jaxpr.constvars, *jaxpr.invars]
+
+
+def _is_jaxpr(part: object) -> bool:
+    return hasattr(_open(part), "eqns")
+
+
+def _is_key(constant: Any) -> bool:
+    return isinstance(constant, jax.Array) and jax.numpy.issubdtype(constant.dtype, jax.dtypes.prng_key)
+
+
+def _with_keys_as_data(program: Any) -> Callable[..., Any]:
+    """NumPy cannot hold the key that `handlers.seed` leaves among a program's constants."""
+    data: list[Array] = [
+        np.asarray(jax.random.key_data(each)) if _is_key(each) else each for each in program.consts
+    ]
+
+    def run(*inputs: Array) -> Any:
+        consts = [
+            jax.random.wrap_key_data(plain, impl=jax.random.key_impl(each)) if _is_key(each) else each
+            for each, plain in zip(program.consts, data, strict=True)
+        ]
+        return jax.core.eval_jaxpr(program.jaxpr, consts, *inputs)
+
+    return run

@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from probbandit.arrays import Array, namespace
-from probbandit.checks import ModelError
+from probbandit.checks import check_regression_size
 from probbandit.families import Linear
 from probbandit.families.base import ONE, Monomial, monomial
 from probbandit.families.normal import FAR
@@ -21,10 +22,10 @@ from probbandit.structure.contract import blamed_on_model, check_many_rows
 from probbandit.structure.declaration import Declaration
 from probbandit.structure.dependence import Dependence, dependence
 from probbandit.structure.forms import NotConjugate, check_terms, is_sum_of, require_plain_sites
+from probbandit.structure.formulas import Formulas, keeps_apart, symbols
 from probbandit.structure.sites import Run
 from probbandit.structure.worth import AffineWorth
 
-MAX_LINEAR_VALUES = 50_000_000
 _RULE = (
     "for linear regression, the reward's mean must be linear in the context and in the arm's own Normal "
     "latents, and its scale must be a constant or, like the scales of their priors, a multiple of "
@@ -91,7 +92,7 @@ def recognise_linear(declaration: Declaration) -> tuple[LinearForm, Linear, Affi
     """The form, its prior and the arms' worth; or a `NotConjugate` error that says what prevents them."""
     kinds = _kinds(declaration, declaration.table)
     forms = list(_forms(declaration, kinds))
-    n_arms, n_terms = declaration.n_arms, declaration.n_features + 1
+    n_arms = declaration.n_arms
     with blamed_on_model("while its form was being read"), np.errstate(all="ignore"):
         few = dependence(declaration, *declaration.rows(n_arms))
         _check_form(kinds, few)
@@ -99,13 +100,9 @@ def recognise_linear(declaration: Declaration) -> tuple[LinearForm, Linear, Affi
         _check_form(_kinds(declaration, run), dependence(declaration, arm, reward))
         if not np.array_equal(run.observed, reward):
             raise NotConjugate("the reward is transformed before it is observed")
-        if n_arms * max(n_terms, sum(forms[0].sizes)) ** 2 > MAX_LINEAR_VALUES:
-            raise ModelError(
-                f"Arms times the square of the weights of each must be at most {MAX_LINEAR_VALUES:,}, and "
-                f"there are {n_arms:,} arms and {n_terms - 1:,} features."
-            )
+        check_regression_size(n_arms, declaration.n_features, sum(forms[0].sizes))
         for form in forms:
-            if _round_trips(form, prior := form.read()):
+            if _round_trips(form, prior := form.read()) and _keeps_arms_apart(form):
                 return form, prior, _worth(form, kinds, few)
     raise NotConjugate("for linear regression, each row must read its own arm's weights and no others")
 
@@ -165,6 +162,26 @@ def _round_trips(form: LinearForm, prior: Linear) -> bool:
     parts = (prior.mean + sd[:, None] * np.vecmat(variates["normal"], prior.root)) * terms
     is_same_mean = abs(parts.sum(axis=1) - np.asarray(run.reward.loc)) <= 1e-10 * abs(parts).sum(axis=1)
     return bool(is_same_mean.all() and np.allclose(run.reward.scale, sd, 1e-10, 0))
+
+
+def _keeps_arms_apart(form: LinearForm) -> bool:
+    """For any values of the params."""
+    declaration, (variates, context, _) = form.declaration, next(_random_runs(form))
+    if not declaration.given or declaration.is_ready_made:
+        return True
+    is_shared = form.noise is not None and declaration.point[form.noise].size < declaration.n_arms
+
+    def rows(fixed: Any, own: dict[str, Array]) -> Any:
+        point, context, gamma = fixed
+        variates = {"normal": own["normal"].T, "gamma": gamma if is_shared else own["gamma"]}
+        reward = (
+            replace(form, declaration=replace(declaration, point=point)).run(variates, context=context).reward
+        )
+        return jnp.broadcast_arrays(reward.loc, reward.scale)
+
+    examples = (declaration.point, context, variates["gamma"]), {**variates, "normal": variates["normal"].T}
+    fixed, own = symbols(examples)
+    return keeps_apart(partial(Formulas(rows, *examples), fixed), own, declaration.n_arms)
 
 
 def _worth(form: LinearForm, kinds: dict[str, str], found: Dependence) -> AffineWorth:

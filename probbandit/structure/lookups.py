@@ -1,75 +1,235 @@
-"""Features that index an array, as a category's code does. JAX would clamp one past the end in silence."""
+"""Indices that fall outside their array. JAX clamps one past the end in silence, and counts -1 from the end.
 
+The model is run twice, and the second time every such read gives another value. If the results differ, they
+rest on one. So a read that the model goes on to discard, as in `jnp.where(code >= 0, level[code], 0)`, is
+allowed.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
 
 from probbandit.arrays import Array, record
+from probbandit.checks import ModelError
 from probbandit.structure.declaration import Declaration
+from probbandit.structure.formulas import Formulas, is_known, symbols
+from probbandit.structure.jaxprs import Operation, Traced
 from probbandit.structure.program import Program, map_draws
+from probbandit.structure.sites import Run
+from probbandit.structure.standard import leaves_of
 
 _ROWS_AT_ONCE = 1024
+_LOOKUPS = {"gather", "dynamic_slice"}
+_PASSES_INDEX_ON = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "select_n"}
 
 
 @record
 class Lookups:
-    overshoot: Program | None
-    """From a context to how far each lookup falls outside its array, if the model has any."""
+    """Of a contextual model, by its features."""
+
+    strays: Program | None
+    """From a context to whether the model reads outside an array there, if it might."""
 
     @classmethod
     def of(cls, declaration: Declaration) -> Self:
-        def run(context: Array) -> None:
-            declaration.run(jax.tree.map(jnp.asarray, declaration.point), context=context)
+        def outputs(point: dict[str, Array], context: Array) -> Any:
+            return _outputs(declaration.run(point, context=context))
 
-        with jax.enable_x64(True):
-            traced = jax.make_jaxpr(run)(declaration.context)
-        if not (found := _by_context(traced.jaxpr)):
+        formulas = Formulas(outputs, declaration.point, declaration.context)
+        formulas(*symbols((declaration.point, declaration.context)))
+        if _are_followed(formulas):
             return cls(None)
-        indices = traced.jaxpr.replace(outvars=[index for index, _ in found])
 
-        def overshoot(context: Array) -> Array:
-            pairs = zip(jax.core.eval_jaxpr(indices, traced.consts, context), found, strict=True)
-            return jnp.stack([jnp.maximum(index - last, -index).max() for index, (_, last) in pairs])
+        def strays(context: Array) -> Array:
+            inputs = [
+                *map(_Value, jax.tree.leaves(declaration.point)),
+                _Value(context, frozenset({"context"})),
+            ]
+            return _rests_on_strays(formulas.traced, inputs, None, lambda origin: "context" in origin)
 
-        return cls(Program.of(overshoot, declaration.context))
+        return cls(Program.of(strays, declaration.context))
 
-    def check(self, contexts: Array) -> None:
-        if self.overshoot is None:
+    def check(self, contexts: Array, names: tuple[str, ...] | None = None) -> None:
+        if self.strays is None:
             return
         for start in range(0, len(contexts), _ROWS_AT_ONCE):
             rows = contexts[start : start + _ROWS_AT_ONCE]
-            if (is_outside := (map_draws(self.overshoot, rows.T) > 0).any(axis=0)).any():
-                shown = np.array2string(rows[is_outside.argmax()], separator=", ", threshold=20)
+            if (is_outside := map_draws(self.strays, rows.T)).any():
+                row = rows[is_outside.argmax()]
+                shown = np.array2string(row, separator=", ", threshold=20)
+                if names:
+                    shown = f"({', '.join(map('{} = {:g}'.format, names[:20], row))})"
                 raise ValueError(
-                    f"At the context {shown}, the model indexes an array past its end. A feature that is "
-                    "used as an index must run from 0 to one less than the array's length."
+                    f"At the context {shown}, the model indexes an array past its end or before its start. A "
+                    "feature that is used as an index must run from 0 to one less than the array's length, "
+                    "so give a missing category a code of its own instead of -1."
                 )
 
 
-def _by_context(jaxpr: Any) -> list[tuple[Any, Array]]:
-    """Each unchecked index that comes from the program's input, and the last that would be in range."""
-    # Not `propagate`, which goes inside jitted calls, whose values cannot be made the program's outputs.
-    derived, found = set(jaxpr.invars), []
+def check_arm_lookups(declaration: Declaration) -> None:
+    """Require every index that comes from `arm` to fall inside its array."""
+    _check_lengths(declaration)
+    # Every arm has a row, and no other axis is apt to be as long as the rows.
+    arm = np.arange(declaration.n_arms + 101) % declaration.n_arms
+    examples = declaration.point, declaration.context
 
-    def is_derived(atom: Any) -> bool:
-        return not isinstance(atom, Literal) and atom in derived
+    def outputs(point: dict[str, Array], context: Array | None) -> Any:
+        return _outputs(declaration.run(point, arm, context=context))
 
-    for equation in jaxpr.eqns:
-        if any(map(is_derived, equation.invars)):
-            derived.update(equation.outvars)
-            found += [pair for pair in _indices(equation) if is_derived(pair[0])]
-    return found
+    formulas = Formulas(outputs, *examples)
+    formulas(*symbols(examples))
+    is_outside = any(
+        ((index < 0) | (index >= size))[is_known(index)].any() for index, size in formulas.lookups
+    )
+    if _are_followed(formulas) and not is_outside and not formulas.has_negative_index:
+        return
+
+    def strays() -> Array:
+        inputs = [*map(_Value, jax.tree.leaves(examples[0]))]
+        inputs += [_Value(context, frozenset({"context"})) for context in jax.tree.leaves(examples[1])]
+        return _rests_on_strays(formulas.traced, inputs, len(arm), lambda origin: "context" not in origin)
+
+    with jax.enable_x64(True):
+        if jax.jit(strays)():
+            raise ModelError(
+                f"With {declaration.n_arms} arms, the model indexes an array past its end or before its "
+                "start. Values that differ by arm need one entry for each, in the order of the arms, and "
+                "an index must run from 0 to one less than its array's length."
+            )
 
 
-def _indices(equation: Any) -> list[tuple[Any, Array]]:
-    name, params, (array, *indices) = equation.primitive.name, equation.params, equation.invars
-    is_gather = name == "gather" and params["mode"] != jax.lax.GatherScatterMode.FILL_OR_DROP
-    if not (is_gather or name == "dynamic_slice"):
-        return []
-    last = np.subtract(array.aval.shape, params["slice_sizes"])
-    if is_gather:
-        return [(indices[0], last[list(params["dimension_numbers"].start_index_map)])]
-    return list(zip(indices, last, strict=True))
+def _outputs(run: Run) -> Any:
+    priors = [site.distribution for site in run.sites.values()]
+    return leaves_of((priors, run.reward, run.reward_scale, run.expected_reward))
+
+
+def _are_followed(formulas: Formulas) -> bool:
+    """Whether every index is known, and none is hidden in a loop or a branch."""
+    loops = [each for each in formulas.traced.operations() if each.name in ("scan", "cond", "while")]
+    inside = {operation.name for loop in loops for body in loop.bodies for operation in body.operations()}
+    return not inside & _LOOKUPS and all(is_known(index).all() for index, _ in formulas.lookups)
+
+
+@dataclass(frozen=True)
+class _Value:
+    array: Array
+    origin: frozenset[str] = frozenset()
+    """Which of "arm" and "context" it comes from."""
+    less: "_Value | None" = None
+    """What it was before a constant was added to it."""
+
+
+def _rests_on_strays(
+    traced: Traced, inputs: list[_Value], n_rows: int | None, matters: Callable[[frozenset[str]], bool]
+) -> Array:
+    """A constant with an axis of `n_rows` comes from the arms.
+
+    Only indices of an origin that `matters` count.
+    """
+
+    def constant(array: Array) -> _Value:
+        return _Value(array, frozenset({"arm"} if n_rows in np.shape(array) else ()))
+
+    def run(traced: Traced, inputs: list[_Value], spoil: bool) -> list[Array]:
+        def rule(operation: Operation, operands: list[_Value]) -> list[_Value]:
+            def body(traced: Traced) -> Callable[..., list[Array]]:
+                def call(*arrays: Array) -> list[Array]:
+                    origins = [operand.origin for operand in operands[len(operands) - len(arrays) :]]
+                    return run(traced, list(map(_Value, arrays, origins)), spoil)
+
+                return call
+
+            arrays = [operand.array for operand in operands]
+            origin = frozenset[str]().union(*(operand.origin for operand in operands))
+            results, less = operation.apply(arrays, body), None
+            if (
+                operation.name == "add"
+                and not operation.inputs[1].shape
+                and operation.inputs[1].dtype.kind == "i"
+            ):
+                less = None if isinstance(arrays[1], jax.Array) else operands[0]
+            elif operation.name == "select_n" and operands[-1].less is operands[1] and operands[1].origin:
+                # This is how JAX counts a negative index from the end.
+                results = [jnp.where(arrays[1] < 0, arrays[1], results[0])]
+            elif (
+                spoil
+                and operation.name in _LOOKUPS
+                and matters(frozenset[str]().union(*(each.origin for each in operands[1:])))
+            ):
+                results = [jnp.where(_is_outside(operation, arrays[1:]), _spoilt(results[0]), results[0])]
+            return [_Value(result, origin, less) for result in results]
+
+        return [value.array for value in traced.propagate(inputs, constant, rule)]
+
+    pairs = zip(run(traced, inputs, False), run(traced, inputs, True), strict=True)
+    return jnp.array([~jnp.array_equal(*pair, equal_nan=True) for pair in pairs]).any()
+
+
+def _is_outside(operation: Operation, indices: list[Array]) -> Array:
+    """For each element of the result."""
+    params = operation.params
+    last = np.subtract(operation.inputs[0].shape, params["slice_sizes"])
+    if operation.name == "dynamic_slice":
+        return ((jnp.array(indices) < 0) | (jnp.array(indices) > last)).any()
+    if params["fill_value"] is not None and abs(float(params["fill_value"])) < 2**31 - 1:
+        return False  # The model says what such a read gives.
+    numbers = params["dimension_numbers"]
+    is_outside = (indices[0] < 0) | (indices[0] > last[list(numbers.start_index_map)])
+    return jnp.expand_dims(is_outside.any(axis=-1), numbers.offset_dims)
+
+
+def _spoilt(array: Array) -> Array:
+    if array.dtype.kind == "f":
+        return jnp.where(jnp.isfinite(array), array * 1.37 + 0.61, 1)
+    return jnp.bitwise_xor(array, jnp.ones_like(array))
+
+
+def _check_lengths(declaration: Declaration) -> None:
+    """An array with too many values is no less wrong, since they may not be in the arms' order."""
+
+    def refuse(length: object) -> None:
+        raise ModelError(
+            f"The model indexes an array of {length} values by `arm`, but there are {declaration.n_arms} "
+            "arms. Values that differ by arm need one entry for each, in the order of the arms."
+        )
+
+    def rule(operation: Operation, operands: list[frozenset[int]]) -> list[frozenset[int]]:
+        """A fact is the columns of an array that hold the arms."""
+        columns = frozenset[int]()
+        if operation.name == "gather":
+            for column in operands[1]:
+                axis = operation.params["dimension_numbers"].start_index_map[column]
+                if (length := operation.inputs[0].shape[axis]) != declaration.n_arms:
+                    refuse(length)
+        elif operation.name == "concatenate" and operation.outputs[0].shape[1:] == (len(operands),):
+            columns = frozenset(column for column, own in enumerate(operands) if own)
+        elif operation.name in _PASSES_INDEX_ON:
+            columns = columns.union(*operands)
+        return [columns] * len(operation.outputs)
+
+    def accepts(arm: int) -> bool:
+        try:
+            declaration.run(jax.tree.map(jnp.asarray, declaration.point), np.array([arm]))
+        except IndexError:
+            return False
+        return True
+
+    try:
+        traced = Traced.of(
+            lambda arm, point: _outputs(declaration.run(point, arm)),
+            np.arange(declaration.n_arms),
+            declaration.point,
+        )
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
+        # The array is NumPy's, which cannot be traced but does raise past its end.
+        with jax.enable_x64(True):
+            if accepts(declaration.n_arms) and not accepts(2**30):
+                refuse(f"more than {declaration.n_arms}")
+    else:
+        traced.propagate(
+            [frozenset({0})] + [frozenset()] * len(declaration.point), lambda _: frozenset(), rule
+        )

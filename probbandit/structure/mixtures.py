@@ -109,7 +109,7 @@ def _declare_part(declaration: Declaration, chosen: dict[str, int]) -> Declarati
         with Choose():
             declaration.model(n_arms, arm, reward=reward)
 
-    return declare(one_part, declaration.n_arms)
+    return declare(one_part, declaration.n_arms).with_given(declaration.given_params)
 
 
 def _part(mixture: Any, index: int) -> Any:

@@ -4,10 +4,12 @@ This sees a clip or a floor however far out it lies, which no numeric probe can.
 which element of a latent is read; `conjugacy` checks that numerically.
 """
 
+import itertools
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -15,7 +17,7 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.families.base import ONE, Monomial, monomial
-from probbandit.structure.jaxprs import propagate
+from probbandit.structure.jaxprs import Operation, Traced
 
 _MAX_TERMS = 32
 
@@ -51,14 +53,13 @@ def polynomials(
     given: frozenset[str],
 ) -> tuple[Any, int]:
     """The function's outputs as polynomials in its inputs, and the size of its largest array."""
-    with jax.enable_x64(True):
-        program, shapes = jax.make_jaxpr(function, return_shape=True)(dict(inputs))
-    largest = 1
+    traced, largest, has_loops = Traced.of(function, dict(inputs)), 1, False
 
-    def rule(equation: Any, operands: list[Polynomial]) -> Polynomial:
-        nonlocal largest
-        largest = max(largest, *(getattr(result.aval, "size", 1) for result in equation.outvars), 1)
-        return _apply(equation, operands, positive)
+    def rule(operation: Operation, operands: list[Polynomial]) -> list[Polynomial]:
+        nonlocal largest, has_loops
+        largest = max(largest, *(math.prod(output.shape) for output in operation.outputs), 1)
+        has_loops |= operation.name in ("scan", "cond")
+        return [_apply(operation, operands, positive)] * len(operation.outputs)
 
     variables = [
         Polynomial(varies=True)
@@ -66,8 +67,12 @@ def polynomials(
         else Polynomial(frozenset({monomial(**{name: 1})}), frozenset({name}))
         for name in sorted(inputs)
     ]
-    outputs = propagate(program, variables, _constant, rule)
-    return jax.tree.unflatten(jax.tree.structure(shapes), outputs), largest
+    outputs = traced.propagate(variables, _constant, rule)
+    # One loop may compute many things, each from its own inputs.
+    for at, output in enumerate(outputs if has_loops else []):
+        reaching = itertools.compress(sorted(inputs), traced.inputs_of(at))
+        outputs[at] = replace(output, reads=output.reads.intersection(reaching))
+    return jax.tree.unflatten(traced.structure, outputs), largest
 
 
 def _constant(value: Any) -> Polynomial:
@@ -78,9 +83,9 @@ def _constant(value: Any) -> Polynomial:
     return Polynomial(frozenset({ONE} if array.flat[0] else ()), number=float(array.flat[0]))
 
 
-def _apply(equation: Any, operands: list[Polynomial], positive: set[str]) -> Polynomial:
-    name = equation.primitive.name
-    if name in _REARRANGING or (name == "convert_element_type" and _keeps_value(equation)):
+def _apply(operation: Operation, operands: list[Polynomial], positive: set[str]) -> Polynomial:
+    name = operation.name
+    if name in _REARRANGING or (name == "convert_element_type" and _keeps_value(operation)):
         return operands[0]
     reads = frozenset().union(*(operand.reads for operand in operands))
     varies = any(operand.varies for operand in operands)
@@ -90,19 +95,21 @@ def _apply(equation: Any, operands: list[Polynomial], positive: set[str]) -> Pol
             return _constant(_ARITHMETIC[name](*numbers))
         return _constant(0) if name == "mul" and 0 in numbers else Polynomial(varies=varies)
     obstacle = next((operand.obstacle for operand in operands if operand.obstacle), None)
-    terms = None if obstacle else _terms(equation, operands, positive)
+    terms = None if obstacle else _terms(operation, operands, positive)
     if terms is None or len(terms) > _MAX_TERMS:
         return Polynomial(frozenset(), reads, obstacle or name, varies=varies)
     return Polynomial(terms, reads, varies=varies)
 
 
-def _keeps_value(equation: Any) -> bool:
-    source, target = equation.invars[0].aval.dtype, equation.params["new_dtype"]
+def _keeps_value(operation: Operation) -> bool:
+    source, target = operation.inputs[0].dtype, operation.params["new_dtype"]
     return np.dtype(target).kind in ("f", np.dtype(source).kind)
 
 
-def _terms(equation: Any, operands: list[Polynomial], positive: set[str]) -> frozenset[Monomial] | None:
-    name = equation.primitive.name
+def _terms(
+    operation: Operation, operands: list[Polynomial], positive: set[str]
+) -> frozenset[Monomial] | None:
+    name = operation.name
     first, *others = operands
     if name in _ADDING:
         return first.terms.union(*(other.terms for other in others))
@@ -112,14 +119,14 @@ def _terms(equation: Any, operands: list[Polynomial], positive: set[str]) -> fro
         return frozenset().union(*(case.terms for case in others))
     if name in ("mul", "dot_general"):
         return _product(first.terms, others[0].terms)
-    if name == "div" and equation.outvars[0].aval.dtype.kind == "f":
+    if name == "div" and operation.outputs[0].dtype.kind == "f":
         reciprocal = _power(others[0].terms, -1.0, positive)
         return None if reciprocal is None else _product(first.terms, reciprocal)
     if name == "triangular_solve":
         inverse = _power(first.terms, -1.0, positive)
         return None if inverse is None else _product(inverse, others[0].terms)
     if name == "integer_pow":
-        return _power(first.terms, equation.params["y"], positive)
+        return _power(first.terms, operation.params["y"], positive)
     if name == "pow" and others[0].number is not None:
         return _power(first.terms, others[0].number, positive)
     if name in _FIXED_POWERS:

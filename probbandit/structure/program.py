@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, Var
 
 from probbandit.arrays import Array, record
+from probbandit.structure.jaxprs import Traced
 from probbandit.structure.sites import require_working_jax
 
 
@@ -18,7 +18,7 @@ class _Code:
     fingerprint: bytes
     outputs: Any
     """Their tree structure."""
-    jaxpr: Any = field(compare=False)
+    traced: Traced = field(compare=False)
 
 
 @record
@@ -35,44 +35,25 @@ class Program:
 
     @classmethod
     def of(cls, function: Callable[..., Any], *examples: Any) -> Self:
+        traced, numbers, arrays = Traced.of(function, *examples).without_numbers()
+
+        def call(numbers: Array, arrays: list[Array], *inputs: Any) -> Any:
+            return traced(*numbers, *arrays, *jax.tree.leaves(inputs))
+
+        # The lowered text holds every constant that is left, however deeply it is nested.
         with jax.enable_x64(True):
-            traced, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
-            (jaxpr, numbers), outputs = _without_numbers(traced.jaxpr), jax.tree.structure(shapes)
-            draft = cls(np.array(numbers), list(map(np.array, traced.consts)), _Code(b"", outputs, jaxpr))
+            text = jax.jit(call, keep_unused=True).lower(np.array(numbers), arrays, *examples).as_text()
+        code = _Code(hashlib.sha256(text.encode()).digest(), traced.structure, traced)
+        return cls(np.array(numbers), arrays, code)
 
-            def call(numbers: Array, arrays: list[Array], *inputs: Any) -> Any:
-                return cls(numbers, arrays, draft.code)(*inputs)
-
-            # The lowered text holds every constant that is left, however deeply it is nested.
-            text = jax.jit(call, keep_unused=True).lower(draft.numbers, draft.arrays, *examples).as_text()
-        return cls(draft.numbers, draft.arrays, _Code(hashlib.sha256(text.encode()).digest(), outputs, jaxpr))
+    @property
+    def digest(self) -> bytes:
+        """Of the code and its numbers."""
+        parts = [self.code.fingerprint, *(array.tobytes() for array in [self.numbers, *self.arrays])]
+        return hashlib.sha256(b"".join(parts)).digest()
 
     def __call__(self, *inputs: Any) -> Any:
-        flat = jax.core.eval_jaxpr(self.code.jaxpr, [], *self.numbers, *self.arrays, *jax.tree.leaves(inputs))
-        return jax.tree.unflatten(self.code.outputs, flat)
-
-
-def _without_numbers(jaxpr: Any) -> tuple[Any, list[float]]:
-    """The same with its floats, and then its constant arrays, as its first inputs; and those floats."""
-    variables, numbers = [], []
-
-    def lifted(atom: Any) -> Any:
-        if (atom.aval.dtype, atom.aval.shape) != (np.float64, ()) or not isinstance(atom, Literal):
-            return atom
-        variables.append(Var(atom.aval))
-        numbers.append(float(atom.val))
-        return variables[-1]
-
-    def rewritten(equation: Any) -> Any:
-        # A known exponent compiles to something far cheaper.
-        n_lifted = 1 if equation.primitive.name == "pow" else len(equation.invars)
-        return equation.replace(
-            invars=[*map(lifted, equation.invars[:n_lifted]), *equation.invars[n_lifted:]]
-        )
-
-    equations, outputs = list(map(rewritten, jaxpr.eqns)), list(map(lifted, jaxpr.outvars))
-    inputs = [*variables, *jaxpr.constvars, *jaxpr.invars]
-    return jaxpr.replace(constvars=[], invars=inputs, outvars=outputs, eqns=equations), numbers
+        return self.code.traced(*self.numbers, *self.arrays, *jax.tree.leaves(inputs))
 
 
 @jax.jit

@@ -1,5 +1,6 @@
 """Checks that a row depends on its own arm and on nothing else about the data."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,10 +9,18 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.structure.declaration import Declaration
-from probbandit.structure.jaxprs import propagate
+from probbandit.structure.formulas import Formulas, symbols
 from probbandit.structure.sites import Run
 
-_PASSES_INDEX_ON = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "select_n"}
+_SOME_ROWS = np.array([7, 2, 3])
+_SHARES_ROWS = (
+    'A row of the site "{}" depends on more than its own arm: on other rows, on their number or order, or on '
+    "the rewards. Rows must be independent given the latents."
+)
+_SHARES_CONTEXTS = (
+    "A row depends on the contexts of other rows, or on their number or order. Rows must be independent "
+    "given the latents, so standardise features by constants, not by context.mean()."
+)
 
 
 def check_shapes(run: Run, n_rows: int) -> None:
@@ -57,26 +66,20 @@ def check_rows(declaration: Declaration, arm: Array, reward: Array) -> Run:
         ("expected_reward", "expected_reward"),
     ]:
         if not _agree(getattr(table, field), getattr(run, field), arm, rounding):
-            raise ModelError(
-                f'A row of the site "{name}" depends on more than its own arm: on other rows, on their '
-                "number or order, or on the rewards. Rows must be independent given the latents."
-            )
+            raise ModelError(_SHARES_ROWS.format(name))
     return run
 
 
 def check_contexts(declaration: Declaration, context: Array) -> None:
     """Require some rows on their own to be as they are among others."""
-    arm, some = declaration.rows(len(context))[0], np.array([7, 2, 3])
+    arm, some = declaration.rows(len(context))[0], _SOME_ROWS
     whole, part = (
         declaration.run(declaration.point, arm[rows], context=context[rows]) for rows in (slice(None), some)
     )
     check_shapes(whole, len(arm))
     fields = "reward", "reward_scale", "expected_reward"
     if not all(_agree(getattr(whole, name), getattr(part, name), some, 1e-9) for name in fields):
-        raise ModelError(
-            "A row depends on the contexts of other rows, or on their number or order. Rows must be "
-            "independent given the latents, so standardise features by constants, not by context.mean()."
-        )
+        raise ModelError(_SHARES_CONTEXTS)
 
 
 def row_axis(table: Array, rows: Array) -> int | None:
@@ -104,38 +107,32 @@ def _agree(table: Any, rows: Any, arm: Array | None = None, rounding: float = 1e
     return True
 
 
-def check_lengths(declaration: Declaration) -> None:
-    """Require every array that `arm` indexes to have one entry an arm, since JAX would clamp in silence."""
+def check_row_formulas(declaration: Declaration) -> None:
+    """As `check_rows` and `check_contexts`, for all values of the latents and features instead of one.
 
-    def refuse(length: object) -> None:
-        raise ModelError(
-            f"The model indexes an array of {length} values by `arm`, but there are {declaration.n_arms} "
-            "arms. Values that differ by arm need one entry for each, in the order of the arms."
-        )
+    Where a formula cannot be followed, those checks have the last word.
+    """
+    arm = declaration.rows(11)[0]
+    context = None if declaration.context is None else np.tile(declaration.context, (len(arm), 1)).T
 
-    def rule(equation: Any, is_arm: list[bool]) -> bool:
-        if equation.primitive.name == "gather" and is_arm[1]:
-            axes = equation.params["dimension_numbers"].start_index_map
-            if (length := equation.invars[0].aval.shape[axes[0]]) != declaration.n_arms:
-                refuse(length)
-        return equation.primitive.name in _PASSES_INDEX_ON and any(is_arm)
+    def of_rows(arm: Array, point: dict[str, Array], context: Array | None) -> Any:
+        run = declaration.run(point, arm, context=None if context is None else context.T)
+        return jax.tree.leaves((run.reward, run.reward_scale, run.expected_reward))
 
-    def traced(arm: Array, point: dict[str, Array]) -> None:
-        declaration.run(point, arm)
+    def traced(rows: Array) -> Formulas:
+        # NumPy may round one input differently in arrays of different lengths.
+        own = None if context is None else context[:, rows]
+        return Formulas(partial(of_rows, arm[rows]), declaration.point, own, precision=np.float32)
 
-    def accepts(arm: int) -> bool:
-        try:
-            declaration.run(jax.tree.map(jax.numpy.asarray, declaration.point), np.array([arm]))
-        except IndexError:
-            return False
-        return True
-
-    with jax.enable_x64(True):
-        try:
-            program = jax.make_jaxpr(traced)(np.arange(declaration.n_arms), declaration.point)
-        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
-            # The array is NumPy's, which cannot be traced but does raise past its end.
-            if accepts(declaration.n_arms) and not accepts(2**30):
-                refuse(f"more than {declaration.n_arms}")
-        else:
-            propagate(program, [True] + [False] * len(declaration.point), lambda _: False, rule)
+    among_others, alone = traced(slice(None)), traced(_SOME_ROWS)
+    point, context = symbols((declaration.point, context))
+    pairs = zip(
+        among_others(point, context),
+        alone(point, jax.tree.map(lambda it: it[:, _SOME_ROWS], context)),
+        strict=True,
+    )
+    for whole, part in pairs:
+        axis = row_axis(whole, part)
+        is_same = np.array_equal(whole if axis is None else whole.take(_SOME_ROWS, axis), part)
+        if not is_same and among_others.is_complete:
+            raise ModelError(_SHARES_CONTEXTS if declaration.is_contextual else _SHARES_ROWS.format("reward"))

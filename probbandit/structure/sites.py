@@ -5,12 +5,14 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from numpyro.contrib.control_flow.scan import scan_wrapper
 from numpyro.handlers import substitute
 from numpyro.primitives import Messenger
 
@@ -77,6 +79,11 @@ class Run:
     """Factors and observations besides the reward."""
 
     @property
+    def sites(self) -> dict[str, Latent]:
+        """Every sample site but the reward."""
+        return self.latents | self.other_observed
+
+    @property
     def n_categories(self) -> int:
         """How many values a categorical or ordinal reward can take, or 0."""
         is_categorical = isinstance(self.reward, dist.CategoricalProbs | dist.CategoricalLogits)
@@ -104,7 +111,11 @@ def _moment(distribution: Any, name: str) -> Array:
 
 
 class _HostArray(np.ndarray):
-    """Lets a model run on NumPy, which compiles nothing, even if it uses JAX's `.at`."""
+    """Lets a model run on NumPy, which compiles nothing, even if it uses JAX's `.at` or a loop's index."""
+
+    def __getitem__(self, key: Any) -> Any:
+        is_traced = any(isinstance(part, jax.core.Tracer) for part in (key if type(key) is tuple else (key,)))
+        return jnp.asarray(np.asarray(self))[key] if is_traced else super().__getitem__(key)
 
     @property
     def at(self) -> Any:
@@ -122,11 +133,15 @@ class _Recorder(Messenger):  # type: ignore[misc]
         self.run = Run()
         self._source = source
         self._sampled: set[str] = set()
+        self._supplied: set[str] = set()
+        """Sites inside NumPyro's `scan` or `cond`, which reports them once it has run."""
 
     def process_message(self, site: dict[str, Any]) -> None:
         name = site.get("name")
         if site["type"] == "sample":
             self._sample(site["name"], site)
+        elif site["type"] == "control_flow":
+            site["kwargs"]["substitute_stack"].append(("substitute", partial(self._supply, *_steps(site))))
         elif site["type"] == "param":
             self._param(site["name"], site)
         elif site["type"] == "deterministic" and name in ("expected_reward", "reward_values"):
@@ -145,29 +160,60 @@ class _Recorder(Messenger):  # type: ignore[misc]
         rule = site["kwargs"].get("estimate"), site["kwargs"].get("measured", False)
         self.run.params[name] = Param(site["value"], constraint, missing, *rule)
 
+    def _latent(self, name: str, site: dict[str, Any], shape: tuple[int, ...]) -> Latent:
+        distribution = unwrap(site["fn"])
+        standard = None if name in self._given else standard_form(distribution)
+        return Latent(distribution, shape, standard, site["scale"])
+
+    def _value(self, name: str, latent: Latent) -> Array:
+        value = _for_model(self._source(name, latent))
+        return latent.standard.transform(value) if latent.standard else value
+
+    def _supply(self, steps: tuple[int, ...], is_reversed: bool, site: dict[str, Any]) -> Array | None:
+        """The values at every step, under the present step's distribution. NumPyro keeps that step's."""
+        if site["type"] != "sample" or site["value"] is not None:
+            return None
+        name, shape = site["name"], site["fn"].shape(site["kwargs"]["sample_shape"])
+        self._supplied.add(name)
+        if name == "reward":
+            return jnp.zeros(shape)
+        value = jnp.asarray(self._value(name, self._latent(name, site, (*steps, *shape))))
+        return value[::-1] if is_reversed else value
+
     def _sample(self, name: str, site: dict[str, Any]) -> None:
         if name in self._sampled:
             raise ModelError(f"Two sample sites are named {name!r}. Give each its own name.")
         self._sampled.add(name)
         distribution = unwrap(site["fn"])
-        shape = tuple(site["fn"].shape(site["kwargs"]["sample_shape"]))
+        is_supplied = name in self._supplied
+        shape = (
+            np.shape(site["value"])
+            if is_supplied
+            else tuple(site["fn"].shape(site["kwargs"].get("sample_shape", ())))
+        )
         if site["scale"] is not None or isinstance(distribution, dist.MaskedDistribution):
             self.run.reweighted.append(name)
         if name == "reward":
-            self.run.reward, self.run.reward_shape, self.run.observed = distribution, shape, site["value"]
-            self.run.reward_scale = site["scale"]
+            self.run.reward, self.run.reward_shape, self.run.reward_scale = distribution, shape, site["scale"]
+            self.run.observed = None if is_supplied else site["value"]
             if site["value"] is None:
                 site["value"] = np.broadcast_to(0, shape)
             return
-        if site["value"] is not None:
+        if site["value"] is None or is_supplied:
+            self.run.latents[name] = latent = self._latent(name, site, shape)
+            site["value"] = site["value"] if is_supplied else self._value(name, latent)
+        else:
             shape = np.broadcast_shapes(shape, np.shape(site["value"]))
             self.run.other_observed[name] = Latent(distribution, shape, None, site["scale"])
-        else:
-            standard = None if name in self._given else standard_form(distribution)
-            latent = self.run.latents[name] = Latent(distribution, shape, standard, site["scale"])
-            value = _for_model(self._source(name, latent))
-            site["value"] = standard.transform(value) if standard else value
         self.run.values[name] = site["value"]
+
+
+def _steps(message: dict[str, Any]) -> tuple[tuple[int, ...], bool]:
+    """The axis that a `scan` adds to its sites, and whether it runs backwards. A `cond` adds none."""
+    if message["fn"] is not scan_wrapper:
+        return (), False
+    _, _, inputs, length, is_reversed = message["args"]
+    return (len(jax.tree.leaves(inputs)[0]) if length is None else length,), is_reversed
 
 
 def require_working_jax() -> None:

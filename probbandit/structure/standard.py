@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpyro.distributions as dist
 
 from probbandit.arrays import Array, namespace
@@ -48,3 +49,20 @@ def unwrap(distribution: Any) -> Any:
     while type(distribution) in (dist.Independent, dist.ExpandedDistribution):
         distribution = distribution.base_dist
     return distribution
+
+
+def leaves_of(tree: Any) -> list[Array]:
+    """In the order of their names.
+
+    NumPyro's own order is a set's, which changes from process to process and would defeat JAX's cache.
+    """
+    leaves = []
+    for part in jax.tree.leaves(tree, is_leaf=lambda part: isinstance(part, dist.Distribution)):
+        leaves += leaves_of(parameters_of(part)) if isinstance(part, dist.Distribution) else [part]
+    return leaves
+
+
+def parameters_of(distribution: Any) -> dict[str, Any]:
+    return dict(
+        zip(type(distribution).gather_pytree_data_fields(), distribution.tree_flatten()[0], strict=True)
+    )

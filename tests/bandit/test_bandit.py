@@ -285,3 +285,10 @@ def test_repr_and_explain():
     assert without_model.engine is None
     with pytest.raises(ValueError, match="without a model"):
         without_model.summary()
+
+
+def test_an_arm_with_an_estimate_has_a_count(tmp_path):
+    bandit = pb.Bandit(pb.models.gaussian(0, 0.2, 0.15), ["tight", "loose", "vague", "none"])
+    bandit.update_many({"arm": ["tight", "loose", "vague"], "mean": [0.1, 1.0, 2.0], "se": [0.05, 0.4, 1e4]})
+    bandit.save(tmp_path / "state")
+    assert pb.Bandit.load(tmp_path / "state").summary()["n"].tolist() == [9, 1, 1, 0]

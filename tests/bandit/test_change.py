@@ -1,10 +1,14 @@
 """Arms that come and go, forgetting, aggregated batches, and the warning about the prior."""
 
+import pickle
 import tracemalloc
 import warnings
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from scipy import stats
@@ -12,7 +16,7 @@ from scipy import stats
 import probbandit as pb
 from tests.bandit.engines import HISTORY, MODELS, every_engine
 from tests.engines.test_accuracy import assert_same_posterior
-from tests.support import FAMILIES, assert_same_mean, table, trained
+from tests.support import FAMILIES, assert_same_mean, observe, per_arm, table, trained
 
 EXACT = MODELS["exact"]
 
@@ -39,6 +43,63 @@ def test_values_by_arm_need_a_new_model():
     assert bandit.arms == ["a", "b"]
     bandit.add_arm("c", model=pb.models.gaussian([0, 1, 5], 1, 1))
     assert bandit.summary()["mean"].tolist() == [0.5, 1, 5]
+
+
+def test_a_new_model_must_leave_the_other_arms_alone_unless_that_is_meant():
+    bandit = pb.Bandit(pb.models.gaussian([0, 1], 1, 1), ["a", "b"])
+    with pytest.raises(pb.ModelError, match=r"other arms, at the site 'mean'.*carry_over"):
+        bandit.add_arm("c", model=pb.models.gaussian([5, 0, 1], 1, 1))
+    bandit.add_arm("c", model=pb.models.gaussian({"c": 5, "a": 0, "b": 1}, 1, 1))
+    bandit.add_arm("d", model=pb.models.gaussian(7, 1, 1), carry_over=True)
+    assert bandit.summary()["mean"].tolist() == [7] * 4
+
+
+def test_a_prior_that_follows_the_number_of_arms_is_not_changed_in_silence():
+    def model(n_arms, arm, reward=None):
+        observe(dist.Bernoulli(per_arm("rate", dist.Beta(1, n_arms), n_arms)[arm]), reward)
+
+    with pytest.raises(pb.ModelError, match="other arms"):
+        pb.Bandit(model, 2).add_arm(2)
+
+
+def test_a_new_model_keeps_the_fitted_params():
+    price = np.random.default_rng(0).normal(size=31)
+
+    def items(count):
+        def model(n_arms, arm, reward=None):
+            mean = jax.nn.sigmoid(numpyro.param("level", -1.0) + numpyro.param("slope", 0.0) * price[:count])
+            observe(
+                dist.Bernoulli(per_arm("rate", dist.Beta(50 * mean, 50 * (1 - mean)), n_arms)[arm]), reward
+            )
+
+        return model
+
+    clicks = np.random.default_rng(1).binomial(100, 1 / (1 + np.exp(3 + 0.8 * price[:30])))
+    log = {"arm": np.arange(30), "trials": np.full(30, 100), "successes": clicks}
+    prior = pb.fit_prior(items(30), log, arms=30)
+    bandit = pb.Bandit(prior, 30)
+    bandit.update_many(log)
+    before = bandit.summary()["mean"]
+    bandit.add_arm(30, model=items(31))
+    new = jax.nn.sigmoid(prior.params["level"] + prior.params["slope"] * price[30])
+    np.testing.assert_allclose(bandit.summary()["mean"], [*before, new], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["alpha", "far", "cap"])
+def test_nothing_reads_a_rebound_variable(name):
+    cell = {"alpha": 1.0, "far": 50.0, "cap": 1e4}
+
+    def model(n_arms, arm, reward=None):
+        mean = jnp.minimum(per_arm("mean", dist.Gamma(cell["alpha"], 10.0), n_arms), cell["far"])
+        observe(dist.Normal(mean[arm]), None if reward is None else jnp.minimum(reward, cell["cap"]))
+
+    bandit = pb.Bandit(model, ["a", "b"])
+    cell[name] *= 2  # A later cell of the notebook.
+    uses = [lambda: bandit.add_arm("c"), lambda: pickle.dumps(bandit), bandit.to_arviz]
+    for use in uses + [lambda: bandit.update("a", 1.0)] * (name == "cap"):
+        with pytest.raises(pb.ModelError, match="has changed since"):
+            use()
+    assert bandit.arms == ["a", "b"]
 
 
 def test_a_new_arm_gets_its_first_pulls():

@@ -288,3 +288,8 @@ def test_a_series_of_whole_contexts_is_a_logs_context():
     frame, bandit = as_frame(regression_rows(12)), pb.Bandit(MODEL, 3, features=NAMES, seed=0)
     bandit.update_many(frame[["arm", "reward"]], context=pd.Series(frame[NAMES].to_dict("records")))
     pd.testing.assert_frame_equal(bandit.summary(context=AT), learnt().summary(context=AT))
+
+
+def test_the_size_limit_holds_for_the_ready_made_regression():
+    with pytest.raises(ValueError, match="50,000,000"):
+        pb.Bandit(pb.models.linear(0, 1, 3, 2, 1), 201, features=500)

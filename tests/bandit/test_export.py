@@ -131,3 +131,13 @@ def test_a_model_that_has_changed_is_refused():
     bandit, centre[0] = pb.Bandit(model, 2), 5.0
     with pytest.raises(pb.ModelError, match="has changed"):
         bandit.to_arviz()
+
+
+@pytest.mark.parametrize(
+    "model", [pb.models.gamma_poisson(3, 1), pb.models.dirichlet_categorical([0, 1, 2, 3, 5], 1)]
+)
+def test_counts_are_integers_so_that_a_rootogram_works(model):
+    rewards = {"a": [1, 2, 5, 0], "b": [5, 3, 1]}
+    tree = trained(model, rewards).to_arviz(table(rewards))
+    assert {tree[group]["reward"].dtype.kind for group in ("observed_data", "posterior_predictive")} == {"i"}
+    assert arviz_plots.plot_ppc_rootogram(tree, backend="none") is not None

@@ -130,5 +130,5 @@ def test_a_wrong_option_is_one_line_too(capsys):
 def test_check_prints_its_findings_and_saves_the_figure(run):
     options = ["past.csv", "--arm", "page", "--reward", "visits", "--model"]
     assert run("check", *options, "gamma_poisson(4, 2)", "--json")["passed"]
-    assert "Fit the prior" in run("check", *options, "gamma_poisson(400, 2)")
+    assert "fit them with pb.fit_prior" in run("check", *options, "gamma_poisson(400, 2)")
     assert Path("probbandit-check.png").read_bytes().startswith(b"\x89PNG")

@@ -8,6 +8,7 @@ import pytest
 import probbandit as pb
 from probbandit.examples import rand_health
 from tests.bandit.engines import MODELS, every_engine
+from tests.support import observe, per_arm, table
 
 ARM = np.repeat(range(3), [5, 30, 100])
 
@@ -108,3 +109,51 @@ def test_separate_modes_are_a_finding_and_not_a_warning():
 
     check = pb.check(squared, {"arm": ARM, "reward": np.random.default_rng(0).normal(9, 1, len(ARM))})
     assert check.findings[0].startswith("MCMC was unhealthy")
+
+
+def one_spread(n_arms, arm, reward=None):
+    spread = numpyro.sample("spread", dist.HalfNormal(1.0))
+    centre = per_arm("centre", dist.Normal(3.7, 1.0), n_arms)
+    observe(dist.LogNormal(centre[arm], spread), reward)
+
+
+def one_spread_of_logs(n_arms, arm, reward=None):
+    centre = per_arm("centre", dist.Normal(3.7, 1.0), n_arms)[arm]
+    numpyro.deterministic("expected_reward", jax.numpy.exp(centre + 1.06**2 / 2))
+    observe(dist.Normal(centre, 1.06), None if reward is None else jax.numpy.log(reward))
+
+
+@pytest.mark.parametrize("model", [one_spread, one_spread_of_logs])
+def test_an_arm_whose_mean_the_model_misses_is_named(model):
+    rng = np.random.default_rng(0)
+    rewards = {"narrow": rng.lognormal(3.8, 0.9, 5000), "wide": rng.lognormal(3.7, 1.3, 5000)}
+    finding = pb.check(model, table(rewards)).findings[0]
+    assert any(f"arm {arm!r} average {own.mean():.4g}," in finding for arm, own in rewards.items())
+    assert "rank them wrongly" in finding
+    assert pb.check(model, table({arm: rng.lognormal(3.7, 1.06, 5000) for arm in rewards})).passed
+
+
+@pytest.mark.parametrize("model", [pb.models.normal_gamma(), pb.models.linear()], ids=["plain", "contextual"])
+def test_a_samples_statistic_is_not_given_as_the_logs(model):
+    rng, n = np.random.default_rng(0), 90_000
+    log = {"arm": rng.integers(0, 3, n), "reward": (rng.random(n) < 0.01) * rng.lognormal(4.4, 0.9, n)}
+    log = pb.read_log(log, context=rng.random((n, 1)) if model.__name__ == "linear" else None)
+    prior = pb.fit_prior(model, log)
+    for seed in range(4):
+        summary = pb.check(prior, log, seed=seed).summary()
+        assert summary["passed"]["posterior spread"]
+        assert summary["observed"]["posterior spread"] == pytest.approx(log.rows.reward.std(), rel=1e-3)
+        assert summary["observed"]["posterior zeros"] == np.mean(log.rows.reward == 0)
+        assert "in a random 10,000 of the rewards" in summary["finding"]["posterior tail"]
+
+
+def test_advice_is_not_what_was_just_done_or_what_would_refuse_the_log():
+    rng = np.random.default_rng(0)
+    log = {"arm": ARM, "reward": rng.standard_cauchy(len(ARM)) * (rng.random(len(ARM)) < 0.6)}
+    advice = repr(pb.check(pb.fit_prior(pb.models.normal_gamma(), log), log)).partition("\n")[2]
+    assert "pb.models.revenue" in advice
+    assert not [
+        word for word in ("fit_prior", "normal_gamma", "binomial", "lognormal", "dirichlet") if word in advice
+    ]
+    elsewhere = {"arm": ARM, "reward": rng.normal(5000, 100, len(ARM))}
+    assert "fit_prior" not in repr(pb.check(pb.fit_prior(pb.models.gaussian(), log), elsewhere))

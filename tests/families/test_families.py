@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from probbandit import families
-from probbandit.families import Ledger, Statistics
+from probbandit.families import Categories, Ledger, Statistics
 from probbandit.families.shapes import log_rising
 from probbandit.structure import declare, recognise
 from probbandit.variates import NumpyVariates
@@ -13,7 +13,12 @@ from tests.support import FAMILIES
 
 
 def statistics(rewards, values=None):
-    return Statistics.of_rows(1, np.zeros(len(rewards), int), np.array(rewards, float), values)
+    return Statistics.of_rows(
+        1,
+        np.zeros(len(rewards), int),
+        np.array(rewards, float),
+        None if values is None else Categories(values),
+    )
 
 
 def evidence(family, rewards, values=None):

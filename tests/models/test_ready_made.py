@@ -5,7 +5,6 @@ import pytest
 from scipy import stats
 
 import probbandit as pb
-from probbandit.models.hurdle import ZeroOrLogNormal
 from probbandit.models.ready_made import MAKERS
 from probbandit.structure import check_many_rows, declare
 from tests.support import table, trained
@@ -31,22 +30,6 @@ def test_revenue_has_a_stable_summary_before_any_sale():
     one, other = (trained(pb.models.revenue(30), rewards, seed=seed).summary()["mean"] for seed in (0, 1))
     assert np.isfinite(one).all()
     np.testing.assert_allclose(one, other, rtol=0.25)
-
-
-def test_revenue_refuses_a_refund():
-    bandit = pb.Bandit(pb.models.revenue(30), 2)
-    with pytest.raises(ValueError, match=r"row 1 .* is -5.0"):
-        bandit.update_many({"arm": [0, 1], "reward": [3, -5]})
-    assert bandit.summary()["n"].sum() == 0
-
-
-def test_the_revenue_distribution_matches_scipy():
-    distribution, amount = ZeroOrLogNormal(np.log(0.25), 1.0, 0.5), stats.lognorm(0.5, scale=np.e)
-    np.testing.assert_allclose(
-        np.exp(distribution.log_prob(np.array([0.0, 2.0]))), [0.8, 0.2 * amount.pdf(2)], 1e-5
-    )
-    expected = [0.2 * amount.mean(), 0.2 * amount.moment(2) - (0.2 * amount.mean()) ** 2]
-    np.testing.assert_allclose([distribution.mean, distribution.variance], expected, 1e-5)
 
 
 @pytest.mark.parametrize(

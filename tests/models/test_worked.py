@@ -11,7 +11,7 @@ from models.price_demand import price_demand
 from models.risk_averse import risk_averse
 from models.robust_prior import robust_prior
 from models.star_ratings import star_ratings
-from tests.support import trained
+from tests.support import table, trained
 
 
 def test_an_outlier_does_not_pick_the_winner():
@@ -65,3 +65,53 @@ def test_risk_aversion_prefers_the_steady_arm(aversion, winner):
     bandit = trained(risk_averse(aversion), {"wild": [-1.0, 5.0] * 100, "steady": [0.5, 1.5] * 100})
     assert bandit.engine == "exact"
     assert set(bandit.choose_many(100)) == {winner}
+
+
+def test_star_ratings_rank_a_divisive_arm_by_its_mean():
+    rewards = {"divisive": np.repeat([1, 5], [1400, 2600]), "liked": np.repeat([2, 3, 4], [100, 1000, 2900])}
+    summary = trained(star_ratings, rewards).summary()
+    np.testing.assert_allclose(summary["mean"], [3.6, 3.7], atol=0.01)
+    np.testing.assert_allclose(summary["sd"], [stats.sem(own) for own in rewards.values()], rtol=0.1)
+
+
+def test_a_price_off_the_demand_curve_is_found():
+    prices, rates = np.array([8, 9.99, 10.5, 12]), np.array([0.14, 0.13, 0.09, 0.09])
+    sales = {price: np.arange(50_000) < 50_000 * rate for price, rate in zip(prices, rates, strict=True)}
+    summary = trained(price_demand(prices), sales).summary()
+    np.testing.assert_allclose(summary["mean"], prices * rates, rtol=0.005)
+    assert summary["prob_best"][9.99] > 0.99
+
+
+def test_each_arms_counts_have_their_own_dispersion():
+    levels = (np.arange(1000) + 0.5) / 1000
+    counts = {"steady": stats.poisson(4).ppf(levels), "bursty": stats.nbinom(0.3, 0.3 / 4.3).ppf(levels)}
+    found = trained(overdispersed_counts, counts).summary()["sd"]
+    np.testing.assert_allclose(found, [stats.sem(own) for own in counts.values()], rtol=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::probbandit.PriorConflictWarning")
+@pytest.mark.parametrize(
+    "model",
+    [
+        pb.models.normal_gamma(3, 1, 3, 10),
+        pb.models.gaussian(3, 3, 3),
+        pb.models.gamma_poisson(3, 1),
+        pb.models.gamma_exponential(2, 3),
+        pb.models.dirichlet_categorical([0, 3, 40], 1),
+        pb.models.hierarchical_normal(3, 3, 3),
+        pb.models.linear(3, 1, 3, 10, 1),
+        pb.models.revenue(3),
+        overdispersed_counts,
+        risk_averse(0),
+        robust_prior([3, 3], 1, 3),
+    ],
+    ids=lambda model: model.__name__,
+)
+def test_a_model_of_the_mean_finds_it_in_rewards_that_break_its_likelihood(model):
+    """The rare large rewards make the arm of the lower median the better one."""
+    log = table({"usual": np.repeat([0, 3], [1000, 9000]), "rare": np.repeat([0, 40], [9000, 1000])})
+    bandit = pb.Bandit(model, ["usual", "rare"], seed=0)
+    context = None if bandit.features is None else np.resize([[-1], [1]], (20_000, 1))
+    bandit.update_many(log, context=context)
+    summary = bandit.summary(context=None if context is None else [0])
+    np.testing.assert_allclose(summary["mean"], [2.7, 4], rtol=0.01)

@@ -17,7 +17,7 @@ POLICIES = [
     policies.BayesUCB(),
     policies.Uniform(),
     policies.EpsilonGreedy(0.2),
-    policies.UCB1(),
+    policies.UCB1((0, 1)),
     policies.UCB1Tuned((-1, 3)),
     policies.UCBV((0, 0.5)),
     policies.MOSS(HORIZON, 0.5),

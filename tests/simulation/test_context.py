@@ -59,7 +59,7 @@ def test_a_table_is_matched_by_name_and_its_regret_is_against_each_rows_best():
 
 
 def test_all_bandits_meet_the_same_arms_and_contexts():
-    fixed = {name: pb.Bandit(None, 2, policy=pb.policies.UCB1()) for name in "ab"}
+    fixed = {name: pb.Bandit(None, 2, policy=pb.policies.UCB1((0, 1))) for name in "ab"}
     for bandit in fixed.values():
         bandit.update_many({"arm": [0, 1], "reward": [0.3, 0.6]})
     regret = race(MODEL, fixed, contexts=CONTEXTS, runs=50).regret

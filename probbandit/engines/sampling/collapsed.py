@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, differs_by_arm, record
-from probbandit.engines.base import reward_moments
+from probbandit.arrays import Array, record
+from probbandit.engines.base import RewardMoments
 from probbandit.engines.sampling.observations import Summarised
-from probbandit.engines.sampling.target import Target, at_cells
+from probbandit.engines.sampling.target import Held, Target, at_cells
 from probbandit.families import Statistics
-from probbandit.structure import Declaration, Hierarchy, Program
+from probbandit.structure import AffineWorth, Declaration, Hierarchy, Program
 from probbandit.variates import Variates
 
 
@@ -31,20 +31,17 @@ class CollapsedTarget(Target):
     def __init__(
         self, declaration: Declaration, hierarchy: Hierarchy, generator: np.random.Generator
     ) -> None:
-        super().__init__(declaration.n_arms, hierarchy.coordinates, hierarchy.program, generator)
+        super().__init__(declaration, hierarchy.coordinates, hierarchy.program, generator)
         self.density, self.support = _Density(hierarchy.program), hierarchy.example.support
-        self._worth, self._n_categories = hierarchy.worth, declaration.table.n_categories
+        self._worth, self.can_draw_some_arms = hierarchy.worth, isinstance(hierarchy.worth, AffineWorth)
 
-    def tells_arms_apart(self) -> bool:
-        return differs_by_arm(self._worth) or super().tells_arms_apart()
-
-    def reward_moments(self, table: Any, generator: np.random.Generator) -> tuple[Array, Array]:
-        return reward_moments(
-            table, np.broadcast_shapes(*(leaf.shape[-2:] for leaf in jax.tree.leaves(table))), generator
-        )
+    def reward_moments(self, table: Any, held: Held | None, generator: np.random.Generator) -> RewardMoments:
+        family = table.updated(held.as_columns()) if isinstance(held, Statistics) else table
+        shape = np.broadcast_shapes(*(leaf.shape[-2:] for leaf in jax.tree.leaves(family)))
+        return RewardMoments.of(family, shape, generator)
 
     def no_observations(self) -> Summarised:
-        return Summarised(Statistics.empty(self.n_arms, self._n_categories))
+        return Summarised(Statistics.empty(self.n_arms, self.categories), self.categories)
 
     def log_likelihood(
         self, table: Any, before: Summarised, cell: Array, reward: Array
@@ -63,7 +60,8 @@ class CollapsedTarget(Target):
         random: Variates,
     ) -> Array:
         family = at_cells(table, cell, index).updated(_at(observations.statistics, cell))
-        worth = jax.tree.map(lambda leaf: leaf.reshape(-1, *[1] * index.ndim), self._worth)
+        n_runs = len(observations.statistics.count) // self.n_arms
+        worth = jax.tree.map(lambda leaf: leaf[cell // n_runs], self._worth)
         return worth.draw(family, random, position=position)
 
     def weight(self, table: Any, cell: Array, shares: Array, statistics: Statistics) -> Array:

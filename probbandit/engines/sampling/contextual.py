@@ -8,13 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probbandit.arrays import Array, record
+from probbandit.arrays import Array, grouping_order, record
 from probbandit.checks import ModelError
+from probbandit.engines.base import RewardMoments
 from probbandit.engines.sampling.general import GeneralTarget, over_chunks
 from probbandit.engines.sampling.observations import Rows
 from probbandit.engines.sampling.pool import PoolPosterior
+from probbandit.engines.sampling.target import Held
+from probbandit.families import Statistics
 from probbandit.structure import Declaration, Program, RowModel, map_draws
 from probbandit.variates import Variates
+
+_SAMPLED_ROWS = 512
 
 
 @record
@@ -48,6 +53,29 @@ class ContextTarget(GeneralTarget):
     def no_observations(self) -> Rows:
         filler = np.append(np.asarray(self._declaration.context), self._feasible_reward())
         return Rows(filler, np.zeros(0, int), np.zeros((0, len(filler))), np.zeros(0))
+
+    def reward_moments(self, table: Any, held: Held | None, generator: np.random.Generator) -> RewardMoments:
+        """Over a sample of each arm's contexts."""
+        assert isinstance(held, tuple)
+        order = generator.permutation(len(held[0]))
+        order = order[grouping_order(held[0][order])]
+        rank = np.arange(len(order)) - held[0][order].searchsorted(held[0][order])
+        arm, rows, count = (part[order[rank < max(_SAMPLED_ROWS // self.n_arms, 12)]] for part in held)
+        by_row = self.model.at_rows(table["latents"], 0 * arm, arm, rows[:, :-1])
+        statistics, values = (
+            Statistics.of_rows(self.n_arms, arm, rows[:, -1], count=count),
+            self._declaration.values,
+        )
+        if values is not None:
+            statistics = Statistics.of_rows(self.n_arms, arm, values[rows[:, -1].astype(int)], count=count)
+
+        def average(by_row: Array) -> Array:
+            by_arm = np.zeros((self.n_arms, by_row.shape[1]))
+            np.add.at(by_arm, arm, by_row * (count / statistics.count[arm])[:, None])
+            return by_arm
+
+        mean, noise = average(by_row["mean"]), average(by_row["variance"])
+        return RewardMoments(mean, noise + average((by_row["mean"] - mean[arm]) ** 2), noise, statistics)
 
     def log_likelihood(self, table: Any, before: Any, cell: Array, reward: Array) -> tuple[Array, Array]:
         arm, run = np.divmod(cell, table["latents"][0].shape[-2])

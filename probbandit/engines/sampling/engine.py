@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array
+from probbandit.engines.base import RewardMoments
 from probbandit.engines.sampling.contextual import ContextPosterior, ContextTarget
 from probbandit.engines.sampling.health import Health, SamplerWarning
 from probbandit.engines.sampling.nuts import Chains
@@ -21,6 +22,8 @@ from probbandit.structure.sites import require_working_jax
 _LEAST_EFFECTIVE_SHARE = 0.25
 _LEAST_RETAINED = 0.9
 _USES_OF_A_DRAW = 2
+_MOST_SURPRISE = 15.0, 0.02
+"""In log likelihood, and the further allowance for each reward that the arm has."""
 _MOST_REWEIGHTED = 256
 """Rewards a run. More than this at once go straight to a refit."""
 _SUMMARY_BLOCKS = 4
@@ -54,6 +57,8 @@ class _State:
     """Each run's rewards."""
     fitted_count: Array
     """Each run's rewards when its pool was drawn."""
+    surprise: Array | None = None
+    """Cells by prior draws: how much better than the pool each has predicted the latest rewards."""
     recent: list[tuple[Any, Any]] = field(default_factory=list)
     """Cells and rewards that none of the above has taken in."""
 
@@ -120,14 +125,19 @@ class SampledEngine:
     def posterior(self, statistics: Statistics, context: Array | None = None) -> PoolPosterior:
         """For the next decisions."""
         state = self._state = self._absorbed(self._state)
-        due = self._uses >= _USES_OF_A_DRAW * self._effort.n_draws
-        # Heavy tails can keep the weights even while the posterior moves away, so doubling refits too.
-        due |= state.count > 2 * state.fitted_count + 2 * self.target.n_arms
+        # Heavy tails can keep the weights even while the mass moves to another mode, which only new chains
+        # find.
+        is_cold = (state.count > 2 * state.fitted_count + 2 * self.target.n_arms) | (state.pool is None)
+        if state.surprise is not None:
+            most = _MOST_SURPRISE[0] + _MOST_SURPRISE[1] * statistics.count
+            is_cold |= (state.surprise.max(axis=1).reshape(most.shape) > most).any(axis=0)
+        due = is_cold | (self._uses >= _USES_OF_A_DRAW * self._effort.n_draws)
         if self._retention:  # Reweighting takes new rewards in, but cannot let old ones go.
             due |= self._retention ** (state.count - state.fitted_count) < _LEAST_RETAINED
-        due |= True if state.pool is None else ~(state.pool.effective_share >= _LEAST_EFFECTIVE_SHARE)
+        if state.pool is not None:
+            due |= ~(state.pool.effective_share >= _LEAST_EFFECTIVE_SHARE)
         if due.any():
-            self._refit(np.flatnonzero(due))
+            self._refit(np.flatnonzero(due), np.flatnonzero(is_cold))
         assert self._state.pool is not None
         return self._as_posterior(self._state.pool, state.observations, statistics, context)
 
@@ -149,6 +159,16 @@ class SampledEngine:
                 self.target.model.lookups.check(context)
             return ContextPosterior(self.target, pool, observations, statistics, context)
         return PoolPosterior(self.target, pool, observations, statistics)
+
+    def reward_moments(
+        self, statistics: Statistics, of_prior: bool, generator: np.random.Generator
+    ) -> RewardMoments:
+        state = self._absorbed(self._state)
+        held = state.observations.held()
+        if of_prior:
+            return self.target.prior_moments(generator, held if isinstance(held, tuple) else None)
+        table = jax.tree.map(lambda leaf: leaf[..., ::_SUMMARY_BLOCKS], self._inspection(state)[0].table)
+        return self.target.reward_moments(table, held, generator)
 
     def tells_arms_apart(self) -> bool:
         return self.target.tells_arms_apart()
@@ -184,12 +204,28 @@ class SampledEngine:
             return state
         cells, rewards = zip(*state.recent, strict=True)
         cell, reward, n_runs, pool = np.hstack(cells), np.concatenate(rewards), len(state.count), state.pool
+        surprise = state.surprise
         if pool is None or len(cell) > _MOST_REWEIGHTED * n_runs:
             pool = None
         elif len(cell):
             touched, gains = self.target.log_likelihood(pool.table, state.observations, cell, reward)
             log_weights = pool.log_weights.copy()
             np.add.at(log_weights, touched % n_runs, np.where(np.isnan(gains), -np.inf, gains))
+            if (elsewhere := self.target.log_likelihood_elsewhere(cell // n_runs, reward)) is not None:
+                surprise = (
+                    np.zeros((self.target.n_arms * n_runs, elsewhere.shape[1]))
+                    if surprise is None
+                    else surprise.copy()
+                )
+                with np.errstate(all="ignore"):
+                    top = gains.max(axis=1)
+                    predicted = top + np.log(
+                        np.vecdot(np.exp(gains - top[:, None]), pool.shares[cell % n_runs])
+                    )
+                    np.add.at(
+                        surprise, cell, np.nan_to_num(elsewhere - predicted[:, None], posinf=1e9, neginf=-1e9)
+                    )
+                surprise[cell] = np.maximum(surprise[cell], 0)
             pool = Pool(pool.positions, pool.table, log_weights)
         count = state.count + np.bincount(cell % n_runs, minlength=n_runs)
         past, weights = state.observations, None
@@ -201,11 +237,18 @@ class SampledEngine:
                 past.faded(self._retention ** (len(cell) / n_runs)),
                 np.repeat(self._retention**later, sizes),
             )
-        return _State(past.added(cell, reward, weights), state.chains, pool, count, state.fitted_count)
+        return _State(
+            past.added(cell, reward, weights), state.chains, pool, count, state.fitted_count, surprise
+        )
 
-    def _refit(self, runs: Array) -> None:
+    def _refit(self, runs: Array, cold: Array) -> None:
         state, effort = self._state, self._effort
         chains: Chains = jax.tree.map(np.copy, state.chains)
+        for whole, new in zip(jax.tree.leaves(chains), jax.tree.leaves(self._unstarted), strict=True):
+            whole[cold] = new[0, : whole.shape[1]]
+        surprise = None if state.surprise is None else state.surprise.copy()
+        if surprise is not None:
+            surprise.reshape(self.target.n_arms, len(state.count), -1)[:, cold] = 0
         positions = np.empty((len(runs), effort.n_draws, len(self.target.sites)))
         if self._is_at_prior(state):
             positions[:] = [
@@ -229,7 +272,7 @@ class SampledEngine:
             pool = state.pool.with_runs(runs, pool)
         fitted_count = state.fitted_count.copy()
         fitted_count[runs] = state.count[runs]
-        self._state = _State(state.observations, chains, pool, state.count, fitted_count)
+        self._state = _State(state.observations, chains, pool, state.count, fitted_count, surprise)
         self._uses[runs] = 0
 
     def _is_at_prior(self, state: _State) -> bool:
@@ -253,8 +296,8 @@ class SampledEngine:
         )
         health = fit.health[0]
         if self.warns:
-            warn = not (health.is_good or self._warned.get(n_blocks))
-            self._warned[n_blocks] = not health.is_good
+            is_usable = health.is_good or (health.has_two_sound_modes and n_blocks == 1)
+            warn, self._warned[n_blocks] = not (is_usable or self._warned.get(n_blocks)), not is_usable
             if warn:
                 message = f"MCMC is still unhealthy after trying harder ({health}). {health.advice()}"
                 warnings.warn(message, SamplerWarning, stacklevel=2)

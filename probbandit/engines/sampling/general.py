@@ -11,12 +11,14 @@ from numpyro.distributions import constraints
 
 from probbandit.arrays import Array, as_columns, record
 from probbandit.checks import ModelError
+from probbandit.engines.base import RewardMoments
 from probbandit.engines.sampling import stand_ins
 from probbandit.engines.sampling.observations import Rows, Summarised
-from probbandit.engines.sampling.target import Observations, Target, at_cells
+from probbandit.engines.sampling.target import Held, Observations, Target, at_cells
 from probbandit.families import Statistics
 from probbandit.families.support import REAL
 from probbandit.structure import Coordinates, Declaration, Likelihood, Program, describe_rows, latent_values
+from probbandit.structure.declaration import changed_model
 from probbandit.variates import Variates
 
 _REFERENCE_DRAWS = 128
@@ -72,7 +74,7 @@ class GeneralTarget(Target):
     name = "mcmc"
 
     def __init__(self, declaration: Declaration, generator: np.random.Generator) -> None:
-        self._declaration, self._likelihood = declaration, Likelihood.of(declaration)
+        self._likelihood = Likelihood.of(declaration)
         coordinates, values = Coordinates(declaration, declaration.table.latents), declaration.values
 
         def describe(position: Array) -> tuple[Array, dict[str, Any]]:
@@ -83,11 +85,12 @@ class GeneralTarget(Target):
             return log_prior, table
 
         program = Program.of(describe, np.zeros(len(coordinates.sites)))
-        super().__init__(declaration.n_arms, coordinates, program, generator)
+        super().__init__(declaration, coordinates, program, generator)
         self.density = _Density(program, self._likelihood)
         distribution = declaration.table.reward
         self._type = int if distribution.support.is_discrete else float
-        self._transformed = not declaration.observes_reward_itself()
+        self._transformed = not declaration.observes_reward_itself
+        self._probes = declaration.observed_at_probes() if self._transformed else None
         self._stand_ins: stand_ins.StandIns | None
         self._stand_ins, self.support = stand_ins.BY_LIKELIHOOD.get(type(distribution), (None, REAL))
         self._known_support = self._stand_ins is not None and not self._transformed
@@ -115,6 +118,8 @@ class GeneralTarget(Target):
             return reward, np.True_
         allowed = (reward % 1 == 0) | (self._type is float)
         if self._transformed:
+            if self._declaration.observed_at_probes() != self._probes:
+                raise changed_model()
             point, given = self._declaration.point, np.where(allowed, reward, 0).astype(self._type)
             reward = np.asarray(self._declaration.run(point, arm, given).observed, float)
             allowed &= np.isfinite(reward)
@@ -130,13 +135,13 @@ class GeneralTarget(Target):
         allowed[doubtful] = False
         return reward, allowed
 
-    def reward_moments(self, table: Any, generator: np.random.Generator) -> tuple[Array, Array]:
-        return table["mean"], table["variance"]
+    def reward_moments(self, table: Any, held: Held | None, generator: np.random.Generator) -> RewardMoments:
+        return RewardMoments(table["mean"], table["variance"])
 
     def no_observations(self) -> Observations:
         if self._stand_ins is not None:
             return Summarised(
-                Statistics.empty(self.n_arms, self._declaration.table.n_categories), 1, self._stand_ins
+                Statistics.empty(self.n_arms, self.categories), self.categories, 1, self._stand_ins
             )
         return Rows(self._feasible_reward(), np.zeros(0, int), np.zeros(0), np.zeros(0))
 
@@ -153,6 +158,9 @@ class GeneralTarget(Target):
                 at_cells(table["leaves"], cell[padded]), reward[padded].astype(self._type)
             )
         return cell, np.asarray(log_prob)[: len(cell)]
+
+    def log_likelihood_elsewhere(self, arm: Array, reward: Array) -> Array:
+        return self.log_likelihood(self._reference, None, arm, reward)[1]
 
     def draw(
         self, table: Any, observations: Any, cell: Array, index: Array, position: Array, random: Variates

@@ -25,6 +25,8 @@ class Health:
     divergent: float
     """The share of transitions."""
     worst_site: str
+    has_two_sound_modes: bool = False
+    """Whether that is all that the chains disagree about. Weighing them is then good enough to decide by."""
 
     @classmethod
     def of(cls, draws: Array, divergent: float, sites: list[str]) -> "Health":
@@ -63,7 +65,7 @@ class Health:
         if not self.chains_agree:
             return (
                 f"The chains disagree about {self.worst_site!r}, so the posterior may have separate modes, "
-                "which NUTS cannot weigh. Make the model identifiable. A mixture prior is solved exactly if "
-                "its parts are conjugate."
+                "which can be weighed only roughly. Make the model identifiable. A mixture prior is solved "
+                "exactly if its parts are conjugate."
             )
         return f"{self.worst_site!r} mixes slowly. Try a tighter prior, or another parameterisation."

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array, blocks_of, grouping_order
-from probbandit.families import Statistics
+from probbandit.families import Categories, Statistics
 
 _BLOCK = 16
 _CHUNKS = 32
@@ -21,13 +21,12 @@ _FEWEST_BLOCKS = 8
 class Summarised:
     statistics: Statistics
     """By cell."""
+    categories: Categories | None
     n_runs: int = 1
     as_data: Callable[[Statistics], Any] = lambda statistics: statistics
 
     def of_rows(self, n_cells: int, cell: Array, reward: Array, count: Array | None = None) -> Statistics:
-        tallies = self.statistics.tallies
-        values = None if tallies is None else np.arange(len(tallies))
-        return Statistics.of_rows(n_cells, cell, reward, values, count)
+        return Statistics.of_rows(n_cells, cell, reward, self.categories, count)
 
     def added(self, cell: Array, reward: Array, count: Array | None = None) -> Self:
         return self.merged(self.of_rows(len(self.statistics.count), cell, reward, count))

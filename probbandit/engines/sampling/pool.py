@@ -1,6 +1,6 @@
 """Weighted posterior draws for each run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -59,10 +59,16 @@ class PoolPosterior:
     observations: Observations
     statistics: Statistics
 
+    arms: Array | None = field(default=None, kw_only=True)
+    """Those that it draws, if not all."""
+
     draws_are_exact = False
 
     def of_arms(self, arms: Array) -> None:
         return None
+
+    def among(self, arms: Array) -> Self | None:
+        return replace(self, arms=arms) if self.target.can_draw_some_arms else None
 
     def in_columns(self) -> Self:
         return self
@@ -76,7 +82,8 @@ class PoolPosterior:
 
     def draw(self, random: Variates) -> Array:
         run, index = self.picks(random)
-        cell = np.arange(self.target.n_arms).reshape(-1, *[1] * run.ndim) * len(run) + run
+        arms = np.arange(self.target.n_arms) if self.arms is None else self.arms
+        cell = arms.reshape(-1, *[1] * run.ndim) * len(run) + run
         position = self.pool.positions.transpose(2, 0, 1)[:, run, index]
         return self.target.draw(self.pool.table, self.observations, cell, index, position, random)
 

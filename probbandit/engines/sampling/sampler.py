@@ -10,10 +10,12 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.engines.sampling.health import Health
-from probbandit.engines.sampling.nuts import Chains, Plan, Stretch, advance
+from probbandit.engines.sampling.modes import Modes
+from probbandit.engines.sampling.nuts import SAMPLE_STATS, Chains, Plan, Stretch, advance
 from probbandit.engines.sampling.target import Target
 from probbandit.variates import seed_words
 
+_LOG_DENSITY = SAMPLE_STATS.index("lp")
 _WINDOW = 16
 _MOST_WINDOWS = 12
 _MOST_DENSE = 64
@@ -60,7 +62,10 @@ class Sampler:
             if good.all():
                 break
             by_chain = fit.draws.reshape(*chains.step.shape, -1, fit.draws.shape[-1])
-            chains = self._regrouped(replace(fit.chains, root=_whitened(fit.chains.root, by_chain)[0]))
+            chains = replace(fit.chains, root=_whitened(fit.chains.root, by_chain)[0])
+            chains = self._regrouped(
+                chains, list(map(Modes.of, by_chain, fit.sample_stats[..., _LOG_DENSITY]))
+            )
             plan = Plan(_WINDOW * thin, self.n_slots, thin, acceptance, 10)
             retry = self._sampled(self._tuned(chains, acceptance)[0], n_blocks, plan)
             health = [
@@ -68,7 +73,31 @@ class Sampler:
             ]
             retry.draws[good], retry.sample_stats[good] = fit.draws[good], fit.sample_stats[good]
             fit = replace(retry, health=health)
+        for run, health_of_run in enumerate(fit.health):
+            if not health_of_run.chains_agree:
+                self._weigh_modes(fit, run)
         return fit
+
+    def _weigh_modes(self, fit: Fit, run: int) -> None:
+        """In place. How many chains fall into a mode says nothing of its mass."""
+        stats = fit.sample_stats[run]
+        by_chain = fit.draws[run].reshape(*stats.shape[:2], -1)
+        modes = Modes.of(by_chain, stats[..., _LOG_DENSITY])
+        if len(modes.log_mass) == 1:
+            return
+        health = fit.health[run]
+        within = [
+            Health.of(by_chain[modes.of_chain == mode], health.divergent, self.target.sites)
+            for mode in range(len(modes.log_mass))
+        ]
+        fit.health[run] = replace(
+            health, has_two_sound_modes=len(within) == 2 and all(each.chains_agree for each in within)
+        )
+        picked = modes.resampled(stats.shape[1], self.generator)
+        fit.draws[run], stats[:] = (
+            fit.draws[run, picked],
+            stats.reshape(len(picked), -1)[picked].reshape(stats.shape),
+        )
 
     def _advance(self, chains: Chains, plan: Plan) -> Stretch:
         seeds = seed_words(self.generator, chains.step.shape)
@@ -126,16 +155,26 @@ class Sampler:
             )
         return replace(chains, position=position)
 
-    def _regrouped(self, chains: Chains) -> Chains:
-        """Move chains that still lag after sampling to the best one."""
-        density = self._density(chains, chains.position)
-        source = np.where(
-            self._lags(density, density.max(axis=1, keepdims=True)),
-            density.argmax(axis=1, keepdims=True),
-            range(density.shape[1]),
-        )
-        runs = np.arange(len(source))[:, None]
-        return Chains(chains.position[runs, source], chains.step[runs, source], chains.root)
+    def _regrouped(self, chains: Chains, modes: list[Modes]) -> Chains:
+        """Move the chains whose modes have no weight to the best place that any of them has found.
+
+        Each chain may have some arms in their best modes and none all, so the best chain tries the others'
+        arms.
+        """
+        runs, arms, negligible = np.arange(len(modes)), self.target.arm_of_coordinate, modes[0].negligible
+        log_mass = np.array([each.log_mass[each.of_chain] for each in modes])
+        leader, density = log_mass.argmax(axis=1), self._density(chains, chains.position)
+        best, gained = chains.position[runs, leader], np.zeros(len(runs))
+        for arm in np.unique(arms[np.any([each.is_disputed for each in modes], axis=0) & (arms >= 0)]):
+            candidates = np.where(arms == arm, chains.position, best[:, None])
+            found = self._density(chains, candidates)
+            gain = np.nan_to_num(found.max(axis=1) - found[runs, leader])
+            best = np.where((gain > negligible)[:, None], candidates[runs, found.argmax(axis=1)], best)
+            gained += gain * (gain > negligible)
+        is_moved = log_mass < (log_mass[runs, leader] + gained - negligible)[:, None]
+        is_moved |= self._lags(density, density.max(axis=1, keepdims=True))
+        position = np.where(is_moved[..., None], best[:, None], chains.position)
+        return Chains(position, np.where(is_moved, chains.step[runs, leader, None], chains.step), chains.root)
 
     def _tuned(self, chains: Chains, acceptance: float) -> tuple[Chains, bool]:
         """Run short windows until the whitening fits the posterior and the step size stops growing."""

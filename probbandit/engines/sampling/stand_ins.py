@@ -1,13 +1,15 @@
 """A few weighted rewards an arm whose likelihood is that of all its rewards, up to a constant."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import numpyro.distributions as dist
 
 from probbandit.arrays import Array
 from probbandit.families import Statistics
-from probbandit.families.support import BINARY, COUNTS, NON_NEGATIVE, REAL, Support
+from probbandit.families.revenue import ZeroOrAmount
+from probbandit.families.support import AMOUNTS, BINARY, COUNTS, NON_NEGATIVE, REAL, Support
 
 StandIns = Callable[[Statistics], tuple[None, Array, Array]]
 """Gives the density's data: no arm index, since there is one block an arm; rewards; and their counts."""
@@ -29,6 +31,14 @@ def _neighbours(held: Statistics) -> tuple[None, Array, Array]:
     return None, np.stack([below, below + 1], -1).astype(int), np.stack([held.count - above, above], -1)
 
 
+def _zero_and_two_amounts(held: Statistics) -> tuple[None, Array, Array]:
+    assert held.tallies is not None
+    zeros, sales = np.moveaxis(held.tallies, -2, 0)
+    _, amounts, counts = _two_points(replace(held, tallies=np.array([zeros, sales])).without_zeros())
+    amounts = np.where(amounts == 0, 1e-100, amounts)
+    return None, np.insert(amounts, 0, 0, axis=-1), np.concatenate([zeros[..., None], counts], axis=-1)
+
+
 def categories(held: Statistics) -> tuple[None, Array, Array]:
     assert held.tallies is not None
     counts = held.tallies.mT
@@ -37,6 +47,7 @@ def categories(held: Statistics) -> tuple[None, Array, Array]:
 
 BY_LIKELIHOOD: dict[type, tuple[StandIns, Support]] = {
     dist.Normal: (_two_points, REAL),
+    ZeroOrAmount: (_zero_and_two_amounts, AMOUNTS),
     dist.Exponential: (_mean, NON_NEGATIVE),
     dist.Poisson: (_neighbours, COUNTS),
     dist.BernoulliProbs: (_neighbours, BINARY),

@@ -13,11 +13,11 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
-from probbandit.engines.base import draws_for_moments
+from probbandit.engines.base import RewardMoments, draws_for_moments
 from probbandit.engines.sampling.nuts import Density
-from probbandit.families import Statistics
+from probbandit.families import Categories, Statistics
 from probbandit.families.support import Support
-from probbandit.structure import Coordinates, Program, map_draws
+from probbandit.structure import Coordinates, Declaration, Program, map_draws, tells_arms_apart
 from probbandit.variates import Variates
 
 MAX_COORDINATES = 20_000
@@ -49,14 +49,23 @@ class Target(ABC):
     density: Density
     keeps_statistics = True
     """As opposed to rows."""
+    can_draw_some_arms = False
+    """Afresh, and without drawing the others."""
     needs_each_reward = False
     """Whether the likelihood needs more than each arm's count, mean and variance."""
 
     def __init__(
-        self, n_arms: int, coordinates: Coordinates, program: Program, generator: np.random.Generator
+        self,
+        declaration: Declaration,
+        coordinates: Coordinates,
+        program: Program,
+        generator: np.random.Generator,
     ) -> None:
         """`program` takes a position to its log prior density and its part of a table."""
-        self.n_arms, self.sites, self._program = n_arms, coordinates.sites, program
+        self._declaration, self._program = declaration, program
+        self.n_arms, self.sites = declaration.n_arms, coordinates.sites
+        self.arm_of_coordinate = coordinates.arms
+        self.has_expected_reward = declaration.table.expected_reward is not None
         if len(self.sites) > MAX_COORDINATES:
             raise ModelError(
                 f"NUTS would have {len(self.sites):,} values to sample, and the limit is {MAX_COORDINATES:,}."
@@ -69,6 +78,12 @@ class Target(ABC):
                 "The model's log density is not finite at any draw from its prior, so NUTS cannot start."
             )
 
+    @property
+    def categories(self) -> Categories | None:
+        """Of the rewards as they are `observed`."""
+        n_values = self._declaration.table.n_categories
+        return Categories.of(self.support, np.arange(n_values) if n_values else None)
+
     def table(self, positions: Array) -> Any:
         """From positions as runs by draws by coordinates."""
         _, n_draws, size = positions.shape
@@ -80,32 +95,22 @@ class Target(ABC):
         return self._middle + (positions - self._middle) * factor
 
     def tells_arms_apart(self) -> bool:
-        """Whether the prior clearly treats some arms differently from others."""
-        table = self.table(self.prior_positions[None, :2048])
-        for leaf in jax.tree.leaves(table):
-            # Exchangeable arms are each above the first as often as below it.
-            with np.errstate(invalid="ignore"):
-                lead = np.nan_to_num(
-                    np.sign(leaf - leaf[..., :1, :]) * ~np.isclose(leaf, leaf[..., :1, :], 1e-12, 0)
-                )
-            if (abs(lead.sum(axis=-1)) > 6 * leaf.shape[-1] ** 0.5).any():
-                return True
-        return False
+        return tells_arms_apart(self._declaration)
 
     def observed(self, arm: Array, reward: Array, context: Array | None = None) -> tuple[Array, Array]:
         """Each reward or category as the likelihood sees it, after any context, and whether it may be."""
         return reward, np.True_
 
-    def prior_moments(self, generator: np.random.Generator) -> tuple[Array, Array]:
-        """Draws of the mean and variance of a reward, as arms by draws; NaN if the prior cannot be drawn."""
+    def prior_moments(self, generator: np.random.Generator, held: Held | None = None) -> RewardMoments:
+        """NaN if the prior cannot be drawn. `held` is for the contexts that it has."""
         if not self.can_draw_prior:
-            return np.full((1, 1), np.nan), np.full((1, 1), np.nan)
-        return self.reward_moments(
-            self.table(self.prior_positions[None, : draws_for_moments(self.n_arms)]), generator
-        )
+            return RewardMoments(np.full((1, 1), np.nan), np.full((1, 1), np.nan))
+        table = self.table(self.prior_positions[None, : draws_for_moments(self.n_arms)])
+        return self.reward_moments(table, held, generator)
 
     @abstractmethod
-    def reward_moments(self, table: Any, generator: np.random.Generator) -> tuple[Array, Array]: ...
+    def reward_moments(self, table: Any, held: Held | None, generator: np.random.Generator) -> RewardMoments:
+        """Under a table's draws, and given any rewards that the table does not reflect."""
 
     @abstractmethod
     def no_observations(self) -> Observations: ...
@@ -123,6 +128,10 @@ class Target(ABC):
     @abstractmethod
     def weight(self, table: Any, cell: Array, shares: Array, statistics: Statistics) -> Array:
         """How many rewards the knowledge of each arm is worth. `cell` is arms by runs."""
+
+    def log_likelihood_elsewhere(self, arm: Array, reward: Array) -> Array | None:
+        """Rows by draws from the prior, which stand for modes that the chains are not in."""
+        return None
 
     def own_draws(self, table: Any) -> Array | None:
         """One run's worth as draws by arms, if the pool's draws are all that there is to it."""

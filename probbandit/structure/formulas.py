@@ -1,0 +1,270 @@
+"""Whether two values in a model are equal whatever its inputs are.
+
+Numbers at sampled points cannot show that: two values may differ only past a threshold. So the traced program
+is run on symbols. Each element of each array gets a 64-bit hash of the formula that computes it, and elements
+with one hash have one formula. Sums and products are those of integers, so their order does not matter and a
+zero hides what it multiplies. Small whole numbers stand for themselves, which lets indices be followed.
+"""
+
+import functools
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.structure.jaxprs import Operation, Traced
+
+_SMALL = 1 << 24
+
+_EXACT: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "add_any": np.add,
+    "sub": np.subtract,
+    "mul": lambda one, other, **_: np.multiply(one, other),
+    "neg": np.negative,
+    "reduce_sum": lambda x, axes, **_: x.sum(axes),
+    "cumsum": lambda x, axis, reverse: np.flip(np.flip(x, (axis,) * reverse).cumsum(axis), (axis,) * reverse),
+    "iota": lambda shape, dimension, **_: np.broadcast_to(np.indices(shape, sparse=True)[dimension], shape),
+    "broadcast_in_dim": lambda x, shape, broadcast_dimensions, **_: np.broadcast_to(
+        np.expand_dims(x, [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]), shape
+    ),
+    "reshape": lambda x, new_sizes, dimensions, **_: x.transpose(dimensions or range(x.ndim)).reshape(
+        new_sizes
+    ),
+    "squeeze": lambda x, dimensions: x.squeeze(dimensions),
+    "transpose": lambda x, permutation: x.transpose(permutation),
+    "rev": lambda x, dimensions: np.flip(x, dimensions),
+    "slice": lambda x, start_indices, limit_indices, strides: x[
+        tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))
+    ],
+    "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
+    "stack": lambda *parts, axis: np.stack(parts, axis),
+    "split": lambda x, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
+    "tile": lambda x, reps: np.tile(x, reps),
+    **dict.fromkeys(["copy", "copy_p", "stop_gradient"], lambda x: x),
+}
+"""Operations that do to symbols what they do to numbers."""
+
+_ON_WHOLE_NUMBERS: dict[str, Callable[..., Array]] = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "max": np.maximum,
+    "min": np.minimum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "rem": np.fmod,
+    "sign": np.sign,
+    "abs": np.abs,
+}
+_ELEMENTWISE = {
+    *_ON_WHOLE_NUMBERS,
+    *(
+        "acos",
+        "acosh",
+        "asin",
+        "asinh",
+        "atan",
+        "atan2",
+        "atanh",
+        "cos",
+        "cosh",
+        "sin",
+        "sinh",
+        "tan",
+        "tanh",
+    ),
+    *("cbrt", "div", "exp", "exp2", "expm1", "integer_pow", "log", "log1p", "pow", "rsqrt", "sqrt", "square"),
+    *("digamma", "erf", "erf_inv", "erfc", "igamma", "igammac", "lgamma", "logistic", "polygamma"),
+    *("ceil", "clamp", "convert_element_type", "floor", "is_finite", "not", "round", "select_n", "xor"),
+}
+_REDUCING = {"reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_prod"}
+_ON_MATRICES = {"cholesky", "triangular_solve"}
+
+
+class Formulas:
+    """A function, traced at some examples, to be called on `symbols` of their shapes."""
+
+    def __init__(self, function: Callable[..., Any], *examples: Any, precision: type = np.float64) -> None:
+        """Constants count as equal if they are so in this `precision`."""
+        self.traced, self._precision = Traced.of(function, *examples), precision
+        self.is_complete = True
+        """False once it meets an operation that it cannot follow, and past which equal values may differ."""
+        self.lookups: list[tuple[Array, int]] = []
+        """The indices into each array that it has met, and how many are in range."""
+        self.has_negative_index = False
+
+    def __call__(self, *inputs: Any) -> Any:
+        self.lookups = []
+        with np.errstate(all="ignore"):
+            outputs = self.traced.propagate(jax.tree.leaves(inputs), self._constant, self._apply)
+        return jax.tree.unflatten(self.traced.structure, outputs)
+
+    def _constant(self, value: Array) -> Array:
+        value = np.asarray(value, float)
+        bits = value.astype(self._precision).astype(float).view(np.int64)
+        is_whole = (abs(value) < _SMALL) & (value == value.round())
+        return np.where(is_whole, value.astype(np.int64), _hashed("constant", bits))
+
+    def _apply(self, operation: Operation, operands: list[Array]) -> list[Array]:
+        name, params = operation.name, operation.params
+        if name in _EXACT:
+            result = _EXACT[name](*operands, **params)
+        elif name in _ELEMENTWISE:
+            result = _elementwise(operation, operands)
+            if name == "select_n" and operation.outputs[0].dtype.kind == "i":
+                self.has_negative_index |= bool((is_known(operands[1]) & (operands[1] < 0)).any())
+        elif name in _REDUCING:
+            result = _hashed(name, _hashed(name, operands[0]).sum(params["axes"]))
+        elif name == "dot_general":
+            result = _contracted(operands[0], operands[1], params["dimension_numbers"])
+        elif name == "gather":
+            result = self._gathered(
+                operands[0], operands[1], params["dimension_numbers"], params["slice_sizes"]
+            )
+        elif name == "dynamic_slice":
+            axes = tuple(range(operands[0].ndim))
+            numbers = jax.lax.GatherDimensionNumbers(axes, (), axes)
+            result = self._gathered(operands[0], np.array(operands[1:]), numbers, params["slice_sizes"])
+        else:
+            self.is_complete &= name in _ON_MATRICES
+            result = _unfollowed(operation, operands)
+        results = result if isinstance(result, list) else [result]
+        return [
+            np.broadcast_to(*pair)
+            for pair in zip(results, (out.shape for out in operation.outputs), strict=True)
+        ]
+
+    def _gathered(self, array: Array, indices: Array, numbers: Any, sizes: tuple[int, ...]) -> Array:
+        """As `lax.gather`. An index that is not known may read anywhere along its axis."""
+        dropped = {*numbers.collapsed_slice_dims, *numbers.operand_batching_dims}
+        kept = [axis for axis in range(array.ndim) if axis not in dropped]
+        n_batch, unknown = indices.ndim - 1, []
+        grid = np.indices((*indices.shape[:-1], *(sizes[axis] for axis in kept)), sparse=True)
+        places: list[Array] = [0] * array.ndim
+        for axis, offsets in zip(kept, grid[n_batch:], strict=True):
+            places[axis] = offsets
+        for axis, own in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True):
+            places[axis] = grid[own]
+        for at, axis in enumerate(numbers.start_index_map):
+            index, n_starts = (
+                indices[..., at][(..., *[None] * len(kept))],
+                array.shape[axis] - sizes[axis] + 1,
+            )
+            self.lookups.append((index, n_starts))
+            if is_known(index).all():
+                places[axis] = places[axis] + index.clip(0, n_starts - 1)
+            else:
+                array = _with_places(array, (axis,))
+                unknown.append(index)
+        found = array[tuple(places)]
+        found = np.broadcast_to(
+            _hashed("gather", found, *unknown) if unknown else found, np.broadcast(0, *grid).shape
+        )
+        return np.moveaxis(found, range(n_batch, found.ndim), numbers.offset_dims)
+
+
+def symbols(examples: Any, seed: int = 0) -> Any:
+    """A fresh symbol for each element of each array."""
+    generator = np.random.default_rng(seed)
+    return jax.tree.map(lambda leaf: generator.integers(1 << 62, size=np.shape(leaf)) * 2 + 1, examples)
+
+
+def is_known(symbol: Array) -> Array:
+    """Whether it is a whole number that stands for itself."""
+    return (symbol > -_SMALL) & (symbol < _SMALL)
+
+
+def are_equal(one: Any, other: Any) -> bool:
+    return len({jax.tree.structure(one), jax.tree.structure(other)}) == 1 and all(
+        map(np.array_equal, jax.tree.leaves(one), jax.tree.leaves(other))
+    )
+
+
+def is_shared(symbol: Array) -> bool:
+    """Whether all entries along the last axis have one formula."""
+    return not symbol.ndim or bool((symbol == symbol[..., :1]).all())
+
+
+def keeps_apart(function: Callable[[Any], Any], inputs: Any, size: int) -> bool:
+    """Whether each entry along the outputs' last axis reads only the same entry along the inputs'.
+
+    Any two entries differ in some bit of their index, so each bit needs two trials.
+    """
+    before, fresh = jax.tree.leaves(function(inputs)), symbols(inputs, seed=1)
+    for bit in range((size - 1).bit_length()):
+        for side in (0, 1):
+            kept = (np.arange(size) >> bit) % 2 == side
+            after = jax.tree.leaves(function(jax.tree.map(functools.partial(np.where, kept), inputs, fresh)))
+            if any(((old != new) & kept).any() for old, new in zip(before, after, strict=True)):
+                return False
+    return True
+
+
+def _hashed(label: str, *parts: Array) -> Array:
+    """Odd, so that products of hashes never come to 0."""
+    state = np.asarray(zlib.crc32(label.encode()), np.uint64)
+    for part in parts:
+        state = state + np.asarray(part).astype(np.uint64)
+        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+            state = (state ^ (state >> np.uint64(29))) * np.uint64(multiplier)
+        state = state ^ (state >> np.uint64(31))
+    return np.asarray(state | np.uint64(1)).astype(np.int64)
+
+
+def _elementwise(operation: Operation, operands: list[Array]) -> Array:
+    name, first = operation.name, operands[0]
+    source, target = operation.inputs[0].dtype.kind, operation.outputs[0].dtype.kind
+    if name == "convert_element_type" and (target in (source, "f") or source == "b"):
+        return first
+    unknown = _hashed(f"{name} {operation.params}", *operands)
+    if name == "select_n":
+        return np.where(is_known(first), np.choose(first, operands[1:], mode="clip"), unknown)
+    if name == "convert_element_type":
+        return np.where(is_known(first), first != 0 if target == "b" else first, unknown)
+    if name in _ON_WHOLE_NUMBERS:
+        are_known = functools.reduce(np.logical_and, map(is_known, operands))
+        return np.where(are_known, _ON_WHOLE_NUMBERS[name](*operands), unknown)
+    return unknown
+
+
+def _contracted(left: Array, right: Array, numbers: Any) -> Array:
+    """As `lax.dot_general`."""
+    (left_summed, right_summed), (left_batch, right_batch) = numbers
+    pairs = dict(zip([*right_summed, *right_batch], [*left_summed, *left_batch], strict=True))
+    of_right = [pairs.get(axis, left.ndim + axis) for axis in range(right.ndim)]
+    free = [axis for axis in [*range(left.ndim), *of_right] if axis not in pairs.values()]
+    return np.einsum(left, list(range(left.ndim)), right, of_right, [*left_batch, *free])
+
+
+def _with_places(array: Array, axes: tuple[int, ...]) -> Array:
+    """Each element becomes a hash of its place along these axes, and of all the elements there in order."""
+    places = [np.indices(array.shape, sparse=True)[axis] for axis in axes]
+    return _hashed("all", _hashed("one", array, *places).sum(axes, keepdims=True), *places)
+
+
+def _unfollowed(operation: Operation, operands: list[Array]) -> list[Array]:
+    """Each result may read all of the operands; or all of one matrix of each, in a batch of them."""
+    # Two loops are known to be the same only if they are one object.
+    label = f"{operation.name} {[body.identity for body in operation.bodies] or operation.params}"
+    n_batch = operands[0].ndim - 2 if operation.name in _ON_MATRICES else 0
+    digests = [
+        _hashed("sum", _with_places(part, axes).sum(axes))
+        for part in operands
+        for axes in [tuple(range(n_batch, part.ndim))]
+    ]
+    whole = _hashed(label, *digests)
+    return [
+        _hashed(
+            str(at),
+            np.expand_dims(whole, tuple(range(n_batch, len(output.shape)))),
+            *np.indices(output.shape[n_batch:], sparse=True),
+        )
+        for at, output in enumerate(operation.outputs)
+    ]

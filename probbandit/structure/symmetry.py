@@ -1,0 +1,121 @@
+"""Whether a model treats its arms alike, for all values of its latents, its features and any given params."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from probbandit.arrays import Array
+from probbandit.structure.contract import sketch
+from probbandit.structure.declaration import Declaration
+from probbandit.structure.formulas import Formulas, are_equal, keeps_apart, symbols
+from probbandit.structure.sites import Run
+from probbandit.structure.standard import leaves_of
+
+
+def parts_of(run: Run, with_worth: bool = True) -> dict[str, list[Array]]:
+    """The parameters of each site, under its name and its type."""
+    parts = {
+        f"{name}: {type(site.distribution).__name__}": leaves_of(
+            (site.distribution, site.scale, run.values[name])
+        )
+        for name, site in run.sites.items()
+    }
+    parts[f"reward: {type(run.reward).__name__}"] = leaves_of((run.reward, run.reward_scale))
+    return parts | {"expected_reward": leaves_of(run.expected_reward if with_worth else None)}
+
+
+def tells_arms_apart(declaration: Declaration, by_worth: bool = True) -> bool:
+    """False only if swapping any arms' latents is shown to swap their priors, rewards and worth."""
+    n_arms = declaration.n_arms
+    if n_arms == 1:
+        return False
+    formulas, inputs = _formulas(declaration, by_worth)
+    outputs = formulas(inputs)
+    try:
+        other = sketch(declaration.model, n_arms + 1, declaration.n_features)
+        shapes = jax.tree.map(np.shape, (_inputs(other, declaration), parts_of(other.table, by_worth)))
+        axes = jax.tree.map(_differing_axes, (inputs, outputs), shapes)
+    except ValueError:  # The model suits one number of arms, which may be for the sake of its worth alone.
+        axes = jax.tree.map(
+            lambda leaf: [at for at, size in enumerate(leaf.shape) if size == n_arms], (inputs, outputs)
+        )
+
+    def reordered(order: Array, tree: Any, axes: Any) -> Any:
+        def reorder(leaf: Array, own: list[int]) -> Array:
+            return leaf[np.ix_(*(order if at in own else range(size) for at, size in enumerate(leaf.shape)))]
+
+        return jax.tree.map(reorder, tree, axes)
+
+    # These two generate every order.
+    orders = np.roll(range(n_arms), 1), np.array([1, 0, *range(2, n_arms)])
+    return not all(
+        are_equal(formulas(reordered(order, inputs, axes[0])), reordered(order, outputs, axes[1]))
+        for order in orders
+    )
+
+
+def are_copies(whole: Declaration, small: Declaration) -> bool:
+    """Whether, given any shared latents, the arms are independent and each like the first of `small`."""
+    if list(whole.table.sites) != list(small.table.sites):
+        return False
+    for site, other in zip(whole.table.sites.values(), small.table.sites.values(), strict=True):
+        if len(site.shape) != len(other.shape):
+            return False
+        axes = _differing_axes(np.broadcast_to(0, site.shape), other.shape)
+        if len(axes) > 1 or any(axis >= len(site.shape) - site.distribution.event_dim for axis in axes):
+            return False
+    (formulas, inputs), (small_formulas, small_inputs) = _formulas(whole, False), _formulas(small, False)
+    try:
+        return _are_copies(formulas, inputs, small_formulas, small_inputs, whole.n_arms)
+    except ValueError:  # Some shape does not follow the number of arms.
+        return False
+
+
+def _are_copies(formulas: Formulas, inputs: Any, small: Formulas, small_inputs: Any, n_arms: int) -> bool:
+    def arms_last(tree: Any, others: Any) -> Any:
+        """An array that has no axis of arms gets one of size 1."""
+
+        def move(leaf: Array, other: Array) -> Array:
+            axes = _differing_axes(leaf, other.shape)
+            return np.moveaxis(leaf, axes, -1) if axes else leaf[..., None]
+
+        return jax.tree.map(move, tree, others)
+
+    def in_place(own: Any, like: Any, others: Any) -> Any:
+        def move(leaf: Array, example: Array, other: Array) -> Array:
+            axes = _differing_axes(example, other.shape)
+            return np.broadcast_to(np.moveaxis(leaf, -1, axes), example.shape) if axes else example
+
+        return jax.tree.map(move, own, like, others)
+
+    own = arms_last(inputs, small_inputs)
+    first = jax.tree.map(lambda leaf: leaf[..., :1], own)
+    shared = jax.tree.map(
+        lambda leaf, other: leaf if leaf.shape == other.shape else other, inputs, small_inputs
+    )
+    expected = small(in_place(first, shared, inputs))
+    found = formulas(in_place(first, inputs, small_inputs))
+    pairs = zip(*map(jax.tree.leaves, (arms_last(found, expected), arms_last(expected, found))), strict=True)
+
+    def run(own: Any) -> Any:
+        return arms_last(formulas(in_place(own, inputs, small_inputs)), expected)
+
+    return all((each == one[..., :1]).all() for each, one in pairs) and keeps_apart(run, own, n_arms)
+
+
+def _formulas(declaration: Declaration, with_worth: bool) -> tuple[Formulas, Any]:
+    known = declaration.with_given(declaration.table.latents)
+    examples = _inputs(declaration, declaration)
+    formulas = Formulas(
+        lambda inputs: parts_of(known.run(inputs[0], context=inputs[1]), with_worth), examples
+    )
+    return formulas, symbols(examples)
+
+
+def _inputs(declaration: Declaration, like: Declaration) -> tuple[dict[str, Array], Array | None]:
+    return declaration.with_given([*declaration.table.latents, *like.given_params]).point, declaration.context
+
+
+def _differing_axes(array: Array, shape: tuple[int, ...]) -> list[int]:
+    return [axis for axis, (one, other) in enumerate(zip(array.shape, shape, strict=True)) if one != other]
