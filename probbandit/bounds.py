@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from probbandit.arrays import Array
 from probbandit.checks import ModelError, positive_numbers, whole_number
 from probbandit.families import Normal, NormalGamma
-from probbandit.structure import Model, declare, recognise
+from probbandit.structure import Model, bind, recognise
 
 __all__ = ["bayes_regret", "gap_dependent", "gap_free", "lower_rate", "upper_rate"]
 
@@ -36,10 +36,10 @@ def bayes_regret(
     delta = 1 / horizon if delta is None else delta
     if not 0 < delta <= 1:
         raise ValueError(f"delta must be between 0 and 1, not {delta!r}.")
-    declaration = declare(model, n_arms)
-    declaration.require_values()
-    prior = recognise(declaration).prior
-    if declaration.table.expected_reward is not None:
+    bound = bind(model, n_arms)
+    bound.require_values()
+    prior = recognise(bound).prior
+    if bound.reference.expected_reward is not None:
         raise ModelError(
             'The theorems bound the regret in mean reward, so the model cannot have an "expected_reward".'
         )

@@ -75,4 +75,4 @@ def _as_rewards(log: Log, position: Array, noise: Array | None) -> Statistics:
     """An estimate says as much as the number of rewards whose mean would have its standard error."""
     if noise is None:
         raise unknown_noise()
-    return Statistics((noise[position] / log.se) ** 2, log.statistics.mean, log.statistics.squares)
+    return Statistics((noise[position] / log.se) ** 2, log.statistics.mean, log.statistics.m2)

@@ -15,10 +15,10 @@ from probbandit.logs import Rows
 
 def _plain_rows(history: History) -> Rows | None:
     """The rewards as they were given, if they were kept."""
-    tallies = history.statistics.tallies
-    if tallies is not None and history.values is not None:
-        category, arm = np.nonzero(tallies)
-        return Rows(arm, history.values[category], tallies[category, arm])
+    category_counts = history.statistics.category_counts
+    if category_counts is not None and history.values is not None:
+        category, arm = np.nonzero(category_counts)
+        return Rows(arm, history.values[category], category_counts[category, arm])
     return history.observed if isinstance(history.observed, Rows) and history.lens is None else None
 
 
@@ -29,13 +29,12 @@ def statistics_for(rewards: Rewards, history: History) -> Statistics:
     if rows is not None:
         rewards.check_rows(rows.reward, lambda _: "those that the bandit holds")
     elif not np.all(
-        rewards.support.can_give(held.mean, held.squares / np.maximum(held.count, 1e-300))
-        | (held.count < 1e-200)
+        rewards.support.can_give(held.mean, held.m2 / np.maximum(held.count, 1e-300)) | (held.count < 1e-200)
     ):
         raise ModelError(f"The model needs rewards that are {rewards.description}, and the bandit's are not.")
     if rewards.categories is None:
-        return replace(held, tallies=None)
-    if held.tallies is not None and np.array_equal(rewards.values, history.values):  # type: ignore[arg-type]
+        return replace(held, category_counts=None)
+    if held.category_counts is not None and np.array_equal(rewards.values, history.values):  # type: ignore[arg-type]
         return held
     if rows is None:
         raise _too_little()

@@ -26,7 +26,7 @@ def rests_on_prior(held: Statistics, posterior: RewardMoments, has_light_tails: 
     """For each arm, whether its posterior says something other than its own rewards do."""
     mean, expected = np.median(posterior.mean, axis=1), np.median(posterior.variance, axis=1)
     with np.errstate(all="ignore"):
-        variance = held.squares / (held.count - 1)
+        variance = held.m2 / (held.count - 1)
         error = (np.where(variance > 0, variance, expected) / held.count) ** 0.5
         is_too_sure = has_light_tails & (variance > 4 * expected)
         return (held.count < _FEW) | (abs(mean - held.mean) > error) | is_too_sure
@@ -80,7 +80,7 @@ class Envelope:
     ) -> str | None:
         count, (quietest, typical_noise, loudest) = held.count, self.noise
         with np.errstate(all="ignore"):
-            variance = held.squares / np.maximum(count - 1, 1)
+            variance = held.m2 / np.maximum(count - 1, 1)
             error = (np.fmax(variance, typical_noise) / count) ** 0.5
             margin = np.where(count >= _FEW, 6 * error, 100 * error if has_light_tails else np.inf)
             off_centre = (held.mean - margin > self.most) | (held.mean + margin < self.least)

@@ -10,7 +10,7 @@ from probbandit.bandit.memory import Memory
 from probbandit.engines import ExactEngine, Negated
 from probbandit.policies import Policy, State, Thompson
 from probbandit.policies.base import turn_scores
-from probbandit.posterior import blocks, integrated_contest
+from probbandit.posterior import blocks, integrated_best_arm
 from probbandit.variates import ColumnVariates, NumpyVariates
 
 _DRAWS_FOR_WEIGHTS = 4096
@@ -112,8 +112,8 @@ class Decisions:
             )
             gains = Negated(posterior) if self._minimize else posterior
             mask = np.ones(self._n_arms, bool) if available is None else available
-            if contest := integrated_contest(gains, mask, with_loss=False):
-                return contest.prob_best
+            if best_arm := integrated_best_arm(gains, mask, with_loss=False):
+                return best_arm.prob_best
         wins = np.zeros(self._n_arms)
         for size in blocks(min(_DRAWS_FOR_WEIGHTS, max(10_000_000 // self._n_arms, 16)), self._n_arms):
             by_decision = self._wins(state, size, generator)
@@ -145,7 +145,7 @@ class Decisions:
             return False
         is_short: bool = state.is_short(self._needed).item()
         # Unless rewards are forgotten, once all arms have enough there is no need to look again.
-        if not is_short and state.available is None and self._memory.retention is None:
+        if not is_short and state.available is None and self._memory.discount is None:
             self._needed = 0
         return is_short
 

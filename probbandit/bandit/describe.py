@@ -6,7 +6,7 @@ from probbandit.arrays import Array
 from probbandit.bandit.reading import Reading
 from probbandit.bandit.snapshot import Snapshot
 from probbandit.engines import ExactEngine, LinearEngine, SampledEngine
-from probbandit.engines.sampling import Health
+from probbandit.engines.mcmc import SamplerDiagnostics
 from probbandit.logs.features import count_features
 from probbandit.structure import AffineWorth, Worth
 
@@ -17,7 +17,7 @@ _TRANSFORMED = (
 )
 
 
-def explain(snapshot: Snapshot, reason: str, health: Health | None, reading: Reading) -> str:
+def explain(snapshot: Snapshot, reason: str, health: SamplerDiagnostics | None, reading: Reading) -> str:
     engine, rewards = snapshot.engine, snapshot.rewards
     lines = [f"Engine: {engine.name if engine else 'none'}. {reason}"]
     if isinstance(engine, ExactEngine):
@@ -44,9 +44,9 @@ def explain(snapshot: Snapshot, reason: str, health: Health | None, reading: Rea
     if rewards.binarize is not None:
         rounding = ", clipped to [{:g}, {:g}] and rounded at random to 0 or 1".format(*rewards.binarize)
     lines.append(f"Rewards: {rewards.description}{rounding}{'; less is better' * snapshot.minimize}.")
-    if snapshot.retention is not None:
+    if snapshot.discount is not None:
         lines.append(
-            f"Forgetting: each reward leaves {snapshot.retention:.8g} of the weight of those before it."
+            f"Forgetting: each reward leaves {snapshot.discount:.8g} of the weight of those before it."
         )
     return "\n".join([*lines, f"Policy: {snapshot.policy}."])
 

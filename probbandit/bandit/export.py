@@ -11,14 +11,14 @@ from probbandit.arrays import Array
 from probbandit.bandit.batches import require_one_experiment
 from probbandit.bandit.blueprint import Settings
 from probbandit.bandit.reading import Reading
-from probbandit.engines.sampling import Fit
+from probbandit.engines.mcmc import Fit
 from probbandit.families import Design, Statistics
 from probbandit.families.base import unknown_noise
 from probbandit.logs import Arms, Log, Rows
 from probbandit.posterior.joint import Joint
 from probbandit.posterior.predictive import Predictive, as_observed
 from probbandit.posterior.tree import data_tree, sites_of
-from probbandit.structure import Likelihood, RowModel, Run, declare
+from probbandit.structure import Likelihood, RowModel, Trace, bind
 
 MAX_EXPORTED_VALUES = 25_600_000
 """In one array."""
@@ -40,40 +40,40 @@ def export(
     if len(arms) > _MOST_ENTRIES:
         raise ValueError(f"to_arviz takes up to {_MOST_ENTRIES:,} arms, not {len(arms):,}. Use draws(n).")
     reading.require_unchanged(settings.model, len(arms))
-    declaration = declare(settings.model, len(arms), reading.n_features)
+    bound = bind(settings.model, len(arms), reading.n_features)
     generator = np.random.default_rng(settings.model_seed)
     rows = None if log is None else _rows(log, settings, reading, arms, seen, generator)
     size = max(len(arms), 0 if rows is None else len(rows.arm))
     n_draws = next(n_draws for n_draws in _DRAWS if n_draws * size <= MAX_EXPORTED_VALUES)
-    likelihood = Likelihood.of(declaration)
+    likelihood = Likelihood.of(bound)
 
-    def describe(run: Run) -> tuple[Any, list[Array]]:
+    def describe(trace: Trace) -> tuple[Any, list[Array]]:
         # As a list, since JAX would sort a dict's keys.
-        return list(sites_of(run, declaration).values()), likelihood.by_arm(run)
+        return list(sites_of(trace, bound).values()), likelihood.by_arm(trace)
 
     joint, names = (
-        Joint(declaration, reading.source, describe),
-        sites_of(declaration.table, declaration),
+        Joint(bound, reading.source, describe),
+        sites_of(bound.reference, bound),
     )
     sites, leaves = joint.posterior(statistics, fit, n_draws, generator)
     draws = {"posterior": dict(zip(names, sites, strict=True))}
     if joint.can_draw_prior:
         draws["prior"] = dict(zip(names, joint.prior(n_draws, generator)[0], strict=True))
     if rows is not None and log is not None:
-        rows = replace(rows, reward=as_observed(declaration, rows.arm, rows.reward))
+        rows = replace(rows, reward=as_observed(bound, rows.arm, rows.reward))
         arm, observed = rows.arm, rows.reward
         if rows.context is not None:
-            latents = [draws["posterior"][name][..., None, :] for name in declaration.table.latents]
-            leaves = RowModel.of(declaration).at_rows(latents, 0 * arm, arm, rows.context)["leaves"]
+            latents = [draws["posterior"][name][..., None, :] for name in bound.reference.latents]
+            leaves = RowModel.of(bound).at_rows(latents, 0 * arm, arm, rows.context)["leaves"]
             arm = np.arange(len(arm))
-        predictive = Predictive.of(declaration, leaves)
+        predictive = Predictive.of(bound, leaves)
         if log.se is not None:
             se = np.ones(len(arms))
             se[arms.positions(log)] = log.se
             predictive = predictive.with_noise(se)
         draws["log_likelihood"] = {"reward": predictive.log_prob(arm, observed)}
         draws["posterior_predictive"] = {"reward": predictive.sample(arm, generator)}
-    return data_tree(declaration, arms.labels, draws, fit, rows, settings.features)
+    return data_tree(bound, arms.labels, draws, fit, rows, settings.features)
 
 
 def _rows(

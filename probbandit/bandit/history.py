@@ -27,7 +27,7 @@ class History:
     values: Array | None = None
     lens: list[float] | None = None
     """These two are those of the model that `statistics` and `observed` were made for."""
-    traces: Array | None = None
+    fingerprints: Array | None = None
 
     @classmethod
     def empty(cls, n_arms: int) -> Self:

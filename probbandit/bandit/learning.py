@@ -34,7 +34,7 @@ class Learning(Base):
                 reward, category = running.prepare(index, reward, row)
             statistics = memory.ledger.add(index, reward, category)
             memory.n_rewards += 1
-            memory.traces.recent += index, given
+            memory.fingerprints.recent += index, given
             if running.lookahead is not None:
                 running.lookahead.arm_changed(index, statistics)
             elif waiting := memory.pending.item(index):

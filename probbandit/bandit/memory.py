@@ -6,11 +6,11 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.bandit.carry import design_for, observed_for, statistics_for
+from probbandit.bandit.fingerprints import Fingerprints
 from probbandit.bandit.history import History
 from probbandit.bandit.reading import Reading
-from probbandit.bandit.traces import Traces
 from probbandit.engines import Engine, LinearEngine, Regression, SampledEngine, Target
-from probbandit.engines.sampling import Fit
+from probbandit.engines.mcmc import Fit
 from probbandit.families import Design, Ledger, Rewards, Statistics
 from probbandit.logs import Rows
 
@@ -27,7 +27,7 @@ class Memory:
     ) -> None:
         """The history may have been made for another model. It is an error if this one cannot take it."""
         self._reading = reading
-        self.retention = None if half_life is None else 0.5 ** (1 / half_life)
+        self.discount = None if half_life is None else 0.5 ** (1 / half_life)
         """The share of the past that each reward leaves."""
         self.ledger = Ledger(statistics_for(rewards, history))
         self.pending, self.retired = history.pending.copy(), history.retired.copy()
@@ -35,19 +35,19 @@ class Memory:
         self.batch_ids = dict.fromkeys(history.batch_ids)
         self.n_rewards = round(history.seen.sum())
         self._forgotten = history.seen - history.statistics.count
-        self.traces = Traces(history.traces)
+        self.fingerprints = Fingerprints(history.fingerprints)
         self.sampled: SampledEngine | None = None
         self.linear: LinearEngine | None = None
         self.engine: Engine | None
         if isinstance(reading.source, Target):
-            self.engine = self.sampled = SampledEngine(reading.source, generator, self.retention, seed)
+            self.engine = self.sampled = SampledEngine(reading.source, generator, self.discount, seed)
             if history.seen.any():
                 self.sampled.restore(
                     observed_for(reading.source, reading, history, self.ledger.totals()), self.n_rewards
                 )
         elif isinstance(reading.source, Regression):
             design = design_for(reading.n_features or 0, history)
-            self.engine = self.linear = LinearEngine(reading.source, design, self.retention)
+            self.engine = self.linear = LinearEngine(reading.source, design, self.discount)
         else:
             self.engine = reading.source
 
@@ -66,8 +66,8 @@ class Memory:
 
     def forget(self, n_rewards: float) -> None:
         """Make room for rewards that arrive together. An engine that holds rewards does so itself."""
-        if self.retention is not None:
-            kept = self.retention**n_rewards
+        if self.discount is not None:
+            kept = self.discount**n_rewards
             self._forgotten += (1 - kept) * self.ledger.totals().count
             self.ledger.fade(kept)
 
@@ -98,5 +98,5 @@ class Memory:
             Rows.unpacked(*observed) if isinstance(observed, tuple) else observed,
             self._reading.values,
             self._reading.lens,
-            self.traces.marks(),
+            self.fingerprints.marks(),
         )

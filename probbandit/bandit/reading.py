@@ -19,7 +19,7 @@ from probbandit.fitting import Prior
 from probbandit.fitting.prior import unwrapped
 from probbandit.logs import Arms
 from probbandit.models.ready_made import MAKERS, ReadyMade
-from probbandit.structure import Declaration, Model, declare, known_noise, sketch
+from probbandit.structure import BoundModel, Model, bind, known_noise, sketch
 from probbandit.structure.identity import Imprint, describe_model
 
 
@@ -78,7 +78,7 @@ def read_model(
             selection = replace(selection, source=selection.source.for_arms(len(arms)))
             noise = None if pair.noise is None else pair.noise[:1].repeat(len(arms))
             return replace(pair, selection=selection, noise=noise)
-    return _read(declare(model, len(arms), n_features), engine, seed)
+    return _read(bind(model, len(arms), n_features), engine, seed)
 
 
 @functools.lru_cache(maxsize=64)
@@ -89,31 +89,31 @@ def _read_pair(recipe: str) -> Reading | None:
     with suppress(ModelError):
         other = sketch(model, 3, n_features)  # Values by arm suit only one number of arms.
         if other.is_contextual or not other.shared_latents():
-            return _read(declare(model, 2, n_features), "exact", 0)
+            return _read(bind(model, 2, n_features), "exact", 0)
     return None
 
 
-def _read(declaration: Declaration, engine: str, seed: int) -> Reading:
-    declaration.require_values()
+def _read(bound: BoundModel, engine: str, seed: int) -> Reading:
+    bound.require_values()
     generator = np.random.default_rng(seed)
-    selection = select_engine(declaration, engine, generator)
+    selection = select_engine(bound, engine, generator)
     source: Any = selection.source
     return Reading(
         selection,
-        declaration.values,
-        None if declaration.observes_reward_itself else declaration.observed_at_probes(),
-        known_noise(declaration),
-        None if declaration.is_contextual else Envelope.of(source.prior_moments(generator)),
-        identify(declaration),
-        declaration.n_features if declaration.is_contextual else None,
-        None if declaration.is_ready_made else Imprint.of(declaration),
-        type(declaration.table.reward) in (dist.Normal, dist.Exponential, dist.Poisson),
+        bound.values,
+        None if bound.observes_reward_itself else bound.observed_at_probes(),
+        known_noise(bound),
+        None if bound.is_contextual else Envelope.of(source.prior_moments(generator)),
+        identify(bound),
+        bound.n_features if bound.is_contextual else None,
+        None if bound.is_ready_made else Imprint.of(bound),
+        type(bound.reference.reward) in (dist.Normal, dist.Exponential, dist.Poisson),
     )
 
 
-def identify(declaration: Declaration) -> dict[str, Any]:
-    function, params = unwrapped(declaration.model)
-    return describe_model(function, (declaration.n_arms, declaration.n_features), params)
+def identify(bound: BoundModel) -> dict[str, Any]:
+    function, params = unwrapped(bound.model)
+    return describe_model(function, (bound.n_arms, bound.n_features), params)
 
 
 def is_same_lens(one: list[float] | None, other: list[float] | None) -> bool:

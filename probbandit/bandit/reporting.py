@@ -52,7 +52,7 @@ class Reporting(Base):
                 running.posterior("summary", row),
                 {"n": np.ceil(memory.seen - 1e-6).astype(int)},
             )
-            if memory.retention is not None:
+            if memory.discount is not None:
                 counts["effective_n"] = memory.ledger.totals().count.copy()
         columns = posterior.Summary(current, ~memory.retired, self.minimize).columns(interval, index)
         retired = {"retired": memory.retired} if memory.retired.any() else {}
@@ -68,7 +68,7 @@ class Reporting(Base):
             if running.rests_on_contradicted_prior() or (fit is not None and not fit.health[0].chains_agree):
                 return False
         summary = posterior.Summary(current, active, self.minimize)
-        return bool(np.isfinite(summary.sd[active]).all() and summary.contest.loss[active].min() <= max_loss)
+        return bool(np.isfinite(summary.sd[active]).all() and summary.best_arm.loss[active].min() <= max_loss)
 
     def explain(self) -> str:
         """The engine and the reason for it, the prior or the sampler's health, and the policy."""
@@ -125,7 +125,7 @@ class Reporting(Base):
                 running.rewards,
                 float(memory.n_rewards),
                 running.active,
-                memory.retention,
+                memory.discount,
                 bool(self.minimize),
                 running.features,
             )

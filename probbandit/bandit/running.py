@@ -13,11 +13,11 @@ from probbandit.bandit.batches import read_batch
 from probbandit.bandit.blueprint import Blueprint
 from probbandit.bandit.conflict import Envelope, rests_on_prior
 from probbandit.bandit.decisions import Decisions
+from probbandit.bandit.fingerprints import STRETCH
 from probbandit.bandit.memory import Memory
 from probbandit.bandit.reading import Reading, read_model
-from probbandit.bandit.traces import STRETCH
 from probbandit.engines import Engine, ExactEngine, Lookahead, Posterior, RewardMoments
-from probbandit.engines.sampling import ContextTarget
+from probbandit.engines.mcmc import ContextTarget
 from probbandit.families import Statistics
 from probbandit.fitting.prior import features_of, for_arms
 from probbandit.logs import Features, Log
@@ -66,13 +66,13 @@ class Running:
         if (
             isinstance(memory.engine, ExactEngine)
             and type(settings.policy) is Thompson
-            and memory.retention is None
+            and memory.discount is None
         ):
             self.lookahead = Lookahead(
                 memory.engine, memory.ledger, streams.decisions, settings.minimize, memory.retired
             )
         self.is_plain = not (
-            self.rewards.needs_each_reward or memory.sampled or memory.linear or memory.retention
+            self.rewards.needs_each_reward or memory.sampled or memory.linear or memory.discount
         )
         # The rewards are compared with the prior now and then, and when one leaves this range.
         self.next_check, self.usual_low, self.usual_high = 0.0, math.inf, -math.inf
@@ -127,9 +127,9 @@ class Running:
         if (keeper := memory.sampled or memory.linear) is not None:
             batch.pass_to(keeper)
         if count.any():
-            memory.traces.note_batch(batch.statistics)
+            memory.fingerprints.note_batch(batch.statistics)
         if isinstance(log.decisions, Decided):
-            memory.traces.note_rows(batch.position, log.rows.arm, log.rows.reward)
+            memory.fingerprints.note_rows(batch.position, log.rows.arm, log.rows.reward)
         memory.forget(count.sum())
         memory.merge(batch.statistics)
         memory.answered(count)
@@ -140,7 +140,7 @@ class Running:
         """How the rewards conflict with the prior, if they do."""
         n_rewards = self.memory.n_rewards
         self.next_check = n_rewards + min(n_rewards, max(STRETCH, len(self.arms)))
-        self.memory.traces.gather()
+        self.memory.fingerprints.gather()
         if reward is not None and not self.usual_low <= reward <= self.usual_high:
             low, high = min(self.usual_low, reward), max(self.usual_high, reward)
             self.usual_low, self.usual_high = low - (high - low) / 2, high + (high - low) / 2

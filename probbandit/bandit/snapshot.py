@@ -20,7 +20,7 @@ class Snapshot:
     n_rewards: Array
     available: Array | None
     """A mask of the arms that are not retired, if any are."""
-    retention: Array | None
+    discount: Array | None
     """The share of the past that each reward leaves, if the bandit forgets."""
     minimize: bool = field(metadata={"static": True})
     features: Features | None = field(metadata={"static": True})

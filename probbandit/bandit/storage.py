@@ -43,7 +43,7 @@ def write(path: str | os.PathLike[str], blueprint: Blueprint, identity: dict[str
         "binarize": None if settings.binarize is None else list(map(float, settings.binarize)),
         "model_seed": str(settings.model_seed),
         "features": settings.features and asdict(settings.features),
-        "traces": _encode_array(history.traces),
+        "traces": _encode_array(history.fingerprints),
         "streams": [_encode_generator(generator) for generator in vars(blueprint.streams).values()],
         "batch_ids": list(map(encode_label, history.batch_ids)),
         "lens": history.lens,
@@ -84,7 +84,7 @@ def read(
             observed=observed
             and next(kind for key, kind in _OBSERVED.items() if key in observed)(**observed),
             lens=data["lens"],
-            traces=_decode_array(data.get("traces")),
+            fingerprints=_decode_array(data.get("traces")),
         )
         return Blueprint(settings, arms, history, Streams(*map(_decode_generator, data["streams"])))
 
@@ -176,4 +176,7 @@ def _encode_arrays(record: Any) -> dict[str, Any]:
 
 
 def _decode_arrays(data: dict[str, Any]) -> dict[str, Array]:
-    return {name: _decode_array(part) for name, part in data.items()}
+    return {
+        {"squares": "m2", "tallies": "category_counts"}.get(name, name): _decode_array(part)
+        for name, part in data.items()
+    }

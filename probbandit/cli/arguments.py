@@ -7,14 +7,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import probbandit
-from probbandit.cli.check import check
-from probbandit.cli.demo import demo
-from probbandit.cli.evaluate import evaluate
-from probbandit.cli.fit import fit
+from probbandit.cli.commands import check, demo, evaluate, fit, recommend, reproduce, simulate
 from probbandit.cli.inputs import LOG_OPTIONS
-from probbandit.cli.recommend import recommend
-from probbandit.cli.reproduce import reproduce
-from probbandit.cli.simulate import simulate
 
 _LOG = "a CSV, TSV, Parquet, JSON Lines or xlsx file, or a glob of them in quotes"
 _MODEL = 'a ready-made name such as normal_gamma or "gaussian(reward_sd=2)", or file.py:function'

@@ -52,7 +52,7 @@ class Advice:
 
     @classmethod
     def of(cls, trial: Trial, log: Log) -> "Advice":
-        table, is_plain = trial.declaration.table, not trial.declaration.is_contextual
+        table, is_plain = trial.bound.reference, not trial.bound.is_contextual
         likelihood = type(table.reward).__name__
         values = np.unique(log.rows.reward) if log.has_rewards else np.zeros(0)
         are_counts = len(values) > 0 and (values >= 0).all() and not (values % 1).any()

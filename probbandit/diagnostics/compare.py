@@ -117,7 +117,7 @@ class _Score:
         """Rows by draws. A density of transformed rewards gains the log of the transform's slope."""
         observed = self._trial.observed(rows)
         log_prob = self._rewards.log_prob(index, observed)
-        if self._trial.declaration.observes_reward_itself:
+        if self._trial.bound.observes_reward_itself:
             return log_prob
         if self._rewards.is_discrete:
             if len(_distinct(Rows(rows.arm, observed)).arm) < len(_distinct(Rows(rows.arm, rows.reward)).arm):

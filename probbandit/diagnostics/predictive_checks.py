@@ -7,9 +7,8 @@ import numpy as np
 
 from probbandit.arrays import Array, grouping_order
 from probbandit.diagnostics.advice import Advice
-from probbandit.diagnostics.findings import Comparison
 from probbandit.diagnostics.replicates import Replicates, of_whole_log
-from probbandit.diagnostics.result import Check
+from probbandit.diagnostics.result import Check, Comparison
 from probbandit.diagnostics.trial import Judged, Prediction, Trial
 from probbandit.families import Statistics
 from probbandit.families.revenue import ZeroOrAmount
@@ -44,19 +43,17 @@ def check(
     generator = np.random.default_rng(seed)
     judged = Judged(as_log(log, context, features_of(model)), generator)
     trial, log = Trial(model, judged, arms, generator), judged.log
-    declaration, health = trial.declaration, []
+    bound, health = trial.bound, []
     every_row = Rows(np.zeros(0, int), np.zeros(0)) if log.shape == "summaries" else log.observations
     rows = every_row.at_most(_MOST_ROWS, generator)
     rows = rows.take(grouping_order(rows.arm))
     sample = f" in a random {len(rows.arm):,} of the rewards" * (0 < len(rows.arm) < len(log))
 
     def as_observed(rows: Rows) -> Rows:
-        return Rows(
-            rows.arm, trial.observed(rows), rows.count, rows.context if declaration.is_contextual else None
-        )
+        return Rows(rows.arm, trial.observed(rows), rows.count, rows.context if bound.is_contextual else None)
 
     observed, every_row, whole = as_observed(rows), as_observed(every_row), log.statistics
-    if not declaration.observes_reward_itself:
+    if not bound.observes_reward_itself:
         whole = Statistics.of_rows(len(log.labels), every_row.arm, every_row.reward, count=every_row.count)
 
     def predicted(known: Array) -> Prediction:
@@ -66,12 +63,12 @@ def check(
 
     def replicated(prediction: Prediction) -> Replicates:
         return Replicates.of(
-            prediction, observed, len(log.labels), None if declaration.is_contextual else whole, generator
+            prediction, observed, len(log.labels), None if bound.is_contextual else whole, generator
         )
 
     def compared(stage: str, replicates: Replicates) -> list[Comparison]:
         statistics, found = replicates.statistics(), []
-        if isinstance(declaration.table.reward, ZeroOrAmount):  # It claims nothing of the amounts' shape.
+        if isinstance(bound.reference.reward, ZeroOrAmount):  # It claims nothing of the amounts' shape.
             statistics.pop("tail", None)
         unit = statistics.get("spread between arms", [0.0])[0]
         for name, columns in statistics.items():
@@ -91,7 +88,7 @@ def check(
         fitted = replicated(prediction := predicted(everyone))
         comparisons = compared("posterior", fitted)
         # A model that says what transformed rewards are worth is held to the rewards' own means.
-        is_undone = not declaration.observes_reward_itself and declaration.table.expected_reward is not None
+        is_undone = not bound.observes_reward_itself and bound.reference.expected_reward is not None
         if is_undone and (inverse := trial.inverse_transform(rows)):
             fitted = Replicates.of(prediction, rows, len(log.labels), None, generator, inverse)
         comparisons.insert(0, _arm_means(fitted, judged, sample))

@@ -100,7 +100,7 @@ class Replicates:
         """The standard error of each arm's mean in the log, as a column."""
         held = Statistics.of_rows(len(self.arm_means), self.arm, self.rewards[:, 0])
         held = self.whole if self.whole is not None and self.has_whole_means else held
-        return (held.squares / (held.count * (held.count - 1)))[:, None] ** 0.5
+        return (held.m2 / (held.count * (held.count - 1)))[:, None] ** 0.5
 
     def coverage(self, arms: Array) -> Array:
         """The share of the arms in this mask whose mean is inside its central 90% interval."""
@@ -111,14 +111,14 @@ class Replicates:
 
 def of_whole_log(observed: Rows, whole: Statistics) -> dict[str, float]:
     """The statistics that a larger sample only makes surer, from all of the rewards."""
-    squares = whole.squares.sum()
+    m2 = whole.m2.sum()
     if observed.context is not None:
         rows = observed.take(grouping_order(observed.arm))
-        squares = (
+        m2 = (
             _about_lines(rows.arm, rows.context, (rows.reward - whole.mean[rows.arm])[:, None])[0] ** 2
         ).sum()
     zeros = np.average(observed.reward == 0, weights=observed.count)
-    return {"spread": float(squares / (whole.count - 1).sum()) ** 0.5, "zeros": float(zeros)}
+    return {"spread": float(m2 / (whole.count - 1).sum()) ** 0.5, "zeros": float(zeros)}
 
 
 def _about_lines(arm: Array, context: Array, deviations: Array) -> tuple[Array, Array]:
@@ -129,10 +129,10 @@ def _about_lines(arm: Array, context: Array, deviations: Array) -> tuple[Array, 
             features = context[rows] - context[rows].mean(axis=0)
             features /= np.where(features.any(axis=0), features.std(axis=0), 1)
             basis = scipy.linalg.orth(np.column_stack([np.ones(len(rows)), features]))
-            residuals[rows], squares = (
+            residuals[rows], m2 = (
                 part - basis @ (basis.T @ part) for part in (deviations[rows], features**2)
             )
-            size = np.linalg.norm(squares, axis=0)
-            explained += ((squares / np.where(size > 1e-6, size, np.inf)).T @ residuals[rows]) ** 2
+            size = np.linalg.norm(m2, axis=0)
+            explained += ((m2 / np.where(size > 1e-6, size, np.inf)).T @ residuals[rows]) ** 2
     total = np.einsum("rd,rd->d", residuals, residuals)
     return residuals, np.where(total > 0, explained.max(axis=0, initial=0) / total, 0)

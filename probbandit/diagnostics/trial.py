@@ -14,24 +14,24 @@ from probbandit.bandit.history import History
 from probbandit.bandit.reading import read_model
 from probbandit.bandit.running import Running
 from probbandit.checks import ModelError
-from probbandit.engines.sampling import Health
-from probbandit.engines.sampling.target import at_cells
+from probbandit.engines.mcmc import SamplerDiagnostics
+from probbandit.engines.mcmc.target import at_cells
 from probbandit.fitting import Prior, fit_prior
 from probbandit.fitting.prior import arms_of, features_of, for_arms
 from probbandit.fitting.sample import Sample
 from probbandit.logs import Arms, Contexts, Log, Rows
 from probbandit.logs.features import size_of
-from probbandit.logs.part import part_of
+from probbandit.logs.log import part_of
 from probbandit.policies import Thompson
 from probbandit.posterior.joint import Joint
 from probbandit.posterior.predictive import Predictive, as_observed
 from probbandit.structure import (
-    Declaration,
+    BoundModel,
     Likelihood,
     Model,
     RowModel,
-    Run,
-    declare,
+    Trace,
+    bind,
     describe_rows,
     latent_values,
     sketch,
@@ -71,7 +71,7 @@ class Prediction:
     rewards: Predictive
     mean: Array
     variance: Array
-    health: list[Health]
+    health: list[SamplerDiagnostics]
     index: Array
     """Of each row among those."""
 
@@ -96,7 +96,7 @@ class Trial:
             contexts = log.contexts
             assert self._features is not None
             self._features = replace(self._features, names=self._features.names or contexts.names)
-        self.was_fitted = any(param.missing for param in first.table.params.values())
+        self.was_fitted = any(param.missing for param in first.reference.params.values())
         if self.was_fitted:
             model = fit_prior(model, log, arms=None if sample.arms is None else sample.arms.labels)
         # Arms that are alike and share nothing may as well be in one experiment.
@@ -108,7 +108,7 @@ class Trial:
             self._arms = Arms(max(self._place.max() + 1, 2))
         else:
             self._place, self._arms = sample.arms.positions(log)[judged.arms], Arms(len(sample.arms))
-        self.model, self.declaration = model, declare(model, len(self._arms), first.n_features)
+        self.model, self.bound = model, bind(model, len(self._arms), first.n_features)
         self._reading = read_model(
             model, self._arms if sample.arms is None else sample.arms, "auto", 0, first.n_features
         )
@@ -119,22 +119,22 @@ class Trial:
         if log.se is None:
             log.check(self._reading.rewards(None))
         self.is_fitted = isinstance(model, Prior) and model.method != "given"
-        likelihood = Likelihood.of(self.declaration)
+        likelihood = Likelihood.of(self.bound)
 
-        def describe(run: Run) -> Any:
-            if self.declaration.is_contextual:
-                return as_columns(latent_values(run))
-            return describe_rows(run, likelihood, self.declaration.values)
+        def describe(trace: Trace) -> Any:
+            if self.bound.is_contextual:
+                return as_columns(latent_values(trace))
+            return describe_rows(trace, likelihood, self.bound.values)
 
         assert self._reading.selection is not None
         self.form = self._reading.selection.form
-        self._joint = Joint(self.declaration, self._reading.selection.source, describe)
+        self._joint = Joint(self.bound, self._reading.selection.source, describe)
         self.can_draw_prior = self._joint.can_draw_prior
-        self.shares_latents = _shares_latents(self.declaration)
-        self._row_model = RowModel.of(self.declaration) if first.is_contextual else None
+        self.shares_latents = _shares_latents(self.bound)
+        self._row_model = RowModel.of(self.bound) if first.is_contextual else None
 
     def observed(self, rows: Rows) -> Array:
-        return as_observed(self.declaration, self._place[rows.arm], rows.reward)
+        return as_observed(self.bound, self._place[rows.arm], rows.reward)
 
     def inverse_transform(self, rows: Rows) -> Callable[[Array], Array] | None:
         """From what the model observes back to rewards, if one rising function does that for these rows."""
@@ -164,7 +164,7 @@ class Trial:
             group = np.repeat(np.arange(len(parts)), list(map(len, self._groups)))
             table = self._row_model.at_rows(table, group[rows.arm], self._place[rows.arm], context)
             index = np.arange(len(rows.arm))
-        rewards, variance = Predictive.of(self.declaration, table["leaves"]), table["variance"]
+        rewards, variance = Predictive.of(self.bound, table["leaves"]), table["variance"]
         if (se := self._judged.log.se) is not None:
             rewards, variance = rewards.with_noise(se), se[:, None] ** 2 + 0 * variance
         return Prediction(rewards, table["mean"], variance, health, index)
@@ -183,7 +183,7 @@ class Trial:
         return running
 
 
-def _shares_latents(declaration: Declaration) -> bool:
-    if not declaration.is_contextual:
-        return bool(declaration.shared_latents())
-    return any(declaration.n_arms not in latent.shape for latent in declaration.table.latents.values())
+def _shares_latents(bound: BoundModel) -> bool:
+    if not bound.is_contextual:
+        return bool(bound.shared_latents())
+    return any(bound.n_arms not in latent.shape for latent in bound.reference.latents.values())

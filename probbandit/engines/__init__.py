@@ -6,7 +6,7 @@ from probbandit.engines.base import Negated, Posterior, RewardMoments
 from probbandit.engines.exact import ExactEngine
 from probbandit.engines.linear import LinearEngine, Regression
 from probbandit.engines.lookahead import Lookahead
-from probbandit.engines.sampling import Held, SampledEngine, SamplerWarning, Target
+from probbandit.engines.mcmc import Held, SampledEngine, SamplerWarning, Target
 from probbandit.engines.select import ENGINES, Selection, Source, select_engine
 
 Engine: TypeAlias = ExactEngine | LinearEngine | SampledEngine

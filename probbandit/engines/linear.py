@@ -43,8 +43,8 @@ class LinearEngine:
 
     name = "exact"
 
-    def __init__(self, source: Regression, design: Design, retention: float | None, n_runs: int = 1) -> None:
-        self.source, self._design, self._retention, self._n_runs = source, design, retention, n_runs
+    def __init__(self, source: Regression, design: Design, discount: float | None, n_runs: int = 1) -> None:
+        self.source, self._design, self._discount, self._n_runs = source, design, discount, n_runs
         self._prior: Linear = jax.tree.map(lambda leaf: leaf[:, None], source.prior)
         self._worth = as_columns(source.worth)
         n_arms, size = source.prior.mean.shape
@@ -54,7 +54,7 @@ class LinearEngine:
 
     def add(self, cell: Array, rows: Array) -> None:
         """Take rewards that arrive together, in whole rounds of one for each run."""
-        if self._retention is not None or len(cell) > 16 * self._n_runs:
+        if self._discount is not None or len(cell) > 16 * self._n_runs:
             self.add_many((cell, rows, np.ones(len(cell))))
             return
         rows = _as_terms(rows)
@@ -69,15 +69,15 @@ class LinearEngine:
     def add_one(self, arm: int, context: Array, reward: float) -> None:
         row = np.empty(context.size + 2)
         row[0], row[1:-1], row[-1] = 1.0, context, reward
-        if self._retention is None:
+        if self._discount is None:
             self._learn(arm, 0, row)
         else:
             self.add(np.array([arm]), row[None, 1:])
 
     def add_many(self, batch: tuple[Array, Array, Array]) -> None:
         past = self.held()
-        if self._retention is not None:
-            past = past.faded(self._retention ** (batch[2].sum() / self._n_runs))
+        if self._discount is not None:
+            past = past.discounted(self._discount ** (batch[2].sum() / self._n_runs))
         self._design, self._recent, self._posterior = past.added(*batch), [], None
 
     def held(self) -> Design:
@@ -108,7 +108,7 @@ class LinearEngine:
         terms = design.factor[..., :-1] / np.where(design.count > 0, design.factor[:, 0, 0], 1)[:, None, None]
         shape = len(terms), min(draws_for_moments(len(terms)), 256)
         moments = RewardMoments.of(as_columns(known.at(terms[:, 0])), shape, generator)
-        of_slopes = ((terms[:, 1:] @ known.root.mT) ** 2).sum(axis=(1, 2))[:, None]
+        of_slopes = ((terms[:, 1:] @ known.cov_factor.mT) ** 2).sum(axis=(1, 2))[:, None]
         explained = (np.matvec(terms[:, 1:], known.mean) ** 2).sum(axis=1, keepdims=True)
         return RewardMoments(moments.mean, moments.variance * (1 + of_slopes) + explained, moments.variance)
 
@@ -116,11 +116,11 @@ class LinearEngine:
         return self.source.tells_arms_apart()
 
     def copy(self) -> Self:
-        return type(self)(self.source, self.held(), self._retention)
+        return type(self)(self.source, self.held(), self._discount)
 
     def for_runs(self, n_runs: int, generator: np.random.Generator) -> Self:
         design = Design(self.held().factor.repeat(n_runs, axis=0))
-        return type(self)(self.source, design, self._retention, n_runs)
+        return type(self)(self.source, design, self._discount, n_runs)
 
     def _given(self, design: Design) -> Linear:
         return self._prior.updated(Design(design.factor.reshape(-1, self._n_runs, *design.factor.shape[1:])))

@@ -54,7 +54,7 @@ class Lookahead:
         self._arms: dict[int, _Arm] = {}
         self._changed: list[_Arm] = []
         # An axis of categories does not broadcast along a column, so such arms stay on single draws.
-        self._patience = _PATIENCE if ledger.totals().tallies is None else _MOST_ROWS
+        self._patience = _PATIENCE if ledger.totals().category_counts is None else _MOST_ROWS
         n_arms = len(ledger.totals().count)
         self._row = self._n_rows = min(_MOST_ROWS, -(-_MOST_CELLS // n_arms))
         # NumPy orders complex numbers by real part and then imaginary, so a random one breaks ties.

@@ -113,9 +113,9 @@ class _Terms:
         """Satterthwaite's degrees of freedom: about twice the number of rows that make up the variance."""
         if self._sd > 0:
             standard /= self._sd
-            squares = standard * standard
-            self._skew = squares @ standard / n_rows
-            kurtosis = n_rows * (squares @ squares) / (n_rows - 1) ** 2
+            m2 = standard * standard
+            self._skew = m2 @ standard / n_rows
+            kurtosis = n_rows * (m2 @ m2) / (n_rows - 1) ** 2
             self.freedom = min(2 * n_rows / max(kurtosis - 1, 2), n_rows - 1)
 
     def mean_and_interval(self, interval: float) -> dict[str, float]:

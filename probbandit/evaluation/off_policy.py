@@ -18,7 +18,7 @@ from probbandit.evaluation.estimators import OverlapWarning, Scores
 from probbandit.evaluation.reward_model import predictions
 from probbandit.logs import Log, Rows, as_log
 from probbandit.logs.file_order import require_time_order
-from probbandit.logs.part import rows_between
+from probbandit.logs.log import rows_between
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -122,7 +122,7 @@ def _unseen_rows(running: Running, log: Log) -> Rows:
     position, memory = running.arms.positions(log), running.memory
     rows = replace(log.rows, arm=position[log.rows.arm])
     statistics = log.statistics.by_arm(len(running.arms), position)
-    if memory.traces.show(rows.arm, rows.reward, statistics, memory.ledger.totals()):
+    if memory.fingerprints.show(rows.arm, rows.reward, statistics, memory.ledger.totals()):
         raise ValueError(
             "The bandit has already learnt from rows of this log, so it would look better on them than it "
             "is. Evaluate it on later traffic, or evaluate a fresh bandit with holdout=0.5."

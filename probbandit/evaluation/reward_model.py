@@ -26,11 +26,11 @@ def predictions(rows: Rows, n_arms: int, start: int) -> Iterator[tuple[slice, Ar
     n_features, fitted = features.shape[1], 0
     design = Design.empty(n_arms, n_features)
     # The slopes together are expected to explain as much as the noise.
-    root = np.diag(np.append(_INTERCEPT_WEIGHT, np.full(n_features, n_features)) ** -0.5)
+    cov_factor = np.diag(np.append(_INTERCEPT_WEIGHT, np.full(n_features, n_features)) ** -0.5)
     while start < len(rows.arm):
         new = slice(fitted, start)
         design = design.added(rows.arm[new], np.column_stack([features[new], rows.reward[new]]))
-        prior = Linear(np.append(rows.reward[:start].mean(), np.zeros(n_features)), root, None, 1.0)
+        prior = Linear(np.append(rows.reward[:start].mean(), np.zeros(n_features)), cov_factor, None, 1.0)
         weights = prior.updated(design).mean
         fitted, end = start, min(int(_GROWTH * start) + 1, len(rows.arm))
         size = max(_CELLS_AT_ONCE // n_arms, 1) if n_features else end

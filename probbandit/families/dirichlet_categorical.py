@@ -37,10 +37,10 @@ class DirichletCategorical(Estimable):
         return cls(prior, values), lambda parameters: {"dirichlet": parameters["probs"]}
 
     def updated(self, statistics: Statistics) -> Self:
-        return type(self)(self.concentration + statistics.tallies, self.values)
+        return type(self)(self.concentration + statistics.category_counts, self.values)
 
     def log_evidence(self, statistics: Statistics) -> Array:
-        each = log_rising(self.concentration, statistics.tallies).sum(axis=0)
+        each = log_rising(self.concentration, statistics.category_counts).sum(axis=0)
         return each - log_rising(self.weight, statistics.count)
 
     def draw(self, random: Variates) -> Parameters:
@@ -67,11 +67,11 @@ class DirichletCategorical(Estimable):
         return self.concentration.sum(axis=0)
 
     def moment_estimate(self, statistics: Statistics, regularize: bool) -> Self:
-        assert statistics.tallies is not None
+        assert statistics.category_counts is not None
         count = statistics.count
         # A value that was never seen counts as half a reward, so that it stays possible.
         shares, spreads = np.full(len(self.values), 0.5 / count.sum()), np.zeros(len(self.values))
-        for category, tally in enumerate(statistics.tallies):
+        for category, tally in enumerate(statistics.category_counts):
             if share := tally.sum() / count.sum():
                 shares[category], spreads[category] = between_arms(
                     count, tally / np.maximum(count, 1), share * (1 - share), growth=-1, regularize=regularize

@@ -7,16 +7,68 @@ from typing import Self
 
 import numpy as np
 
-from probbandit.arrays import Array, namespace, record
+from probbandit.arrays import Array, blocks_of, grouping_order, namespace, record
 from probbandit.families.base import Parameters
-from probbandit.families.design import Design
 from probbandit.families.normal import Normal
 from probbandit.families.normal_gamma import NormalGamma
 from probbandit.families.shapes import log_gamma_evidence
 from probbandit.variates import Variates
 
-_LEAST_DOUBT = 1e-200
+_LEAST_LEVERAGE = 1e-200
 """Stands in for none, where a context is one at which the model knows the mean."""
+
+
+@record
+class Design:
+    """The triangular factor R of each arm's rows [1, features, reward], with the arms first.
+
+    Sums of squares and products would lose twice as many digits to collinear or badly scaled features.
+    """
+
+    factor: Array
+
+    @classmethod
+    def empty(cls, n_arms: int, n_features: int) -> Self:
+        return cls(np.zeros((n_arms, n_features + 2, n_features + 2)))
+
+    @property
+    def count(self) -> Array:
+        return self.factor[..., 0, 0] ** 2
+
+    def added(self, arm: Array, rows: Array, count: Array | None = None) -> Self:
+        """With more rows of [features, reward], each of which stands for `count` rewards."""
+        rows = np.column_stack([np.ones(len(rows)), rows])
+        if count is not None:
+            rows *= count[:, None] ** 0.5
+        factor, size = self.factor.copy(), rows.shape[1]
+        if len(arm):
+            touched = np.flatnonzero(np.bincount(arm))
+            arm = np.append(np.repeat(touched, size), arm)
+            order, rows = grouping_order(arm), np.vstack([factor[touched].reshape(-1, size), rows])
+            factor[touched] = _factors(arm[order], rows.take(order, axis=0))
+        return type(self)(factor)
+
+    def merged(self, other: Self) -> Self:
+        factor, arms = self.factor.copy(), np.flatnonzero(other.count)
+        factor[arms] = np.linalg.qr(np.concatenate([factor[arms], other.factor[arms]], axis=1), mode="r")
+        return type(self)(factor)
+
+    def discounted(self, kept: float) -> Self:
+        return type(self)(self.factor * kept**0.5)
+
+
+def _factors(arm: Array, rows: Array) -> Array:
+    """For rows in order of arm. Blocks are factored together, and then the blocks' factors."""
+    size, n_arms = rows.shape[1], np.count_nonzero(np.diff(arm)) + 1
+    while True:
+        height = int(np.clip(-(-len(arm) // n_arms), 2 * size, max(8 * size, 256)))
+        block, slot = blocks_of(arm, height)
+        padded = np.zeros((block[-1] + 1, height, size))
+        padded.reshape(-1, size)[block * height + slot] = rows
+        factors: Array = np.linalg.qr(padded, mode="r")
+        if len(factors) == n_arms:
+            return factors
+        arm, rows = np.repeat(arm[slot == 0], size), factors.reshape(-1, size)
 
 
 @record
@@ -41,7 +93,7 @@ class Linear:
     """
 
     mean: Array
-    root: Array
+    cov_factor: Array
     alpha: Array | None
     beta: Array
     """sd ** -2 is Gamma(alpha, beta). If the noise is known there is no alpha, and beta is sd ** 2."""
@@ -55,23 +107,31 @@ class Linear:
 
     def at(self, terms: Array) -> Normal | NormalGamma:
         """What is known of the mean reward where [1, features] has these values."""
-        mean, spread = np.vecdot(self.mean, terms), np.matvec(self.root, terms)
-        doubt = np.vecdot(spread, spread) + _LEAST_DOUBT
+        mean, spread = np.vecdot(self.mean, terms), np.matvec(self.cov_factor, terms)
+        leverage = np.vecdot(spread, spread) + _LEAST_LEVERAGE
         if self.alpha is None:
-            return Normal(mean, np.sqrt(self.beta * doubt), np.sqrt(self.beta))
-        return (SharedNormalGamma if self.is_shared else NormalGamma)(mean, 1 / doubt, self.alpha, self.beta)
+            return Normal(mean, np.sqrt(self.beta * leverage), np.sqrt(self.beta))
+        return (SharedNormalGamma if self.is_shared else NormalGamma)(
+            mean, 1 / leverage, self.alpha, self.beta
+        )
 
     def updated(self, design: Design) -> Self:
         triangle, projection, misfit = self._solved(design)
-        root = np.linalg.inv(triangle).mT @ self.root
-        mean = self.mean + np.vecmat(projection, root)
+        cov_factor = np.linalg.inv(triangle).mT @ self.cov_factor
+        mean = self.mean + np.vecmat(projection, cov_factor)
         if self.alpha is None:
-            return replace(self, mean=mean, root=root, beta=np.broadcast_to(self.beta, misfit.shape))
+            return replace(
+                self, mean=mean, cov_factor=cov_factor, beta=np.broadcast_to(self.beta, misfit.shape)
+            )
         count, growth = design.count, misfit / (2 * self.beta)
         if self.is_shared:
             count, growth = (np.broadcast_to(part.sum(axis=0), part.shape) for part in (count, growth))
         return replace(
-            self, mean=mean, root=root, alpha=self.alpha + count / 2, beta=self.beta * (1 + growth)
+            self,
+            mean=mean,
+            cov_factor=cov_factor,
+            alpha=self.alpha + count / 2,
+            beta=self.beta * (1 + growth),
         )
 
     def learn(self, arm: Array, run: Array, terms: Array, reward: Array) -> Array:
@@ -80,12 +140,12 @@ class Linear:
         It returns the factor by which a variance fell. Rounding errors grow with the root of that.
         """
         at = arm, run
-        root = self.root[at]
-        spread = np.matvec(root, terms)
+        cov_factor = self.cov_factor[at]
+        spread = np.matvec(cov_factor, terms)
         fall = 1 + np.vecdot(spread, spread)
-        gain, surprise = np.vecmat(spread, root), reward - np.vecdot(self.mean[at], terms)
+        gain, surprise = np.vecmat(spread, cov_factor), reward - np.vecdot(self.mean[at], terms)
         self.mean[at] += (gain.T * (surprise / fall)).T
-        self.root[at] = root - (spread.T / (fall + fall**0.5)).T[..., None] * gain[..., None, :]
+        self.cov_factor[at] = cov_factor - (spread.T / (fall + fall**0.5)).T[..., None] * gain[..., None, :]
         if self.alpha is not None:
             changed = (slice(None), run) if self.is_shared else at
             self.beta[changed] *= 1 + surprise * surprise / (2 * fall * self.beta[at])
@@ -94,7 +154,7 @@ class Linear:
 
     def log_evidence(self, design: Design, by_experiment: Callable[[Array], Array]) -> Array:
         """Of all arms together. Shared noise is shared among the arms that `by_experiment` adds up."""
-        xp = namespace(self.mean, self.root, self.beta)
+        xp = namespace(self.mean, self.cov_factor, self.beta)
         triangle, _, misfit = self._solved(design)
         count, growth = design.count, misfit / (2 * self.beta)
         volume = xp.log(abs(xp.diagonal(triangle, axis1=-2, axis2=-1))).sum()
@@ -124,9 +184,9 @@ class Linear:
 
         It gives the root of their precision, their mean times that, and the sum of squares that is left.
         """
-        xp = namespace(self.mean, self.root)
+        xp = namespace(self.mean, self.cov_factor)
         terms, reward = design.factor[..., :-1], design.factor[..., -1]
-        whitened = terms @ self.root.mT
+        whitened = terms @ self.cov_factor.mT
         *leading, n_rows, size = whitened.shape
         prior = xp.broadcast_to(xp.eye(size), (*leading, size, size))
         basis, triangle = xp.linalg.qr(xp.concatenate([whitened, prior], axis=-2))

@@ -53,7 +53,7 @@ class Normal(Estimable):
     def log_evidence(self, statistics: Statistics) -> Array:
         xp = namespace(self.mu, self.sd, self.reward_sd)
         count, gain = statistics.count, statistics.count / self.weight
-        misfit = statistics.squares + count * (statistics.mean - self.mu) ** 2 / (1 + gain)
+        misfit = statistics.m2 + count * (statistics.mean - self.mu) ** 2 / (1 + gain)
         variance = self.reward_sd**2
         return -(count * xp.log(2 * math.pi * variance) + xp.log1p(gain) + misfit / variance) / 2
 

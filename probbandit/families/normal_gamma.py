@@ -62,13 +62,13 @@ class NormalGamma(Estimable):
         kappa = self.kappa + count
         gap = statistics.mean - self.mu
         shift = gap * (count / kappa)
-        beta = self.beta + 0.5 * (statistics.squares + self.kappa * gap * shift)
+        beta = self.beta + 0.5 * (statistics.m2 + self.kappa * gap * shift)
         return type(self)(self.mu + shift, kappa, self.alpha + 0.5 * count, beta)
 
     def log_evidence(self, statistics: Statistics) -> Array:
         xp = namespace(self.mu, self.kappa, self.alpha, self.beta)
         count, gain = statistics.count, statistics.count / self.kappa
-        misfit = statistics.squares + count * (statistics.mean - self.mu) ** 2 / (1 + gain)
+        misfit = statistics.m2 + count * (statistics.mean - self.mu) ** 2 / (1 + gain)
         constant = (count * math.log(2 * math.pi) + xp.log1p(gain)) / 2
         return log_gamma_evidence(self.alpha, self.beta, count / 2, misfit / 2) - constant
 
@@ -113,10 +113,10 @@ class NormalGamma(Estimable):
         noise = noise_variance(statistics)
         mu, spread = between_arms(statistics.count, statistics.mean, noise, regularize=regularize)
         degrees = np.maximum(statistics.count - 1, 0)
-        if statistics.squares.sum() == 0:
+        if statistics.m2.sum() == 0:
             return self.with_moments(mu, spread, noise, noise**2)
         # For a chi-squared sum of squares S on d degrees, S**2 / (d (d + 2)) estimates sigma**4 unbiased.
-        relative = ((statistics.squares / noise) ** 2 / (degrees + 2)).sum() / degrees.sum() - 1
+        relative = ((statistics.m2 / noise) ** 2 / (degrees + 2)).sum() / degrees.sum() - 1
         if regularize:
             relative = max(relative, (2 / (degrees**2).sum()) ** 0.5)
         return self.with_moments(mu, spread, noise, relative * noise**2)

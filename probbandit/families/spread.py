@@ -16,7 +16,7 @@ def grand_mean(statistics: Statistics) -> float:
 def total_variance(statistics: Statistics) -> float:
     """The variance of all rewards about the grand mean."""
     between = statistics.count * (statistics.mean - grand_mean(statistics)) ** 2
-    return float((statistics.squares + between).sum() / statistics.count.sum())
+    return float((statistics.m2 + between).sum() / statistics.count.sum())
 
 
 def typical_error(se: Array) -> float:
@@ -26,10 +26,10 @@ def typical_error(se: Array) -> float:
 
 def noise_variance(statistics: Statistics) -> float:
     """The pooled variance within arms; or, where no arm's rewards vary, half the total variance."""
-    squares = statistics.squares.sum()
-    if squares == 0:
+    m2 = statistics.m2.sum()
+    if m2 == 0:
         return total_variance(statistics) / 2
-    return float(squares / np.maximum(statistics.count - 1, 0).sum())
+    return float(m2 / np.maximum(statistics.count - 1, 0).sum())
 
 
 def between_arms(

@@ -15,13 +15,13 @@ _LARGE_OFFSET = 100
 
 
 def pooled(
-    count: Array, mean: Array, squares: Array, more: Array, more_mean: Array, more_squares: Array
+    count: Array, mean: Array, m2: Array, more: Array, more_mean: Array, more_m2: Array
 ) -> tuple[Array, Array, Array]:
     """Count, mean and centred sum of squares of two groups of rewards together."""
     total = count + more
     gap = more_mean - mean
     shift = gap * (more / (total + (total == 0)))
-    return total, mean + shift, squares + more_squares + count * gap * shift
+    return total, mean + shift, m2 + more_m2 + count * gap * shift
 
 
 @record
@@ -30,15 +30,15 @@ class Statistics:
 
     count: Array
     mean: Array
-    squares: Array
+    m2: Array
     """The sum of squared deviations from the mean."""
-    tallies: Array | None = None
+    category_counts: Array | None = None
     """Categories by arms, where the likelihood has any."""
 
     @classmethod
     def empty(cls, n_arms: int, categories: Categories | None = None) -> Self:
-        tallies = np.zeros((len(categories), n_arms)) if categories else None
-        return cls(np.zeros(n_arms), np.zeros(n_arms), np.zeros(n_arms), tallies)
+        category_counts = np.zeros((len(categories), n_arms)) if categories else None
+        return cls(np.zeros(n_arms), np.zeros(n_arms), np.zeros(n_arms), category_counts)
 
     @classmethod
     def of_rows(
@@ -61,19 +61,19 @@ class Statistics:
         def deviation(rows: slice) -> Array:
             return reward[rows] - rough_mean.take(arm[rows])
 
-        tallies = None
+        category_counts = None
         if categories is not None:
             cells = np.bincount(categories.index(reward) * n_arms + arm, count, len(categories) * n_arms)
-            tallies = cells.reshape(len(categories), n_arms).astype(float)
+            category_counts = cells.reshape(len(categories), n_arms).astype(float)
         size = np.bincount(arm, count, n_arms).astype(float)
         divisor = np.where(size > 0, size, 1)
         rough_mean = total(lambda rows: reward[rows].astype(float, copy=False)) / divisor
-        squares = total(lambda rows: deviation(rows) ** 2)
-        if (size * rough_mean**2 <= _LARGE_OFFSET**2 * squares).all():
-            return cls(size, rough_mean, squares, tallies)
+        m2 = total(lambda rows: deviation(rows) ** 2)
+        if (size * rough_mean**2 <= _LARGE_OFFSET**2 * m2).all():
+            return cls(size, rough_mean, m2, category_counts)
         # Another pass recovers the digits that a large offset costs the first.
         correction = total(deviation) / divisor
-        return cls(size, rough_mean + correction, np.maximum(squares - size * correction**2, 0), tallies)
+        return cls(size, rough_mean + correction, np.maximum(m2 - size * correction**2, 0), category_counts)
 
     @classmethod
     def of_round(cls, n_arms: int, arm: Array, reward: Array, categories: Categories | None) -> Self:
@@ -86,31 +86,77 @@ class Statistics:
     def by_arm(self, n_arms: int, arm: Array) -> Self:
         """Pool these groups of rewards, each of which belongs to the arm at that index."""
         between = self.of_rows(n_arms, arm, self.mean, count=self.count)
-        between.squares = between.squares + np.bincount(arm, self.squares, n_arms)
+        between.m2 = between.m2 + np.bincount(arm, self.m2, n_arms)
         return between
 
     def merged(self, other: Self) -> Self:
-        moments = pooled(self.count, self.mean, self.squares, other.count, other.mean, other.squares)
-        return type(self)(*moments, None if self.tallies is None else self.tallies + other.tallies)
+        moments = pooled(self.count, self.mean, self.m2, other.count, other.mean, other.m2)
+        return type(self)(
+            *moments, None if self.category_counts is None else self.category_counts + other.category_counts
+        )
 
-    def faded(self, kept: Array) -> Self:
+    def discounted(self, kept: Array) -> Self:
         """With every reward counting for this share of what it did."""
-        tallies = None if self.tallies is None else kept * self.tallies
-        return type(self)(kept * self.count, self.mean, kept * self.squares, tallies)
+        category_counts = None if self.category_counts is None else kept * self.category_counts
+        return type(self)(kept * self.count, self.mean, kept * self.m2, category_counts)
 
     def without_zeros(self) -> "Statistics":
         """Of the other rewards, where the tallies are of zeros and of those."""
-        assert self.tallies is not None
-        zeros, count = self.tallies
+        assert self.category_counts is not None
+        zeros, count = self.category_counts
         mean = self.total / (count + (count == 0))
-        squares = self.squares - zeros * mean * self.mean
-        return Statistics(count, mean, squares * (squares > 0))
+        m2 = self.m2 - zeros * mean * self.mean
+        return Statistics(count, mean, m2 * (m2 > 0))
 
     def as_columns(self) -> Self:
         """As `arrays.as_columns`, without its overhead."""
-        tallies = None if self.tallies is None else self.tallies[..., None]
-        return type(self)(self.count[:, None], self.mean[:, None], self.squares[:, None], tallies)
+        category_counts = None if self.category_counts is None else self.category_counts[..., None]
+        return type(self)(self.count[:, None], self.mean[:, None], self.m2[:, None], category_counts)
 
     @property
     def total(self) -> Array:
         return self.count * self.mean
+
+
+class Ledger:
+    """Holds the arms that are getting rewards as Python floats, which are much faster than array cells."""
+
+    def __init__(self, statistics: Statistics) -> None:
+        self._totals = statistics
+        self._columns = statistics.as_columns()
+        self._open: dict[int, Statistics] = {}
+
+    def add(self, arm: int, reward: float, category: int | None) -> Statistics:
+        """Count one reward, and return its arm's statistics."""
+        own = self._open.get(arm)
+        if own is None:
+            held = self._totals
+            category_counts = None if held.category_counts is None else held.category_counts[:, arm]
+            own = Statistics(held.count.item(arm), held.mean.item(arm), held.m2.item(arm), category_counts)
+            self._open[arm] = own
+        own.count, own.mean, own.m2 = pooled(own.count, own.mean, own.m2, 1.0, reward, 0.0)
+        if own.category_counts is not None:
+            own.category_counts[category] += 1  # A view of the totals.
+        return own
+
+    def merge(self, batch: Statistics) -> None:
+        self._replace(self.totals().merged(batch))
+
+    def fade(self, kept: float) -> None:
+        self._replace(self.totals().discounted(kept))
+
+    def _replace(self, totals: Statistics) -> None:
+        self._totals, self._columns = totals, totals.as_columns()
+
+    def columns(self) -> Statistics:
+        """Views of `totals`, as columns."""
+        self.totals()
+        return self._columns
+
+    def totals(self) -> Statistics:
+        """All arms' statistics. The arrays are reused, so copy them to keep them."""
+        held = self._totals
+        for arm, own in self._open.items():
+            held.count[arm], held.mean[arm], held.m2[arm] = own.count, own.mean, own.m2
+        self._open.clear()
+        return held

@@ -13,7 +13,7 @@ from probbandit.checks import ModelError
 from probbandit.families import Categories, Conjugacy
 from probbandit.fitting.sample import Sample
 from probbandit.structure import (
-    Declaration,
+    BoundModel,
     NotConjugate,
     recognise_mixed_hierarchy,
     recognise_mixture,
@@ -25,7 +25,7 @@ from probbandit.structure.formulas import Formulas, are_equal, is_shared, symbol
 
 @dataclass(frozen=True)
 class ClosedForm:
-    declaration: Declaration
+    bound: BoundModel
     shared: Array
     """For each coordinate of the shared latents, whether it stands for a bounded value. Those come first."""
     read: Callable[[Array], tuple[Array, Conjugacy]]
@@ -42,9 +42,9 @@ class ClosedForm:
                 log_prior, prior = self.read(shared)
             return log_prior, prior.hyperparameters()
 
-        declaration = self.declaration
+        bound = self.bound
         examples = (
-            {name: declaration.point[name] for name in declaration.given_params},
+            {name: bound.point[name] for name in bound.given_params},
             np.zeros(len(self.shared)),
         )
         found: tuple[Array, dict[str, Array]] = Formulas(read, *examples)(*symbols(examples))
@@ -57,29 +57,29 @@ class ClosedForm:
 
     @property
     def n_arms(self) -> int:
-        return self.declaration.n_arms
+        return self.bound.n_arms
 
     @property
     def categories(self) -> Categories | None:
-        return Categories.of(self.example()[1].support, self.declaration.values)
+        return Categories.of(self.example()[1].support, self.bound.values)
 
     def example(self) -> tuple[Array, Conjugacy]:
         found: tuple[Array, Conjugacy] = jax.tree.map(np.asarray, self.read(np.full(len(self.shared), 0.37)))
         return found
 
 
-def closed_form(declaration: Declaration, sample: Sample) -> ClosedForm | None:
+def closed_form(bound: BoundModel, sample: Sample) -> ClosedForm | None:
     """The form at as few arms as tell the whole story, or None if the arms are not conjugate."""
     try:
-        whole = _recognise(declaration)
+        whole = _recognise(bound)
     except NotConjugate:
         return None
-    sample.check(whole.example()[1], declaration.values)
+    sample.check(whole.example()[1], bound.values)
     if whole.by_arm:
         return replace(whole, position=sample.positions(f"The model's {whole.by_arm[0]} differs by arm"))
-    if declaration.n_arms > 2 or not sample.is_one_size:
+    if bound.n_arms > 2 or not sample.is_one_size:
         with suppress(ModelError):
-            small = _recognise(resized(declaration, 3 if declaration.n_arms == 2 else 2))
+            small = _recognise(resized(bound, 3 if bound.n_arms == 2 else 2))
             if len(small.shared) == len(whole.shared) and not small.by_arm and _same(small, whole):
                 return small
     if sample.is_one_size:
@@ -90,14 +90,14 @@ def closed_form(declaration: Declaration, sample: Sample) -> ClosedForm | None:
     )
 
 
-def _recognise(declaration: Declaration) -> ClosedForm:
-    if declaration.shared_latents():
-        hierarchy = recognise_mixed_hierarchy(declaration)
+def _recognise(bound: BoundModel) -> ClosedForm:
+    if bound.shared_latents():
+        hierarchy = recognise_mixed_hierarchy(bound)
         order = np.argsort(~hierarchy.coordinates.bounded, kind="stable")
         bounded, in_place = hierarchy.coordinates.bounded[order], np.argsort(order)
-        return ClosedForm(declaration, bounded, lambda shared: hierarchy.read(shared[in_place]))
-    conjugate = recognise_mixture(declaration)
-    return ClosedForm(declaration, np.zeros(0, bool), lambda shared: (0.0, conjugate.read()))
+        return ClosedForm(bound, bounded, lambda shared: hierarchy.read(shared[in_place]))
+    conjugate = recognise_mixture(bound)
+    return ClosedForm(bound, np.zeros(0, bool), lambda shared: (0.0, conjugate.read()))
 
 
 def _same(*forms: ClosedForm) -> bool:

@@ -1,16 +1,222 @@
-"""Empirical Bayes in closed form."""
+"""Empirical Bayes for a conjugate family, by moments and by the maximum of the marginal likelihood."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
 
+from probbandit.arrays import Array, namespace
 from probbandit.checks import ModelError
-from probbandit.fitting.marginal import fit_marginal
-from probbandit.fitting.moments import fit_moments, jackknife
-from probbandit.fitting.params import Estimate
-from probbandit.fitting.problem import Problem
+from probbandit.families import Estimable, Statistics
+from probbandit.families.spread import total_variance, typical_error
+from probbandit.fitting.closed_form import ClosedForm
+from probbandit.fitting.params import Estimate, Params
+from probbandit.fitting.sample import Sample
+from probbandit.structure import Program, with_params
+
+_TYPICAL_FIRST = 100.0
+"""Where fixed hyperparameters keep some moments from matching, those of the typical arm come first."""
+_JACKKNIFE_GROUPS = 40
+_REACH = 14.0
+"""How far the search may go in the family's coordinates: a factor of a million."""
+_ATTAINABLE_GAIN = 1e-3
+"""A fit has converged when a Newton step would add less than this to the log likelihood."""
+
+
+class Problem:
+    """Make and use it with JAX's double precision on."""
+
+    def __init__(self, form: ClosedForm, params: Params, sample: Sample) -> None:
+        position = np.zeros(1, int) if form.position is None else form.position
+
+        def family(point: Array) -> Estimable:
+            with with_params(params.at(point)):
+                found: Estimable = jax.tree.map(lambda leaf: leaf[..., position], form.read(np.zeros(0))[1])
+            return found
+
+        self.program = Program.of(family, params.start)
+        """Gives the prior of each of the log's arms, or one that they all share."""
+        self.start, self.n_priors, self.se = params.start, len(position), sample.se
+        self.statistics = sample.statistics(form.categories)
+        self.unit = total_variance(self.statistics) ** 0.5
+        example = form.example()[1]
+        self.has_one_prior = set(form.by_arm) <= example.of_likelihood
+        self._base_measure = sample.log_base_measure(example)
+
+    def family(self, point: Array) -> Estimable:
+        found: Estimable = jax.tree.map(np.asarray, _linearised(self.program, point, self.unit)[0])
+        return found if self.se is None else found.with_noise(self.se)
+
+    def linearised(self, point: Array) -> tuple[Array, Array]:
+        """The prior's coordinates, and their Jacobian."""
+        _, coordinates, jacobian = _linearised(self.program, point, self.unit)
+        return np.asarray(coordinates), np.asarray(jacobian)
+
+    def log_evidence(self, point: Array) -> float:
+        return float(self.family(point).log_evidence(self.statistics).sum()) + self._base_measure
+
+    def coordinates(self, family: Estimable) -> tuple[Array, Array]:
+        """The family's coordinates as one vector, and how much each matters when matching moments."""
+        sizes = [len(part) * self.n_priors for part in family.coordinates(self.unit)]
+        return _vector(family, self.unit, self.n_priors), np.repeat([_TYPICAL_FIRST, 1.0], sizes)
+
+
+def _vector(family: Estimable, unit: float, n_priors: int) -> Array:
+    typical, differences = family.coordinates(unit)
+    xp = namespace(*typical, *differences)
+    return xp.concatenate([xp.broadcast_to(part, (n_priors,)) for part in typical + differences])
+
+
+@jax.jit
+def _linearised(program: Program, point: Array, unit: float) -> tuple[Estimable, Array, Array]:
+    def coordinates(point: Array) -> Array:
+        family = program(point)
+        return _vector(family, unit, jax.tree.leaves(family)[0].shape[-1])
+
+    return program(point), coordinates(point), jax.jacfwd(coordinates)(point)
+
+
+def fit_moments(problem: Problem, regularize: bool) -> Array:
+    """The point whose prior is nearest to the family's moment estimate."""
+    point = problem.start
+    # The noise taken out of the arms' means may itself be a param, which the first pass settles.
+    for _ in range(2):
+        target = _target(problem, problem.family(point), problem.statistics, regularize)
+        point = _gauss_newton(problem, point, *target)
+    return point
+
+
+def jackknife(problem: Problem, point: Array, regularize: bool) -> Array:
+    """A root of the estimate's covariance, from leaving out each of some groups of arms in turn."""
+    n_arms, family = len(problem.statistics.count), problem.family(point)
+    n_groups = min(n_arms, _JACKKNIFE_GROUPS)
+    if n_arms < 3:
+        return np.zeros((len(point), 1))
+    group = np.random.default_rng(0).permutation(n_arms) % n_groups
+    targets, weights = zip(
+        *(
+            _target(
+                problem,
+                family,
+                jax.tree.map(partial(np.multiply, group != out), problem.statistics),
+                regularize,
+            )
+            for out in range(n_groups)
+        ),
+        strict=True,
+    )
+    jacobian = weights[0][:, None] * problem.linearised(point)[1]
+    steps = natural_steps(jacobian)
+    deviations = weights[0] * (targets - np.mean(targets, axis=0))
+    return steps @ (jacobian @ steps).T @ deviations.T * (1 - 1 / n_groups) ** 0.5
+
+
+def _target(
+    problem: Problem, family: Estimable, statistics: Statistics, regularize: bool
+) -> tuple[Array, Array]:
+    estimate = family.moment_estimate(statistics, regularize)
+    if problem.se is not None:
+        estimate = estimate.with_noise(typical_error(problem.se))
+    return problem.coordinates(estimate)
+
+
+def natural_steps(jacobian: Array) -> Array:
+    """Columns that each move the coordinates by 1, at right angles; params with no effect stay put."""
+    scale = np.linalg.norm(jacobian, axis=0)
+    scale[scale == 0] = np.inf
+    _, strength, directions = np.linalg.svd(jacobian / scale, full_matrices=False)
+    identified = strength > 1e-8 * strength[0]
+    return (directions[identified] / strength[identified, None] / scale).T
+
+
+def _gauss_newton(problem: Problem, point: Array, target: Array, weight: Array) -> Array:
+    """Weighted least squares. Unlike a trust region, its steps do not depend on the params' units."""
+
+    def linearised(point: Array) -> tuple[Array, Array]:
+        coordinates, jacobian = problem.linearised(point)
+        return weight * (target - coordinates), weight[:, None] * jacobian
+
+    residual, jacobian = linearised(point)
+    for _ in range(200):
+        steps = natural_steps(jacobian)
+        progress = (jacobian @ steps).T @ residual
+        if np.linalg.norm(progress) < 1e-11:
+            break
+        for shrink in 0.5 ** np.arange(100):
+            trial = point + shrink * steps @ progress
+            trial_residual, trial_jacobian = linearised(trial)
+            # Factored, so that a residual which no param can change does not swamp the gain.
+            gain = (residual - trial_residual) @ (residual + trial_residual)
+            if gain > 0 and np.isfinite(trial_jacobian).all():
+                point, residual, jacobian = trial, trial_residual, trial_jacobian
+                break
+        else:
+            break
+    return point
+
+
+def fit_marginal(problem: Problem, start: Array, regularize: bool) -> Estimate | None:
+    """The maximum near `start`, or None if the search does not settle on one."""
+    import scipy.optimize  # Slow to import, and a bandit needs none of it.
+
+    n_arms = len(problem.statistics.count)
+
+    data = jax.device_put((problem.statistics, problem.se))
+    # Searching in the family's coordinates makes the fit independent of units and of parameterisation.
+    jacobian = problem.linearised(start)[1]
+    steps = natural_steps(jacobian) * problem.n_priors**0.5
+
+    def objective(offset: Array) -> tuple[float, Array]:
+        value, gradient = map(np.asarray, _loss(problem.program, regularize, start + steps @ offset, *data))
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+            return np.inf, np.zeros_like(offset)
+        return float(value), gradient @ steps
+
+    offset = np.zeros(steps.shape[1])
+    if not offset.size:
+        return Estimate(start, steps, problem.log_evidence(start))
+    # A line search that meets an invalid value gives up, so later tries take shorter steps.
+    for reach in (_REACH, 1.0, 0.3, 0.1, 0.1, _REACH):
+        box = np.clip(offset[:, None] + [-reach, reach], -_REACH, _REACH)
+        options = {"ftol": 1e-15, "gtol": 1e-10, "maxiter": 500}
+        offset = scipy.optimize.minimize(
+            objective, offset, jac=True, method="L-BFGS-B", bounds=box, options=options
+        ).x
+        # SciPy's own verdict is unreliable at these tolerances.
+        gain, cov_factor = _newton_step(objective, offset)
+        if n_arms * gain < _ATTAINABLE_GAIN:
+            point = start + steps @ offset
+            return Estimate(point, steps @ cov_factor / n_arms**0.5, problem.log_evidence(point))
+    return None
+
+
+@jax.jit(static_argnums=1)
+@partial(jax.value_and_grad, argnums=2)
+def _loss(
+    program: Program, regularize: bool, point: Array, statistics: Statistics, se: Array | None
+) -> Array:
+    family = program(point) if se is None else program(point).with_noise(se)
+    penalty = family.log_penalty().mean() if regularize else 0.0
+    return -(family.log_evidence(statistics).sum() + penalty) / len(statistics.count)
+
+
+def _newton_step(objective: Callable[[Array], tuple[float, Array]], offset: Array) -> tuple[float, Array]:
+    """What one would gain, and a root of the inverse Hessian."""
+    value, gradient = objective(offset)
+    step = 1e-3
+    hessian = np.array(
+        [objective(offset + move)[1] - objective(offset - move)[1] for move in step * np.eye(len(offset))]
+    )
+    curvature, directions = np.linalg.eigh((hessian + hessian.T) / (4 * step))
+    slope = abs(gradient @ directions)
+    # Along a flat direction, count what one unit of travel would gain.
+    gain = (slope**2 / np.maximum(abs(curvature), slope + 1e-300)).sum()
+    return float(gain) if np.isfinite(value) else np.inf, directions / np.maximum(
+        abs(curvature), 1e-12
+    ) ** 0.5
 
 
 def fit_conjugate(problem: Problem, method: str, regularize: bool) -> Estimate:
@@ -21,7 +227,7 @@ def fit_conjugate(problem: Problem, method: str, regularize: bool) -> Estimate:
     here = jax.tree.leaves(problem.family(estimate.point))
     moved = [jax.tree.leaves(problem.family(estimate.point + step)) for step in np.eye(len(estimate.point))]
     matters = np.array([not all(map(np.array_equal, here, there)) for there in moved])
-    return replace(estimate, root=estimate.root * matters[:, None])
+    return replace(estimate, cov_factor=estimate.cov_factor * matters[:, None])
 
 
 def _estimate(problem: Problem, method: str, regularize: bool) -> Estimate:
@@ -41,7 +247,7 @@ def _no_maximum(problem: Problem) -> str:
     statistics = problem.statistics
     # One duration of zero is enough to collapse an exponential model.
     telling = (statistics.count > 1) | (statistics.mean == 0)
-    constant = np.count_nonzero(telling & (statistics.squares <= (1e-9 * problem.unit) ** 2))
+    constant = np.count_nonzero(telling & (statistics.m2 <= (1e-9 * problem.unit) ** 2))
     if constant:
         return (
             f"The marginal likelihood has no usable maximum: {constant:,} of {len(statistics.count):,} "

@@ -12,20 +12,16 @@ import numpy as np
 from probbandit.checks import ModelError
 from probbandit.families import Estimable
 from probbandit.fitting.closed_form import ClosedForm, closed_form
-from probbandit.fitting.conjugate import fit_conjugate
-from probbandit.fitting.evidence import Evidence
-from probbandit.fitting.general_terms import general_terms
-from probbandit.fitting.integrated import fit_integrated
+from probbandit.fitting.conjugate import Problem, fit_conjugate
+from probbandit.fitting.integrated import Evidence, fit_integrated
 from probbandit.fitting.linear import LinearEvidence
 from probbandit.fitting.params import Estimate, Params
 from probbandit.fitting.prior import Prior, arms_of, features_of, for_arms
-from probbandit.fitting.problem import Problem
 from probbandit.fitting.sample import Sample
-from probbandit.fitting.scales import fit_scales
-from probbandit.fitting.terms import conjugate_terms
-from probbandit.logs import as_log
+from probbandit.fitting.terms import conjugate_terms, general_terms
+from probbandit.logs import Log, as_log
 from probbandit.logs.features import size_of
-from probbandit.structure import Declaration, Model, NotConjugate, declare, sketch
+from probbandit.structure import BoundModel, Model, NotConjugate, Trace, bind, sketch
 
 
 def fit_prior(
@@ -57,7 +53,7 @@ def fit_prior(
     sample, features = Sample(log, arms_of(model) if arms is None else arms), log.features
     model = model if sample.arms is None else for_arms(model, sample.arms.labels)
     first = sketch(model, sample.n_arms, size_of(features))
-    if not first.table.params:
+    if not first.reference.params:
         raise ModelError(
             "The model has no numpyro.param sites, so there is nothing to fit. Declare hyperparameters as "
             "params or, for a ready-made model, leave them out."
@@ -67,17 +63,17 @@ def fit_prior(
     elif log.contexts.names and known and known.names not in (None, log.contexts.names):
         raise ValueError(f"The prior's features are {known.public}. Read the log with those, in that order.")
     _require_variation(sample)
-    scales, size = fit_scales(first.table, log), (sample.n_arms, first.n_features)
+    scales, size = fit_scales(first.reference, log), (sample.n_arms, first.n_features)
     fitted = partial(Prior, Prior(model, scales), features=features and features.public)
     with jax.enable_x64(True), np.errstate(all="ignore"):
-        params = Params(sketch(fitted({}), *size).table if scales else first.table)
+        params = Params(sketch(fitted({}), *size).reference if scales else first.reference)
         if not params.start.size:
             return fitted({}, method="moments")
-        declaration = declare(fitted(params.nudged()), *size).with_given(set(params.names))
-        form = None if first.is_contextual else closed_form(declaration, sample)
+        bound = bind(fitted(params.nudged()), *size).with_given(set(params.names))
+        form = None if first.is_contextual else closed_form(bound, sample)
         if scales and not first.is_contextual and (method == "moments" or len(sample.sizes) == 1):
-            return fitted(params.at(params.start), method="moments", n_arms=(form or declaration).n_arms)
-        estimate, approximation, n_arms = _estimate(declaration, form, params, sample, method, regularize)
+            return fitted(params.at(params.start), method="moments", n_arms=(form or bound).n_arms)
+        estimate, approximation, n_arms = _estimate(bound, form, params, sample, method, regularize)
         return fitted(
             params.at(estimate.point),
             errors=params.errors(estimate),
@@ -90,7 +86,7 @@ def fit_prior(
 
 
 def _estimate(
-    declaration: Declaration,
+    bound: BoundModel,
     form: ClosedForm | None,
     params: Params,
     sample: Sample,
@@ -106,11 +102,11 @@ def _estimate(
             'context. Use method="marginal".'
         )
     is_one_experiment = len(sample.sizes) == 1
-    if declaration.is_contextual:
+    if bound.is_contextual:
         with suppress(NotConjugate):
-            linear = LinearEvidence(declaration, params, sample)
+            linear = LinearEvidence(bound, params, sample)
             return fit_integrated(linear, params, regularize, is_one_experiment), None, linear.n_arms
-    terms = conjugate_terms(form, params, sample) if form else general_terms(declaration, params, sample)
+    terms = conjugate_terms(form, params, sample) if form else general_terms(bound, params, sample)
     evidence = Evidence(terms, sample.sizes)
     estimate = fit_integrated(evidence, params, regularize, is_one_experiment)
     estimate = replace(estimate, log_evidence=estimate.log_evidence + terms.constant)
@@ -123,7 +119,20 @@ def _require_variation(sample: Sample) -> None:
             f"A prior says how arms differ, so it needs two or more with rewards. The log has {len(sample)}."
         )
     statistics = sample.statistics()
-    if not statistics.squares.any() and np.ptp(statistics.mean) == 0:
+    if not statistics.m2.any() and np.ptp(statistics.mean) == 0:
         raise ValueError(
             f"Every reward in the log is {statistics.mean[0]:g}, so there is no variation to fit."
         )
+
+
+def fit_scales(reference: Trace, log: Log) -> dict[str, float]:
+    """A value for each param that has its own rule."""
+    values = {
+        name: param.estimate(log) for name, param in reference.params.items() if param.estimate is not None
+    }
+    for name, value in values.items():
+        if not np.all(reference.params[name].constraint(value)):
+            raise ValueError(
+                f"The log does not determine {name}, which comes out as {np.min(value):g}. Give it a value."
+            )
+    return values

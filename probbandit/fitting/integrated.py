@@ -1,4 +1,4 @@
-"""Maximum marginal likelihood where it has no closed form."""
+"""Maximum marginal likelihood where it has no closed form, with the latents integrated out numerically."""
 
 import warnings
 from dataclasses import dataclass
@@ -7,16 +7,90 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
-from probbandit.fitting.evidence import Evidence
 from probbandit.fitting.linear import LinearEvidence
-from probbandit.fitting.newton import find_peak, probe
+from probbandit.fitting.newton import find_mode, probe
 from probbandit.fitting.params import Estimate, Params
+from probbandit.fitting.quadrature import GRADIENT, Batched, Integral, members, summed
+from probbandit.fitting.terms import Terms
 
 MAX_INTEGRATED_PARAMS = 50
 _ONE_ERROR = 0.5
 """How far the log likelihood falls in one standard error."""
 _DISTANCES = (1, 2, 4, 7, 11, 16, 22, 30, 40)
 """From the peak, in the log of a bounded param."""
+
+
+class Evidence:
+    def __init__(self, terms: Terms, sizes: Array) -> None:
+        """`sizes` is the number of arms in each experiment."""
+        self._terms, self._sizes = terms, sizes
+        shared, own = terms.shared, terms.own
+        self._of_arm = summed(terms.of_piece, terms.pieces)
+        self._over_arms: list[Integral] = []
+        if len(own):
+            self._of_arm = Integral(self._of_arm, sizes.sum(), own, nested=bool(len(shared)))
+            self._over_arms.append(self._of_arm)
+        of_arms = summed(self._of_arm, sizes)
+
+        def joint(experiments: Array, points: Array) -> Array:
+            return of_arms(experiments, points) + terms.of_experiment(experiments, points)
+
+        # A location's posterior narrows with a scale, a funnel that no one grid fits. So where the cost
+        # allows, locations are integrated out at each value of the scales, which come first.
+        groups = [shared] if len(own) or len(shared) > 4 else [shared[shared], shared[~shared]]
+        groups = [group for group in groups if len(group)]
+        of_experiment: Batched = joint
+        self._over_experiments: list[Integral] = []
+        for depth, group in reversed(list(enumerate(groups))):
+            of_experiment = Integral(of_experiment, len(sizes), group, nested=bool(len(own) or depth))
+            self._over_experiments.insert(0, of_experiment)
+        self._total = summed(of_experiment, np.array([len(sizes)]))
+
+    def __call__(self, points: Array) -> tuple[Array, Array]:
+        """The log evidence at each row of unconstrained params, less a constant, and its gradient."""
+        results = self._total(np.zeros(len(points), int), points)
+        return results[:, 0], results[:, GRADIENT]
+
+    @property
+    def approximation(self) -> str | None:
+        units: dict[str, list[str]] = {}
+        for unit, integrals in (("arm", self._over_arms), ("experiment", self._over_experiments)):
+            for name in dict.fromkeys(integral.rule.name for integral in integrals):
+                units.setdefault(name, []).append(f"each {unit}'s")
+        return "; ".join(f"{name} over {' and '.join(own)} latents" for name, own in units.items()) or None
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the posteriors were near enough to Normal for the rules, where it was last evaluated."""
+        integrals = self._over_arms + self._over_experiments
+        return all(np.mean(integral.roughness < 0.2) >= 0.9 for integral in integrals)
+
+    def refine(self) -> bool:
+        """Take finer rules where they are needed, once, and say whether any were."""
+        return sum(integral.refine() for integral in self._over_arms + self._over_experiments) > 0
+
+    def concerns_arms(self, point: Array) -> Array:
+        """For each param, whether it matters once the shared latents are given."""
+        latents = np.full(len(self._terms.shared) + len(self._terms.own), 0.37)
+        pieces = np.arange(min(self._terms.pieces.sum(), 1000))
+        slopes = self._terms.of_piece(pieces, np.tile(np.append(point, latents), (len(pieces), 1)))
+        return slopes[:, GRADIENT][:, : len(point)].any(axis=0)
+
+    def arm_means(self, point: Array) -> Array:
+        """The posterior mean of each arm's mean reward."""
+        experiments = np.arange(len(self._sizes))
+        arms, owner, _ = members(self._sizes, experiments)
+
+        def means(integrals: list[Integral], points: Array) -> Array:
+            if not integrals:
+                return self._of_arm(arms, points[owner])[:, 1]
+            nodes, weights = integrals[0].posterior(experiments, points)
+            return sum(
+                np.where(weight > 1e-12, weight * means(integrals[1:], at), 0)
+                for at, weight in zip(nodes.swapaxes(0, 1), weights[owner].T, strict=True)
+            )
+
+        return means(self._over_experiments, np.tile(point, (len(experiments), 1)))
 
 
 def fit_integrated(
@@ -28,10 +102,10 @@ def fit_integrated(
             f"{MAX_INTEGRATED_PARAMS}."
         )
     search = _Search.of(evidence, params)
-    peak, root, edges = search.summit(params.start[search.free], np.eye(search.free.sum()))
+    peak, cov_factor, edges = search.summit(params.start[search.free], np.eye(search.free.sum()))
     search.value(peak)
     if evidence.refine():
-        peak, root, edges = search.summit(peak, root)
+        peak, cov_factor, edges = search.summit(peak, cov_factor)
     point = peak.copy()
     unknowable = one_experiment & ~evidence.concerns_arms(search.whole(point))[search.free]
     if regularize:
@@ -52,9 +126,9 @@ def fit_integrated(
             "The latents' posterior is too far from Normal for the marginal likelihood to be trusted. Try "
             "another parameterisation, or priors that are less vague."
         )
-    whole_root = np.zeros((len(params.start), len(point)))
-    whole_root[search.free] = search.error_root(point, root)
-    return Estimate(search.whole(point), whole_root, value)
+    whole_factor = np.zeros((len(params.start), len(point)))
+    whole_factor[search.free] = search.error_factor(point, cov_factor)
+    return Estimate(search.whole(point), whole_factor, value)
 
 
 @dataclass(frozen=True)
@@ -93,17 +167,17 @@ class _Search:
     def value(self, point: Array) -> float:
         return float(self.objective(None, point[None])[0][0])
 
-    def summit(self, start: Array, root: Array) -> tuple[Array, Array, dict[int, Array]]:
+    def summit(self, start: Array, cov_factor: Array) -> tuple[Array, Array, dict[int, Array]]:
         """The peak, its root, and for each coordinate at an edge the move that takes it one error away.
 
         The likelihood is flat towards a variance of zero, so a climb that starts there must look further.
         """
         bounded = self.params.bounded[self.free]
         for _ in range(2 + len(start)):
-            if (peak := find_peak(self.objective, start, root, bounded)) is None:
+            if (peak := find_mode(self.objective, start, cov_factor, bounded)) is None:
                 break
-            (start, root, best), edges = peak, {}
-            covariance = root @ root.T
+            (start, cov_factor, best), edges = peak, {}
+            covariance = cov_factor @ cov_factor.T
             for axis in np.flatnonzero(bounded & (np.diag(covariance) > 0.1)):
                 move, is_higher = self._look_along(start, covariance[axis] / covariance[axis, axis], best)
                 if is_higher:
@@ -112,7 +186,7 @@ class _Search:
                 if move is not None:
                     edges[int(axis)] = move
             else:
-                return start, root, edges
+                return start, cov_factor, edges
         raise ValueError(
             "The search for the marginal likelihood's maximum did not converge. There may be none, as where "
             "many arms have constant rewards. Check too that each numpyro.param declares its constraint."
@@ -143,12 +217,12 @@ class _Search:
                 return side * middle * direction, True
         return side * reached[side] * direction, False
 
-    def error_root(self, point: Array, root: Array) -> Array:
+    def error_factor(self, point: Array, cov_factor: Array) -> Array:
         """A root of the inverse of the curvature."""
         for _ in range(3):
-            curvature = probe(self.objective, np.zeros(1, int), point[None], root[None], 0.3)[1][0]
+            curvature = probe(self.objective, np.zeros(1, int), point[None], cov_factor[None], 0.3)[1][0]
             strength, axes = np.linalg.eigh(np.nan_to_num(curvature))
-            root = root @ axes * np.maximum(abs(strength), 1e-2) ** -0.5
+            cov_factor = cov_factor @ axes * np.maximum(abs(strength), 1e-2) ** -0.5
             if strength.max() < 2:
                 break
-        return root
+        return cov_factor

@@ -12,7 +12,7 @@ from probbandit.families import Design, Linear, Rewards
 from probbandit.fitting.params import Params
 from probbandit.fitting.sample import Sample
 from probbandit.structure import (
-    Declaration,
+    BoundModel,
     Program,
     are_copies,
     recognise_linear,
@@ -28,16 +28,16 @@ class LinearEvidence:
     approximation = None
     is_sound = True
 
-    def __init__(self, declaration: Declaration, params: Params, sample: Sample) -> None:
-        form = recognise_linear(declaration)[0]
-        check_regression_size(len(sample), declaration.n_features)
+    def __init__(self, bound: BoundModel, params: Params, sample: Sample) -> None:
+        form = recognise_linear(bound)[0]
+        check_regression_size(len(sample), bound.n_features)
         sample.log.check(Rewards.checked())
         position = np.zeros(1, int)
-        if tells_arms_apart(declaration, by_worth=False):
+        if tells_arms_apart(bound, by_worth=False):
             position = sample.positions("The model's prior differs by arm")
-        elif declaration.n_arms > 2:
+        elif bound.n_arms > 2:
             with suppress(ModelError):  # Two arms are much cheaper to read, if they tell the whole story.
-                if are_copies(declaration, small := resized(declaration, 2)):
+                if are_copies(bound, small := resized(bound, 2)):
                     form = recognise_linear(small)[0]
 
         def read(point: Array) -> Linear:
@@ -45,8 +45,8 @@ class LinearEvidence:
                 found: Linear = jax.tree.map(lambda leaf: leaf[position], form.read(traced=True))
             return found
 
-        rows, self.n_arms = sample.rows(), form.declaration.n_arms
-        design = Design.empty(len(sample), declaration.n_features).added(rows.arm, rows.packed)
+        rows, self.n_arms = sample.rows(), form.bound.n_arms
+        design = Design.empty(len(sample), bound.n_features).added(rows.arm, rows.packed)
         experiment = np.repeat(np.arange(len(sample.sizes)), sample.sizes)
         data = jax.device_put((design, experiment))
         self._at = partial(_evidence, Program.of(read, params.start), len(sample.sizes), *data)

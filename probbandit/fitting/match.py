@@ -9,7 +9,7 @@ from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.families import NormalGamma
 from probbandit.fitting.prior import Prior, arms_of
-from probbandit.structure import Model, Run, declare, map_prior
+from probbandit.structure import Model, Trace, bind, map_prior
 
 _CELLS = 3_000_000
 
@@ -20,22 +20,22 @@ def match_moments(model: Model, n_arms: int) -> Prior:
     This is how VarTS is run on rewards that are not Normal. The moments are estimated from a fixed
     stream of prior draws, so the result is repeatable. It describes rewards, not "expected_reward".
     """
-    declaration = declare(model, n_arms)
-    declaration.require_values()
-    if declaration.is_contextual:
+    bound = bind(model, n_arms)
+    bound.require_values()
+    if bound.is_contextual:
         raise ModelError("An arm of a contextual model has no one mean and variance to match.")
 
-    def moments(run: Run) -> Any:
-        return run.moments(declaration.values)
+    def moments(trace: Trace) -> Any:
+        return trace.moments(bound.values)
 
     n_draws = int(np.clip(_CELLS // n_arms, 100, 200_000))
-    mean, variance = map_prior(declaration, moments, n_draws, np.random.default_rng(0))
+    mean, variance = map_prior(bound, moments, n_draws, np.random.default_rng(0))
     with np.errstate(all="ignore"):
         matched: list[Array] = [mean.mean(0), mean.var(0), variance.mean(0), variance.var(0)]
     if not (np.isfinite(matched).all() and (matched[2] > 0).all()):
         raise ModelError(
             "Matching moments needs a finite mean and a positive, finite variance for every arm's "
-            f"{type(declaration.table.reward).__name__} rewards, and this model does not give them."
+            f"{type(bound.reference.reward).__name__} rewards, and this model does not give them."
         )
     values, labels = NormalGamma.with_moments(*matched).hyperparameters(), arms_of(model)
     return Prior(

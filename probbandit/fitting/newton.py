@@ -22,83 +22,94 @@ _PATIENCE = 10
 
 
 @dataclass
-class Normals:
+class GaussianApproximation:
     """For each problem, the centre of a Normal and a root of its covariance."""
 
     point: Array
-    root: Array
+    cov_factor: Array
     found: Array
 
 
-def fit_normals(objective: Objective, point: Array, root: Array, bounded: Array) -> Normals:
+def fit_gaussians(
+    objective: Objective, point: Array, cov_factor: Array, bounded: Array
+) -> GaussianApproximation:
     """Normals that fit log densities one deviation out, and so are not misled by skew or by a kink."""
-    walk = _Walk(objective, point, root, bounded)
+    walk = _Walk(objective, point, cov_factor, bounded)
     found, tries = np.zeros(len(point), bool), np.zeros(len(point))
     active = np.flatnonzero(walk.is_finite)
     for _ in range(60):
         if not len(active):
             break
-        around, curvature = probe(objective, active, walk.point[active], walk.root[active], 1.0)
+        around, curvature = probe(objective, active, walk.point[active], walk.cov_factor[active], 1.0)
         # Rough gradients and steep walls can make full corrections cycle, so those fade.
         agility = 1 / np.maximum(tries[active] / 2, 1)
-        walk.root[active], misfit = _rewhitened(walk.root[active], curvature, agility)
+        walk.cov_factor[active], misfit = _rewhitened(walk.cov_factor[active], curvature, agility)
         is_near = (misfit < 10) & (walk.distance(active) < 3 * len(bounded) ** 0.5)
         walk.step_up(active[~is_near])
-        near, slope = active[is_near], np.vecmat(around[is_near], walk.root[active[is_near]])
+        near, slope = active[is_near], np.vecmat(around[is_near], walk.cov_factor[active[is_near]])
         distance = np.linalg.norm(slope, axis=1)
-        step = np.matvec(walk.root[near], slope * (agility[is_near] / np.maximum(distance / 2, 1))[:, None])
+        step = np.matvec(
+            walk.cov_factor[near], slope * (agility[is_near] / np.maximum(distance / 2, 1))[:, None]
+        )
         tries[near] += 1
         found[near] = ((distance < 0.1) & (misfit[is_near] < 1.15)) | (tries[near] > _PATIENCE)
         walk.point[near] += step
         walk.look(near[~found[near]])
         active = active[~found[active] & walk.is_finite[active]]
-    return Normals(walk.point, walk.root, found)
+    return GaussianApproximation(walk.point, walk.cov_factor, found)
 
 
-def find_peak(
-    objective: Objective, point: Array, root: Array, bounded: Array
+def find_mode(
+    objective: Objective, point: Array, cov_factor: Array, bounded: Array
 ) -> tuple[Array, Array, float] | None:
     """One problem's maximum, a root of its inverse curvature, and its value; or None if there is none."""
-    walk, only, setbacks = _Walk(objective, point[None], root[None], bounded), np.zeros(1, int), 0
+    walk, only, setbacks = _Walk(objective, point[None], cov_factor[None], bounded), np.zeros(1, int), 0
     closest, height = np.inf, -np.inf
     for _ in range(80):
         if not walk.is_finite[0]:
             break
-        curvature = probe(objective, only, walk.point, walk.root, 0.3, walk.gradient)[1]
-        walk.root, misfit = _rewhitened(walk.root, curvature, np.ones(1), bounded / _WIDEST**2)
+        curvature = probe(objective, only, walk.point, walk.cov_factor, 0.3, walk.gradient)[1]
+        walk.cov_factor, misfit = _rewhitened(walk.cov_factor, curvature, np.ones(1), bounded / _WIDEST**2)
         distance = walk.distance(only)[0] if misfit[0] < 10 else np.inf
         if walk.value[0] > height + 0.05:  # What looked like the peak was a plateau.
             closest, height, setbacks = np.inf, walk.value[0], 0
         # A quadrature's gradient is a little rough, which limits how near the search can come.
         setbacks += closest <= distance < 0.3
         if distance < 0.003 or setbacks > 3:
-            return walk.point[0], walk.root[0], walk.value[0]
+            return walk.point[0], walk.cov_factor[0], walk.value[0]
         closest = min(closest, distance)
         walk.step_up(only)
     return None
 
 
 def probe(
-    objective: Objective, which: Array, point: Array, root: Array, reach: float, gradient: Array | None = None
+    objective: Objective,
+    which: Array,
+    point: Array,
+    cov_factor: Array,
+    reach: float,
+    gradient: Array | None = None,
 ) -> tuple[Array, Array]:
-    """The mean gradient `reach` out along the columns of `root`, and minus the Hessian along them.
+    """The mean gradient `reach` out along the columns of `cov_factor`, and minus the Hessian along them.
 
     It looks both ways, unless the gradient at the point is given.
     """
     size = point.shape[1]
-    points = point[:, None] + reach * np.concatenate([root.mT] + [-root.mT] * (gradient is None), axis=1)
+    points = point[:, None] + reach * np.concatenate(
+        [cov_factor.mT] + [-cov_factor.mT] * (gradient is None), axis=1
+    )
     gradients = objective(np.repeat(which, points.shape[1]), points.reshape(-1, size))[1].reshape(
         points.shape
     )
     before = gradients[:, size:] if gradient is None else gradient[:, None]
-    change = (before - gradients[:, :size]) @ root / (reach * (2 if gradient is None else 1))
+    change = (before - gradients[:, :size]) @ cov_factor / (reach * (2 if gradient is None else 1))
     return gradients.mean(axis=1), (change + change.mT) / 2
 
 
 class _Walk:
-    def __init__(self, objective: Objective, point: Array, root: Array, bounded: Array) -> None:
+    def __init__(self, objective: Objective, point: Array, cov_factor: Array, bounded: Array) -> None:
         self._objective, self._bounded = objective, bounded
-        self.point, self.root, self._stride = point.copy(), root.copy(), np.ones(len(point))
+        self.point, self.cov_factor, self._stride = point.copy(), cov_factor.copy(), np.ones(len(point))
         self.value, self.gradient = objective(np.arange(len(point)), point)
 
     @property
@@ -107,7 +118,7 @@ class _Walk:
 
     def distance(self, which: Array) -> Array:
         """To the peak, in deviations."""
-        return np.linalg.norm(np.vecmat(self.gradient[which], self.root[which]), axis=1)
+        return np.linalg.norm(np.vecmat(self.gradient[which], self.cov_factor[which]), axis=1)
 
     def look(self, which: Array) -> None:
         if len(which):
@@ -115,15 +126,15 @@ class _Walk:
 
     def step_up(self, which: Array) -> None:
         """Take Newton's step, or as much of it as helps."""
-        root, distance = self.root[which], self.distance(which)
-        step = np.matvec(root, np.vecmat(self.gradient[which], root)) * self._stride[which, None]
+        cov_factor, distance = self.cov_factor[which], self.distance(which)
+        step = np.matvec(cov_factor, np.vecmat(self.gradient[which], cov_factor)) * self._stride[which, None]
         step /= np.maximum(abs(step * self._bounded).max(axis=1, initial=0) / _LONGEST_STEP, 1)[:, None]
         for attempt in range(30):
             if not len(which):
                 break
             value, gradient = self._objective(which, self.point[which] + step)
             # Near the peak, a quadrature's value and gradient may disagree by a little.
-            flatter = np.linalg.norm(np.vecmat(gradient, self.root[which]), axis=1) < 0.7 * distance
+            flatter = np.linalg.norm(np.vecmat(gradient, self.cov_factor[which]), axis=1) < 0.7 * distance
             better = (
                 np.isfinite(gradient).all(axis=1) & np.isfinite(value) & (value > self.value[which] - flatter)
             )
@@ -138,19 +149,19 @@ class _Walk:
 
 
 def _rewhitened(
-    root: Array, curvature: Array, agility: Array, least: Array | None = None
+    cov_factor: Array, curvature: Array, agility: Array, least: Array | None = None
 ) -> tuple[Array, Array]:
     """A better root, and the factor by which the old one's variances were off at worst."""
     usable = np.isfinite(curvature).all(axis=(1, 2))
-    strength, axes = _eigh(np.where(usable[:, None, None], curvature, 100 * np.eye(root.shape[1])))
+    strength, axes = _eigh(np.where(usable[:, None, None], curvature, 100 * np.eye(cov_factor.shape[1])))
     if least is not None:
         # Two params may do one job, which leaves a direction flat however far it is followed.
-        curvature, inverse = (axes * abs(strength)[:, None]) @ axes.mT, np.linalg.inv(root)
+        curvature, inverse = (axes * abs(strength)[:, None]) @ axes.mT, np.linalg.inv(cov_factor)
         own = np.einsum("nji,njk,nki->ni", inverse, curvature, inverse)
-        strength, axes = _eigh(curvature + (root.mT * (least + 1e-9 * own)[:, None]) @ root)
+        strength, axes = _eigh(curvature + (cov_factor.mT * (least + 1e-9 * own)[:, None]) @ cov_factor)
     strength = np.clip(abs(strength), 1e-6, 1e12)
     # The symmetric root keeps the axes from spinning, so that a quadrature on them varies smoothly.
-    better = root @ (axes * (strength ** (-agility[:, None] / 2))[:, None]) @ axes.mT
+    better = cov_factor @ (axes * (strength ** (-agility[:, None] / 2))[:, None]) @ axes.mT
     return better, np.maximum(strength, 1 / strength).max(axis=1)
 
 

@@ -11,7 +11,7 @@ from numpyro.distributions import biject_to
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
-from probbandit.structure import Run, is_bounded
+from probbandit.structure import Trace, is_bounded
 from probbandit.structure.sites import Param
 
 MAX_PARAMS = 1_000
@@ -21,7 +21,7 @@ INTERVAL = 0.9
 @dataclass(frozen=True)
 class Estimate:
     point: Array
-    root: Array
+    cov_factor: Array
     """Its covariance is `root @ root.T`."""
     log_evidence: float
     method: str = "marginal"
@@ -43,8 +43,8 @@ def _start(name: str, site: Param) -> Array:
 class Params:
     """Make and use it with JAX's double precision on."""
 
-    def __init__(self, table: Run) -> None:
-        sites = {name: site for name, site in table.params.items() if not site.is_measured}
+    def __init__(self, reference: Trace) -> None:
+        sites = {name: site for name, site in reference.params.items() if not site.is_measured}
         self._transforms = {name: biject_to(site.constraint) for name, site in sites.items()}
         free = {name: _start(name, site) for name, site in sites.items()}
         start, self._unravel = ravel_pytree(free)
@@ -75,10 +75,10 @@ class Params:
 
         moves = np.diag(np.where(self.bounded, 1e-6, 1 + abs(estimate.point)))
         slopes = (flat(estimate.point + moves) - flat(estimate.point - moves)) / (2 * np.diag(moves))[:, None]
-        loadings = slopes.T @ estimate.root
+        loadings = slopes.T @ estimate.cov_factor
         se = np.linalg.norm(loadings, axis=1)
         se[se == 0] = np.nan  # The log says nothing about such a param.
-        reach = scipy.special.ndtri((1 + INTERVAL) / 2) * (loadings / se[:, None]) @ estimate.root.T
+        reach = scipy.special.ndtri((1 + INTERVAL) / 2) * (loadings / se[:, None]) @ estimate.cov_factor.T
         ends = [np.diag(flat(estimate.point + side * reach)) for side in (-1, 1)]
         columns: list[Array] = [se, *ends]
         parts: list[Any] = [unravel(part.reshape(centre.shape)) for part in columns]

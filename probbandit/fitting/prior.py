@@ -1,21 +1,26 @@
-"""A model with values for its hyperparameters."""
+"""A model with values for its hyperparameters, and what they mean."""
 
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 from numpyro import handlers
 
 from probbandit import display, saving
 from probbandit.arrays import Array
 from probbandit.checks import ModelError, suggestion
-from probbandit.fitting.meaning import meaning, posterior_means
+from probbandit.fitting.closed_form import closed_form
+from probbandit.fitting.integrated import Evidence
+from probbandit.fitting.params import Params
 from probbandit.fitting.sample import Sample
+from probbandit.fitting.terms import conjugate_terms, general_terms
 from probbandit.labels import by_label, in_order
 from probbandit.logs import Features, as_log
 from probbandit.models.ready_made import ReadyMade
-from probbandit.structure import Model, sketch
+from probbandit.posterior.tails import sample_moments
+from probbandit.structure import BoundModel, Model, NotConjugate, bind, map_prior, recognise, sketch
 from probbandit.structure.identity import Size, check_values, describe_model, restore_model
 
 if TYPE_CHECKING:
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FORMAT = saving.Format("prior", version=1)
+_CELLS = 400_000
 
 
 class Prior:
@@ -259,7 +265,7 @@ def with_values_of(
     """
     if isinstance(model, Prior) or not fitted:
         return model
-    sites = sketch(model, *size).table.params
+    sites = sketch(model, *size).reference.params
     kept = {name: np.array(value, float) for name, value in fitted.items() if name in sites}
     for name, value in kept.items():
         if value.shape[:1] == (size[0] - 1,) and np.shape(sites[name].value)[:1] == size[:1]:
@@ -279,3 +285,48 @@ def features_of(model: Model | None) -> Features | None:
 
 def _size(n_arms: int, features: list[str] | int | None) -> Size:
     return n_arms, None if features is None else Features.of(features).size
+
+
+def meaning(model: Model, n_arms: int) -> dict[str, float]:
+    """Exact for a conjugate prior, and otherwise from a fixed stream of draws."""
+    bound = bind(model, n_arms)
+    with np.errstate(all="ignore"):
+        try:
+            prior = recognise(bound).prior
+        except NotConjugate:
+            typical, spread, noise, between = _from_draws(bound)
+            worth = noise / spread
+        else:
+            mean, sd = prior.moments()
+            typical, noise, worth, between = mean.mean(), prior.noise().mean(), prior.weight.mean(), None
+            spread = (sd**2).mean() + (mean.var() if np.isfinite(typical) else 0)
+    found = {"typical reward": typical, "spread between arms": spread**0.5}
+    if between is not None:
+        found["spread between experiments"] = between**0.5
+    return {
+        name: float(value)
+        for name, value in {**found, "noise of a reward": noise**0.5, "worth in rewards": worth}.items()
+    }
+
+
+def _from_draws(bound: BoundModel) -> tuple[Any, ...]:
+    """The typical reward, and the variances between arms, of the noise and between experiments."""
+    n_arms, generator = bound.n_arms, np.random.default_rng(0)
+    mean, variance = map_prior(
+        bound, lambda trace: trace.moments(bound.values), max(_CELLS // n_arms, 200), generator
+    )
+    level, within = mean.mean(axis=1), mean.var(axis=1, ddof=1) if n_arms > 1 else np.zeros(len(mean))
+    (typical, spread, noise), (level_sd, _, _) = sample_moments(
+        np.column_stack([level, within, variance.mean(axis=1)])
+    )
+    between = max(level_sd**2 - spread / n_arms, 0) if bound.shared_latents() else None
+    return typical, spread, noise, between
+
+
+def posterior_means(model: Model, sample: Sample) -> Array:
+    """Of each arm's mean reward, given its experiment's rewards."""
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        bound = bind(model, sample.n_arms)
+        params, form = Params(bound.reference), closed_form(bound, sample)
+        terms = conjugate_terms(form, params, sample) if form else general_terms(bound, params, sample)
+        return Evidence(terms, sample.sizes).arm_means(params.start)

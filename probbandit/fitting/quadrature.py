@@ -12,7 +12,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from probbandit.arrays import Array
-from probbandit.fitting.newton import fit_normals
+from probbandit.fitting.newton import fit_gaussians
 
 Batched: TypeAlias = Callable[[Array, Array], Array]
 GRADIENT = slice(2, None)
@@ -87,7 +87,7 @@ class Integral:
         self._fineness = 0 if nested else 1
         self.rule = Rule.of(self._size, self._fineness)
         self._centre = np.full((n_units, self._size), _START)
-        self._root = np.tile(np.eye(self._size), (n_units, 1, 1))
+        self._cov_factor = np.tile(np.eye(self._size), (n_units, 1, 1))
         self.roughness = np.zeros(n_units)
         """The rule's mean square error on identities that hold for any density, at each unit's last use."""
 
@@ -110,9 +110,9 @@ class Integral:
         return whole, weights
 
     def _integrate(self, units: Array, points: Array) -> Array:
-        _, results, weights, log_integral, root = self._at_nodes(units, points)
+        _, results, weights, log_integral, cov_factor = self._at_nodes(units, points)
         results = np.where((weights > 1e-12)[..., None], results, 0)
-        carried, slope = results[..., 1 : -self._size], results[..., -self._size :] @ root
+        carried, slope = results[..., 1 : -self._size], results[..., -self._size :] @ cov_factor
         # By Fisher's identity the gradient is a posterior mean. By Stein's, these have a mean of zero, so
         # regressing on them takes out most of the rule's error.
         controls = np.concatenate([slope, slope * self.rule.nodes + 1], axis=-1)
@@ -127,9 +127,9 @@ class Integral:
         return np.column_stack([log_integral, (corrected @ carried)[:, 0]])
 
     def _at_nodes(self, units: Array, points: Array) -> tuple[Array, Array, Array, Array, Array]:
-        centre, root = self._peaks(units, points)
+        centre, cov_factor = self._peaks(units, points)
         n_nodes = len(self.rule.nodes)
-        latents = centre[:, None] + self.rule.nodes @ root.mT
+        latents = centre[:, None] + self.rule.nodes @ cov_factor.mT
         whole = np.concatenate([np.repeat(points[:, None], n_nodes, axis=1), latents], axis=-1)
         results = self._function(np.repeat(units, n_nodes), whole.reshape(-1, whole.shape[-1]))
         results = results.reshape(len(units), n_nodes, -1)
@@ -138,22 +138,24 @@ class Integral:
         weights = np.exp(terms - top[:, None])
         total = weights.sum(axis=1)
         weights /= total[:, None]
-        return whole, results, weights, top + np.log(total) + np.linalg.slogdet(root)[1], root
+        return whole, results, weights, top + np.log(total) + np.linalg.slogdet(cov_factor)[1], cov_factor
 
     def _peaks(self, units: Array, points: Array) -> tuple[Array, Array]:
         """The search starts where it last ended. Where it fails the centre is NaN."""
 
-        def search(among: Array, centre: Array, root: Array) -> tuple[Array, Array, Array]:
+        def search(among: Array, centre: Array, cov_factor: Array) -> tuple[Array, Array, Array]:
             def objective(which: Array, latents: Array) -> tuple[Array, Array]:
                 results = self._function(units[among[which]], np.hstack([points[among[which]], latents]))
                 return results[:, 0], results[:, -self._size :]
 
-            peaks = fit_normals(objective, centre, root, self._bounded)
-            return peaks.point, peaks.root, peaks.found
+            peaks = fit_gaussians(objective, centre, cov_factor, self._bounded)
+            return peaks.point, peaks.cov_factor, peaks.found
 
-        centre, root, found = search(np.arange(len(units)), self._centre[units], self._root[units])
+        centre, cov_factor, found = search(
+            np.arange(len(units)), self._centre[units], self._cov_factor[units]
+        )
         if len(lost := np.flatnonzero(~found & (self._centre[units] != _START).any(axis=1))):
             fresh = np.full((len(lost), self._size), _START), np.tile(np.eye(self._size), (len(lost), 1, 1))
-            centre[lost], root[lost], found[lost] = search(lost, *fresh)
-        self._centre[units[found]], self._root[units[found]] = centre[found], root[found]
-        return np.where(found[:, None], centre, np.nan), root
+            centre[lost], cov_factor[lost], found[lost] = search(lost, *fresh)
+        self._centre[units[found]], self._cov_factor[units[found]] = centre[found], cov_factor[found]
+        return np.where(found[:, None], centre, np.nan), cov_factor

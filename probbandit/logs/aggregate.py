@@ -114,11 +114,11 @@ def _moments(frame: Lazy, layout: Layout) -> pd.DataFrame:
         cells = _grouped(terms, keys, reference=nw.col("reference").max(), **sums, **extra)
         shift = cells["first"] / cells["count"].clip(lower=1)
         varies = cells["low"] < cells["high"]
-        squares = (cells["second"] - cells["first"] * shift).where(varies, 0.0)
+        m2 = (cells["second"] - cells["first"] * shift).where(varies, 0.0)
         return cells.assign(
             mean=(cells["reference"] + shift).clip(cells["low"], cells["high"]),
-            squares=squares.clip(lower=0) + cells.get("within", 0.0),
-            imprecise=varies & (squares < _LEAST_KEPT * cells["second"]),
+            m2=m2.clip(lower=0) + cells.get("within", 0.0),
+            imprecise=varies & (m2 < _LEAST_KEPT * cells["second"]),
         )
 
     first = to_pandas(frame.select("value").head(1))["value"].to_numpy(float, na_value=np.nan)
@@ -129,4 +129,4 @@ def _moments(frame: Lazy, layout: Layout) -> pd.DataFrame:
     )
     if cells["imprecise"].any():
         cells = about(frame.join(frame.group_by(keys).agg(reference=nw.col("value").mean()), on=keys))
-    return cells.assign(variance=cells["squares"] / (cells["count"] - 1).clip(lower=1))
+    return cells.assign(variance=cells["m2"] / (cells["count"] - 1).clip(lower=1))

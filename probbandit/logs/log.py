@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
+import jax
 import numpy as np
 
 from probbandit.arrays import Array
@@ -164,7 +165,7 @@ class Log:
             rewards.check_rows(self.rows.reward, self.describer(self.rows))
         elif witnesses is None:
             held = self.statistics
-            variance = held.squares / np.maximum(held.count, 1)
+            variance = held.m2 / np.maximum(held.count, 1)
             if (wrong := np.logical_not(rewards.support.can_give(held.mean, variance))).any():
                 arm = int(wrong.argmax())
                 raise ValueError(
@@ -184,3 +185,41 @@ class Log:
 def describe_row(number: int, path: str | None) -> str:
     """A file's rows are counted as a spreadsheet shows them, and a data frame's as `iloc` does."""
     return f"{f'row {number}' if number >= 0 else 'a row'} of {path or 'the table'}"
+
+
+def part_of(log: Log, arms: Array, labels: list[Any]) -> Log:
+    """The arms at these indices, under new labels."""
+    statistics = jax.tree.map(lambda leaf: leaf[arms], log.statistics)
+    se = None if log.se is None else log.se[arms]
+    experiment, detail = np.zeros(len(arms), int), _Part(log, arms)
+    return Log(labels, experiment, [None], statistics, log.shape, detail, se, features=log.features)
+
+
+@dataclass(frozen=True)
+class _Part:
+    whole: Log
+    arms: Array
+
+    @property
+    def witnesses(self) -> Rows | None:
+        rows = self.whole.detail.witnesses
+        return None if rows is None else self._own(rows)
+
+    def rows(self, log: Log) -> Rows:
+        return self._own(self.whole.rows)
+
+    def place(self, log: Log, arm: int, reward: float | None) -> str:
+        return self.whole.detail.place(self.whole, self.arms[arm], reward)
+
+    def _own(self, rows: Rows) -> Rows:
+        index = np.full(len(self.whole.labels), -1)
+        index[self.arms] = np.arange(len(self.arms))
+        kept = index[rows.arm] >= 0
+        return replace(rows.take(kept), arm=index[rows.arm[kept]])
+
+
+def rows_between(log: Log, start: int, end: int) -> Log:
+    """Of a log that is `in_order`."""
+    rows, detail = log.rows.take(slice(start, end)), cast(Any, log.detail)
+    statistics = Statistics.of_rows(len(log.labels), rows.arm, rows.reward)
+    return replace(log, statistics=statistics, detail=replace(detail, witnesses=rows))

@@ -11,8 +11,15 @@ from numpy.typing import ArrayLike
 from probbandit.arrays import Array
 from probbandit.checks import ModelError, positive_numbers
 from probbandit.labels import by_label, in_order
-from probbandit.models.hyperparameters import by_row, finite_numbers, hyperparameter, param
-from probbandit.models.ready_made import ByArm, ReadyMade, ready_made
+from probbandit.models.ready_made import (
+    ByArm,
+    ReadyMade,
+    by_row,
+    finite_numbers,
+    hyperparameter,
+    param,
+    ready_made,
+)
 
 
 @ready_made

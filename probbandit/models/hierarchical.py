@@ -10,8 +10,7 @@ import numpyro.distributions as dist
 from probbandit.arrays import Array, namespace
 from probbandit.families.spread import grand_mean, noise_variance, total_variance, typical_error
 from probbandit.logs import Log
-from probbandit.models.hyperparameters import by_row, hyperparameter, log_odds, spread_of
-from probbandit.models.ready_made import ByArm, ready_made
+from probbandit.models.ready_made import ByArm, by_row, hyperparameter, log_odds, ready_made, spread_of
 
 
 @ready_made
@@ -79,4 +78,4 @@ def _total_sd(log: Log) -> float:
 def _pooled_sd(log: Log) -> float:
     if log.se is not None:
         return typical_error(log.se)
-    return float(noise_variance(log.statistics) ** 0.5) if log.statistics.squares.any() else np.nan
+    return float(noise_variance(log.statistics) ** 0.5) if log.statistics.m2.any() else np.nan

@@ -13,8 +13,7 @@ from probbandit.families import Statistics
 from probbandit.families.revenue import WINDFALL_SIZE, ZeroOrAmount
 from probbandit.families.spread import between_arms, total_variance
 from probbandit.logs import Log
-from probbandit.models.hyperparameters import param
-from probbandit.models.ready_made import ready_made
+from probbandit.models.ready_made import param, ready_made
 
 _RATE_ERROR, _AMOUNT_ERROR = 1.5, 2.0
 """How far off a typical value may be: in log odds, and as a multiple of the amount."""

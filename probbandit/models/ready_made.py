@@ -1,4 +1,4 @@
-"""What lets a ready-made model be saved as its name and arguments, and take values by label."""
+"""What ready-made models share: hyperparameters that are given or fitted, and being saved by name."""
 
 import functools
 import inspect
@@ -6,16 +6,22 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 from numpy.typing import ArrayLike
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, namespace
+from probbandit.checks import ModelError, open_probability, positive_numbers
 from probbandit.labels import by_label, in_order
+from probbandit.logs import Log
 
 ByArm: TypeAlias = ArrayLike | Mapping[Any, ArrayLike] | None
 """One number; one for each arm, in their order or by their labels; or None, to fit it."""
 
 Arguments = ParamSpec("Arguments")
 MAKERS: dict[str, Callable[..., "ReadyMade"]] = {}
+Estimate = Callable[[Log], float]
+"""A value by simple moments, for a model with no closed form to fit."""
 
 
 class ReadyMade:
@@ -80,3 +86,77 @@ def ready_made(make: Callable[Arguments, Callable[..., None]]) -> Callable[Argum
 
     MAKERS[name] = maker
     return maker
+
+
+def by_row(by_arm: Array, arm: Array) -> Array:
+    """Index by `arm`, which is a tracer if NumPyro compiles over the data."""
+    return namespace(by_arm, arm).asarray(by_arm)[arm]
+
+
+def hyperparameter(
+    name: str,
+    given: ByArm,
+    *,
+    positive: bool = True,
+    placeholder: bool = True,
+    estimate: Estimate | None = None,
+) -> Callable[[int], Array]:
+    """A function from the number of arms to the given value, or to a param site."""
+    if given is None:
+        return lambda n_arms: param(name, 1.0, positive=positive, placeholder=placeholder, estimate=estimate)
+    value = positive_numbers(name, given) if positive else finite_numbers(name, given)
+
+    def checked(n_arms: int) -> Array:
+        if value.shape not in [(), (n_arms,)]:
+            raise ModelError(
+                f"{name} has {value.size} values, but there are {n_arms} arms. Give one number, or one "
+                "for each arm in the order of the arms."
+            )
+        # A copy, because JAX can crash on one array that it has traced in two precisions.
+        return value.copy() if value.ndim else float(value)
+
+    return checked
+
+
+def param(
+    name: str,
+    start: Array,
+    *,
+    positive: bool = True,
+    placeholder: bool = True,
+    estimate: Estimate | None = None,
+    measure: Callable[[Log], Array] | None = None,
+) -> Array:
+    """A param with a `measure` takes that from the log, and no search moves it."""
+    constraint = dist.constraints.positive if positive else dist.constraints.real
+    rules = {"placeholder": placeholder, "estimate": estimate or measure, "measured": measure is not None}
+    return numpyro.param(name, start, constraint=constraint, **rules)
+
+
+def finite_numbers(name: str, given: ByArm) -> Array:
+    value = np.array(given, float)
+    if not np.isfinite(value).all():
+        raise ValueError(f"{name} must be finite, not {given!r}.")
+    return value
+
+
+def spread_of(name: str, given: float | None, default: float) -> Callable[[], Array]:
+    """A function that gives a deviation with no units: the given one, or a param's."""
+    value = None if given is None else float(positive_numbers(name, given, ndim=0))
+    return lambda: value or param(name, default, placeholder=False, estimate=lambda log: default)
+
+
+def log_odds(name: str, given: float | None, default: float, successes: Estimate) -> Callable[[], Array]:
+    """A function that gives the log odds of a rate: the given one, or a param's."""
+    if given is not None:
+        open_probability(name, given)
+
+    def smoothed_rate(log: Log) -> float:
+        return (successes(log) + 0.5) / (len(log) + 1)
+
+    def read() -> Array:
+        constraint = dist.constraints.open_interval(0, 1)
+        rate = given or numpyro.param(name, default, constraint=constraint, estimate=smoothed_rate)
+        return namespace(rate).log(rate / (1 - rate))
+
+    return read

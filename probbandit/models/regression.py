@@ -12,8 +12,7 @@ from probbandit.arrays import Array, namespace
 from probbandit.checks import ModelError, positive_numbers
 from probbandit.families.spread import grand_mean, noise_variance
 from probbandit.logs import Log
-from probbandit.models.hyperparameters import by_row, hyperparameter, log_odds, param, spread_of
-from probbandit.models.ready_made import ByArm, ready_made
+from probbandit.models.ready_made import ByArm, by_row, hyperparameter, log_odds, param, ready_made, spread_of
 
 
 @ready_made

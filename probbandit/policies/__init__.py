@@ -4,17 +4,11 @@ Each works both in a live `Bandit` and in `simulate`.
 """
 
 from probbandit.policies.base import Policy, State
-from probbandit.policies.bayes_ucb import BayesUCB
-from probbandit.policies.epsilon_greedy import EpsilonGreedy
-from probbandit.policies.epsilon_thompson import EpsilonThompson
+from probbandit.policies.baselines import EpsilonGreedy, Uniform
 from probbandit.policies.horizon import Horizon
 from probbandit.policies.moss import MOSS, VarianceMOSS
-from probbandit.policies.thompson import Thompson
-from probbandit.policies.top_two import TopTwo
-from probbandit.policies.ts14 import TS14
-from probbandit.policies.ts20 import TS20
-from probbandit.policies.ucb import UCB1, UCBV, UCB1Tuned
-from probbandit.policies.uniform import Uniform
+from probbandit.policies.thompson import TS14, TS20, EpsilonThompson, Thompson, TopTwo
+from probbandit.policies.ucb import UCB1, UCBV, BayesUCB, UCB1Tuned
 
 __all__ = [
     "MOSS",

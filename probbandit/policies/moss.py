@@ -21,8 +21,8 @@ from probbandit.variates import Variates
 def _index(state: State, horizon: Array, variance: Array) -> Array:
     held = state.statistics
     xp = namespace(held.count)
-    doubt = xp.log(horizon / (state.n_arms * held.count))
-    return held.mean + xp.sqrt(xp.where(doubt > 0, 4 * variance * doubt / held.count, 0))
+    log_term = xp.log(horizon / (state.n_arms * held.count))
+    return held.mean + xp.sqrt(xp.where(log_term > 0, 4 * variance * log_term / held.count, 0))
 
 
 @dataclass(frozen=True)
@@ -95,4 +95,4 @@ class VarianceMOSS(Policy):
             return _index(state, self.horizon, xp.asarray(self.variances)[:, None])
         degrees = xp.maximum(held.count - 1, 1)
         confidence = xp.maximum(1 - 2 * xp.sqrt(2 * xp.log(self.horizon) / degrees), 1e-9)
-        return _index(state, self.horizon, held.squares / degrees / confidence)
+        return _index(state, self.horizon, held.m2 / degrees / confidence)

@@ -1,4 +1,4 @@
-"""Upper confidence bounds for bounded rewards."""
+"""Upper confidence bounds."""
 
 import math
 from abc import abstractmethod
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probbandit.arrays import Array, namespace, sqrt
+from probbandit.arrays import Array, namespace, special, sqrt
 from probbandit.policies.base import Policy, State
 from probbandit.variates import Variates
 
@@ -35,12 +35,12 @@ class _BoundedUCB(Policy):
     def scores(self, state: State, random: Variates) -> Array:
         held = state.statistics
         width = 1.0 if self.reward_range is None else self.reward_range[1] - self.reward_range[0]
-        doubt = namespace(state.round).log(1.0 * state.round) / held.count
-        return held.mean + width * self._bonus(doubt, lambda: held.squares / (held.count * width**2))
+        log_t_over_n = namespace(state.round).log(1.0 * state.round) / held.count
+        return held.mean + width * self._bonus(log_t_over_n, lambda: held.m2 / (held.count * width**2))
 
     @staticmethod
     @abstractmethod
-    def _bonus(doubt: Array, variance: Callable[[], Array]) -> Array:
+    def _bonus(log_t_over_n: Array, variance: Callable[[], Array]) -> Array:
         """For rewards in [0, 1], from log(round) / count and the sample variance."""
 
 
@@ -48,21 +48,35 @@ class UCB1(_BoundedUCB):
     """Auer, Cesa-Bianchi and Fischer (2002). It assumes that rewards lie in `reward_range`."""
 
     @staticmethod
-    def _bonus(doubt: Array, variance: Callable[[], Array]) -> Array:
-        return sqrt(2 * doubt)
+    def _bonus(log_t_over_n: Array, variance: Callable[[], Array]) -> Array:
+        return sqrt(2 * log_t_over_n)
 
 
 class UCB1Tuned(_BoundedUCB):
     """UCB1 with a bound on each arm's variance. It assumes that rewards lie in `reward_range`."""
 
     @staticmethod
-    def _bonus(doubt: Array, variance: Callable[[], Array]) -> Array:
-        return sqrt(doubt * namespace(doubt).minimum(0.25, variance() + sqrt(2 * doubt)))
+    def _bonus(log_t_over_n: Array, variance: Callable[[], Array]) -> Array:
+        return sqrt(log_t_over_n * namespace(log_t_over_n).minimum(0.25, variance() + sqrt(2 * log_t_over_n)))
 
 
 class UCBV(_BoundedUCB):
     """Audibert, Munos and Szepesvári's (2009) Bernstein bound. It assumes rewards in `reward_range`."""
 
     @staticmethod
-    def _bonus(doubt: Array, variance: Callable[[], Array]) -> Array:
-        return sqrt(2 * variance() * doubt) + 3 * doubt
+    def _bonus(log_t_over_n: Array, variance: Callable[[], Array]) -> Array:
+        return sqrt(2 * variance() * log_t_over_n) + 3 * log_t_over_n
+
+
+@dataclass(frozen=True)
+class BayesUCB(Policy):
+    """In round t, pull the arm whose posterior quantile at 1 - 1/(t + 1) is largest.
+
+    The quantile is exact for a Normal posterior, and otherwise a closed-form approximation.
+    """
+
+    uses_posterior = True
+    uses_round = True
+
+    def scores(self, state: State, random: Variates) -> Array:
+        return state.posterior.bound(-special(state.round).ndtri(1 / (state.round + 1)), random)

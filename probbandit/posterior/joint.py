@@ -7,14 +7,14 @@ import numpy as np
 
 from probbandit.arrays import Array, as_columns
 from probbandit.engines import ExactEngine, Regression, Source, Target
-from probbandit.engines.sampling import Fit
+from probbandit.engines.mcmc import Fit
 from probbandit.families import Categories, Design, Statistics
 from probbandit.families.base import Parameters
 from probbandit.structure import (
+    BoundModel,
     Coordinates,
-    Declaration,
     Program,
-    Run,
+    Trace,
     map_draws,
     recognise_linear,
     recognise_mixed_hierarchy,
@@ -26,26 +26,26 @@ from probbandit.variates import NumpyVariates
 class Joint:
     """An engine draws the arms' reward distributions, or a position for NUTS. This runs the model there."""
 
-    def __init__(self, declaration: Declaration, source: Source, describe: Callable[[Run], Any]) -> None:
-        self._declaration, self._source, self._describe = declaration, source, describe
+    def __init__(self, bound: BoundModel, source: Source, describe: Callable[[Trace], Any]) -> None:
+        self._bound, self._source, self._describe = bound, source, describe
         self._program: Program | None = None
-        self._run: Callable[[Parameters], Run]
+        self._trace: Callable[[Parameters], Trace]
         if isinstance(source, Regression):
-            self._run = recognise_linear(declaration)[0].run
+            self._trace = recognise_linear(bound)[0].trace
         elif source.name == "exact":
-            self._run = recognise_mixture(declaration).run
+            self._trace = recognise_mixture(bound).trace
         elif source.name == "collapsed":
-            self._run = recognise_mixed_hierarchy(declaration).run
+            self._trace = recognise_mixed_hierarchy(bound).trace
         else:
-            coordinates = Coordinates(declaration, declaration.table.latents)
-            self._run = lambda inputs: coordinates.run(inputs["position"])[0]
+            coordinates = Coordinates(bound, bound.reference.latents)
+            self._trace = lambda inputs: coordinates.trace(inputs["position"])[0]
 
     @property
     def can_draw_prior(self) -> bool:
         return not isinstance(self._source, Target) or self._source.can_draw_prior
 
     def prior(self, n_draws: int, generator: np.random.Generator) -> Any:
-        model, source = self._declaration, self._source
+        model, source = self._bound, self._source
         nothing: Statistics | Design
         if isinstance(source, Regression):
             nothing = Design.empty(model.n_arms, model.n_features)
@@ -59,7 +59,7 @@ class Joint:
     ) -> Any:
         """A fit is thinned to `n_draws`, which divides its size. Without one, positions are the prior's."""
         source, inputs = self._source, {}
-        random = NumpyVariates(generator, (self._declaration.n_arms, n_draws))
+        random = NumpyVariates(generator, (self._bound.n_arms, n_draws))
         if isinstance(source, Regression):
             return self._at(source.prior.draw_variates(statistics, random))
         if isinstance(source, ExactEngine):
@@ -79,5 +79,5 @@ class Joint:
     def _at(self, inputs: dict[str, Array]) -> Any:
         if self._program is None:
             example = {name: np.array(value[..., 0]) for name, value in inputs.items()}
-            self._program = Program.of(lambda one: self._describe(self._run(one)), example)
+            self._program = Program.of(lambda one: self._describe(self._trace(one)), example)
         return map_draws(self._program, inputs)

@@ -10,23 +10,23 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.families.support import nearest_category
-from probbandit.structure import Declaration, Likelihood, draw_rewards
+from probbandit.structure import BoundModel, Likelihood, draw_rewards
 from probbandit.variates import JaxVariates, seed_words
 
 _CELLS_AT_ONCE = 1 << 16
 """One size of block, so that each likelihood is compiled once."""
 
 
-def as_observed(declaration: Declaration, arm: Array, reward: Array) -> Array:
+def as_observed(bound: BoundModel, arm: Array, reward: Array) -> Array:
     """Rewards after any transform that the model makes before it observes them."""
-    if declaration.values is not None or declaration.observes_reward_itself:
+    if bound.values is not None or bound.observes_reward_itself:
         return reward
     given = (
         reward.astype(int)
-        if declaration.table.reward.support.is_discrete and not (reward % 1).any()
+        if bound.reference.reward.support.is_discrete and not (reward % 1).any()
         else reward
     )
-    return np.asarray(declaration.run(declaration.point, arm, given).observed, float)
+    return np.asarray(bound.trace(bound.point, arm, given).observed, float)
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class Predictive:
     is_discrete: bool
 
     @classmethod
-    def of(cls, declaration: Declaration, leaves: list[Array]) -> Self:
-        is_discrete = declaration.table.reward.support.is_discrete
-        return cls(Likelihood.of(declaration), leaves, declaration.values, is_discrete)
+    def of(cls, bound: BoundModel, leaves: list[Array]) -> Self:
+        is_discrete = bound.reference.reward.support.is_discrete
+        return cls(Likelihood.of(bound), leaves, bound.values, is_discrete)
 
     @property
     def n_draws(self) -> int:

@@ -1,20 +1,25 @@
-"""The table behind `Bandit.summary`."""
+"""The table behind `Bandit.summary`, with each arm's lift over a control."""
 
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+import scipy.special
 
 from probbandit.arrays import Array
 from probbandit.engines import Negated, Posterior
-from probbandit.posterior.contest import Contest, integrated_contest, sampled_contest
+from probbandit.posterior.best_arm import BestArm, integrated_best_arm, sampled_best_arm
 from probbandit.posterior.draws import draws
-from probbandit.posterior.lift import sampled_lift, tabulated_lift
 from probbandit.posterior.tails import sample_moments
 
 _SAMPLE_CELLS = 10_000_000
 _FEWEST_DRAWS = 4096
 """For an arm's own columns. Past `_SAMPLE_CELLS`, arms are drawn a few at a time."""
+_CELLS = 8_000_000
+_CELLS_AT_ONCE = 1 << 19
+_FIBONACCI = [1597, 2584, 4181, 6765, 10946, 17711, 28657, 46368, 75025, 121393, 196418]
+_REACH = 4.6
+"""Of a quantile table, in standard normal deviations."""
 
 
 class Summary:
@@ -44,18 +49,18 @@ class Summary:
             yield self._sample[:, arms] if some is None else draws(some, len(arms), _FEWEST_DRAWS, generator)
 
     @cached_property
-    def contest(self) -> Contest:
+    def best_arm(self) -> BestArm:
         available = self._available
         gains = self._posterior if self._sign > 0 else Negated(self._posterior)
-        contest = integrated_contest(gains, available) or sampled_contest(
+        best_arm = integrated_best_arm(gains, available) or sampled_best_arm(
             gains, available, self._sign * self._sample
         )
         # The loss diverges with the arm's own lower tail, or with any other arm's upper tail.
         heavy_above, heavy_below = (available & ~(side * self._sign * self.mean < np.inf) for side in (1, -1))
-        contest.loss[available & (heavy_below | (heavy_above.sum() > heavy_above))] = np.inf
+        best_arm.loss[available & (heavy_below | (heavy_above.sum() > heavy_above))] = np.inf
         if available.sum() == 1:
-            contest.loss[available] = 0
-        return contest
+            best_arm.loss[available] = 0
+        return best_arm
 
     def columns(self, interval: float, control: int | None) -> dict[str, Array]:
         levels, n_arms = [(1 - interval) / 2, (1 + interval) / 2], len(self.mean)
@@ -69,7 +74,7 @@ class Summary:
             lower, upper = np.hstack(ends) if lower is None else (lower, upper)
             lift = np.hstack(lifts) if lifts else None
         columns = {"mean": self.mean, "sd": self.sd, "lower": lower, "upper": upper}
-        columns |= {"prob_best": self.contest.prob_best, "expected_loss": self.contest.loss}
+        columns |= {"prob_best": self.best_arm.prob_best, "expected_loss": self.best_arm.loss}
         if control is None or lift is None:
             return columns
         lift[:, control] = 0, 0, np.nan, np.nan
@@ -81,3 +86,46 @@ class Summary:
             "lift_upper": lift[1],
             "prob_beats_control": lift[2 if self._sign > 0 else 3],
         }
+
+
+def tabulated_lift(posterior: Posterior, n_arms: int, control: int, levels: list[float]) -> Array | None:
+    """As `sampled_lift`, from the arms' quantiles, if they have any and are independent."""
+    from scipy.interpolate import PchipInterpolator  # Slow to import.
+
+    z = np.linspace(-_REACH, _REACH, int(np.clip(200_000 // n_arms, 25, 1001)))
+    level, weight = scipy.special.ndtr(z)[:, None], scipy.special.softmax(-(z**2) / 2)
+    # The points of a Fibonacci lattice have far less error than as many random draws.
+    at = max(int(np.searchsorted(_FIBONACCI, _CELLS // n_arms)) - 1, 1)
+    step, size = _FIBONACCI[at - 1 : at + 1]
+    points = (np.arange(size) + 0.5) / size
+    own = posterior.of_arms(np.array([control]))
+    if own is None or (own_table := own.quantile(level)) is None:
+        return None
+
+    def at_points(table: Array) -> Array:
+        return PchipInterpolator(z, table.clip(-1e150, 1e150))(scipy.special.ndtri(points))
+
+    of_control, parts = at_points(own_table)[np.arange(size) * step % size, 0], []
+    for arms in np.array_split(np.arange(n_arms), min(-(-n_arms * size // _CELLS_AT_ONCE), n_arms)):
+        some = posterior.of_arms(arms)
+        assert some is not None
+        table = some.quantile(level)
+        parts.append(sampled_lift(at_points(table), of_control, levels))
+        above, below = own.cdf(table), some.cdf(own_table)
+        if above is not None and below is not None:
+            # Over the narrower of the two, the other's distribution function is smooth and a coarse grid is
+            # exact.
+            roughness = [np.diff(each, axis=0).max(axis=0) for each in (above, below)]
+            higher = np.where(roughness[0] < roughness[1], weight @ above, 1 - weight @ below)
+            is_resolved = np.minimum(*roughness) < 0.25
+            parts[-1][2:, is_resolved] = np.array([higher, 1 - higher])[:, is_resolved].clip(0, 1)
+    return np.hstack(parts)
+
+
+def sampled_lift(sample: Array, of_control: Array, levels: list[float]) -> Array:
+    """From draws by arms: rows for the ends of its interval, and its chances of being above and below 0."""
+    with np.errstate(invalid="ignore"):
+        difference = np.subtract(sample.T, of_control, order="C")
+    difference.sort()
+    chances = [np.count_nonzero(side, axis=1) / len(sample) for side in (difference > 0, difference < 0)]
+    return np.vstack([difference[:, (np.array(levels) * len(sample)).astype(int)].T, *chances])

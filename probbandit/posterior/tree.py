@@ -13,25 +13,25 @@ import xarray
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
-from probbandit.engines.sampling import SAMPLE_STATS, Fit
+from probbandit.engines.mcmc import SAMPLE_STATS, Fit
 from probbandit.logs import Features, Rows
-from probbandit.structure import Declaration, Run, sketch
+from probbandit.structure import BoundModel, Trace, sketch
 
 _CHAINS_OF_EXACT_DRAWS = 4
 """They are independent, and ArviZ's diagnostics need more than one chain."""
 
 
-def sites_of(run: Run, declaration: Declaration) -> dict[str, Array]:
+def sites_of(trace: Trace, bound: BoundModel) -> dict[str, Array]:
     """The latents; and the deterministic sites and the arms' worth, unless those vary with a context."""
-    sites = {name: run.values[name] for name in run.latents}
-    if declaration.is_contextual:
+    sites = {name: trace.values[name] for name in trace.latents}
+    if bound.is_contextual:
         return sites
-    sites |= run.deterministics
-    return {**sites, "expected_reward" if "worth" in sites else "worth": run.worth(declaration.values)}
+    sites |= trace.deterministics
+    return {**sites, "expected_reward" if "worth" in sites else "worth": trace.worth(bound.values)}
 
 
 def data_tree(
-    declaration: Declaration,
+    bound: BoundModel,
     labels: list[Any],
     draws: Mapping[str, Mapping[str, Array]],
     fit: Fit | None,
@@ -39,7 +39,7 @@ def data_tree(
     features: Features | None,
 ) -> xarray.DataTree:
     """`draws` is by group and name, with the draws last. `rows` have their rewards as observed."""
-    arms, dims = _as_coordinate(labels), _dims(declaration)
+    arms, dims = _as_coordinate(labels), _dims(bound)
     names = _variable_names(dims)
     dims = {names[name]: [dim.replace("/", ".") for dim in own] for name, own in dims.items()}
     n_chains = _CHAINS_OF_EXACT_DRAWS if fit is None else fit.sample_stats.shape[1]
@@ -54,8 +54,8 @@ def data_tree(
         n_draws = next(iter(groups["posterior"].values())).shape[1]
         groups["sample_stats"] = _thinned(fit.sample_stats[0], n_draws)
     if rows is not None:
-        values = declaration.values
-        if declaration.table.reward.support.is_discrete and (values is None or not (values % 1).any()):
+        values = bound.values
+        if bound.reference.reward.support.is_discrete and (values is None or not (values % 1).any()):
             rows = replace(rows, reward=rows.reward.round().astype(int))
             # A vague model may draw counts that no integer holds.
             groups["posterior_predictive"] = {
@@ -112,16 +112,16 @@ def _as_coordinate(labels: list[Any]) -> Array:
     return np.array(texts if len(set(texts)) == len(texts) else list(map(repr, labels)))
 
 
-def _dims(declaration: Declaration) -> dict[Any, Any]:
-    n_arms, n_features = declaration.n_arms, declaration.n_features
-    shapes = _shapes(declaration)
+def _dims(bound: BoundModel) -> dict[Any, Any]:
+    n_arms, n_features = bound.n_arms, bound.n_features
+    shapes = _shapes(bound)
     dims = {name: [f"{name}_dim_{axis}" for axis in range(len(shape))] for name, shape in shapes.items()}
     kinds = [("arm", n_arms, (n_arms + 1, n_features)), ("feature", n_features, (n_arms, n_features + 1))]
-    for kind, length, larger in kinds[: 1 + declaration.is_contextual]:
+    for kind, length, larger in kinds[: 1 + bound.is_contextual]:
         # An axis may have as many entries as there are arms by chance, which another number of arms shows up.
         others = {}
         with suppress(ModelError):
-            others = _shapes(sketch(declaration.model, *larger))
+            others = _shapes(sketch(bound.model, *larger))
         for name, shape in shapes.items():
             for axis, size in enumerate(shape):
                 is_free = kind not in dims[name] and dims[name][axis] != "arm"
@@ -130,5 +130,5 @@ def _dims(declaration: Declaration) -> dict[Any, Any]:
     return dims
 
 
-def _shapes(declaration: Declaration) -> dict[str, tuple[int, ...]]:
-    return {name: np.shape(value) for name, value in sites_of(declaration.table, declaration).items()}
+def _shapes(bound: BoundModel) -> dict[str, tuple[int, ...]]:
+    return {name: np.shape(value) for name, value in sites_of(bound.reference, bound).items()}

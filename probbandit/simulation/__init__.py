@@ -2,6 +2,6 @@
 
 from probbandit.simulation.race import simulate
 from probbandit.simulation.result import Simulation
-from probbandit.simulation.table import RewardTable
+from probbandit.simulation.truths import RewardTable
 
 __all__ = ["RewardTable", "Simulation", "simulate"]

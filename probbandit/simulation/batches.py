@@ -14,10 +14,10 @@ from probbandit.arrays import Array, usable_cores
 from probbandit.bandit import Snapshot
 from probbandit.engines import ExactEngine, LinearEngine, SampledEngine, SamplerWarning
 from probbandit.logs import Contexts
+from probbandit.simulation.environments import fixed_rounds
 from probbandit.simulation.host_loop import play_on_host
 from probbandit.simulation.precision import needs_double
 from probbandit.simulation.result import Record
-from probbandit.simulation.rounds import fixed_rounds
 from probbandit.simulation.runner import Outcome, Schedule, Shard, cast, gaps_to_best, play_runs
 from probbandit.simulation.truths import ContextTruth, Truth
 
@@ -95,7 +95,7 @@ class _Entrant:
         if isinstance(truth, Truth):
             horizon = int(race.schedule.checkpoints[-1])
             self._double = not self._is_compiled or needs_double(bandit, truth, horizon)
-            self._world = cast(truth.world, self._double)
+            self._environment = cast(truth.environment, self._double)
         self.width = _compiled_width(race) if self._is_compiled else _host_width(race, bandit)
         """The runs in a batch."""
         self.at_once = jax.local_device_count() if self._is_compiled else 1
@@ -118,7 +118,7 @@ class _Entrant:
             report(n_rounds * sum(kept))
 
         if self._is_compiled:
-            shards = list(map(Shard, map(self._world.for_runs, runs), gaps, seeds[first:]))
+            shards = list(map(Shard, map(self._environment.for_runs, runs), gaps, seeds[first:]))
             outcomes = play_runs(self._name, self._bandit, shards, race.schedule, self._double, report_rounds)
         else:
             outcomes = [self._on_host(runs[0], seeds[first], report_rounds)]
@@ -132,7 +132,9 @@ class _Entrant:
             rounds = race.truth.rounds(runs, for_truth)
         else:
             n_contexts = 1 if race.contexts is None else len(race.contexts.values)
-            rounds = fixed_rounds(self._world.for_runs(runs), race.truth.worth[runs].T, n_contexts, for_truth)
+            rounds = fixed_rounds(
+                self._environment.for_runs(runs), race.truth.worth[runs].T, n_contexts, for_truth
+            )
         shape = race.n_arms, len(runs)
         return play_on_host(
             self._name, self._bandit, rounds, shape, self._contexts, race.schedule, own, report
@@ -167,5 +169,5 @@ def _compiled_width(race: Race) -> int:
 def _host_width(race: Race, bandit: Snapshot) -> int:
     widest = min(_widest(race), -(-race.n_runs // 2))
     if isinstance(bandit.engine, LinearEngine):
-        return int(min(widest, max(_REGRESSION_CELLS // bandit.engine.source.prior.root.size, 1)))
+        return int(min(widest, max(_REGRESSION_CELLS // bandit.engine.source.prior.cov_factor.size, 1)))
     return min(widest, _SAMPLED_WIDTH) if isinstance(bandit.engine, SampledEngine) else widest

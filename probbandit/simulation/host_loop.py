@@ -15,7 +15,7 @@ from probbandit.engines import LinearEngine, SampledEngine
 from probbandit.families import Statistics
 from probbandit.logs import Rows
 from probbandit.policies.base import turn_scores
-from probbandit.simulation.rounds import Round
+from probbandit.simulation.environments import Round
 from probbandit.simulation.runner import LEADERS, Outcome, Schedule, gaps_to_best
 from probbandit.variates import NumpyVariates
 
@@ -50,7 +50,7 @@ class _Learner:
             batches.append(Statistics.of_round(n_arms, given.arm, reward, rules.categories))
         if isinstance(self.engine, LinearEngine | SampledEngine):
             self.engine.add(np.concatenate(cells), np.concatenate(seen))
-        past = self.statistics.faded((self._bandit.retention or 1.0) ** len(rounds))
+        past = self.statistics.discounted((self._bandit.discount or 1.0) ** len(rounds))
         self.statistics = functools.reduce(Statistics.merged, batches, past)
 
 

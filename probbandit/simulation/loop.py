@@ -10,24 +10,24 @@ from probbandit.arrays import Array, one_hot, record
 from probbandit.bandit import Snapshot
 from probbandit.families import Statistics
 from probbandit.policies.base import turn_scores
-from probbandit.simulation.worlds import World
+from probbandit.simulation.environments import Environment
 from probbandit.variates import JaxVariates, child_key
 
 _NO_ARM = -1
 
 
 @record
-class Game:
+class Config:
     """What stays fixed while a batch of runs is played."""
 
     bandit: Snapshot
-    world: World
+    environment: Environment
     seed: Array
     batch_size: Array
 
 
 @record
-class Progress:
+class Carry:
     """The loop's carry. XLA runs several times faster with the scores held in it."""
 
     statistics: Statistics
@@ -50,35 +50,37 @@ class Progress:
     """A ring of the arms whose rewards are on their way."""
 
 
-def play_round(game: Game, t: Array, progress: Progress) -> Progress:
+def play_round(config: Config, t: Array, carry: Carry) -> Carry:
     """Play round `t`, counted from 0, and score the next. Round -1 only scores the first."""
-    n_arms, n_runs = progress.scores.shape
-    random = JaxVariates(child_key(game.seed, t + 1), (n_arms, n_runs))
-    by_run, rules = random.resized((n_runs,)), game.bandit.rewards
-    top = progress.scores.max(axis=0)
-    arm = jnp.where(t < 0, _NO_ARM, _pick_one(progress.scores == top, _apart(t, by_run.words)))
-    pulls, in_flight, paying = progress.pulls, progress.in_flight, arm
+    n_arms, n_runs = carry.scores.shape
+    random = JaxVariates(child_key(config.seed, t + 1), (n_arms, n_runs))
+    by_run, rules = random.resized((n_runs,)), config.bandit.rewards
+    top = carry.scores.max(axis=0)
+    arm = jnp.where(t < 0, _NO_ARM, _pick_one(carry.scores == top, _apart(t, by_run.words)))
+    pulls, in_flight, paying = carry.pulls, carry.in_flight, arm
     if pulls is not None and in_flight is not None:
         pulls = pulls + one_hot(arm, n_arms)
         # Rewards are independent of the past, so each can be drawn when it arrives.
         in_flight = in_flight.at[t % len(in_flight)].set(arm.astype(in_flight.dtype))
         paying = in_flight[(t + 1) % len(in_flight)]
 
-    reward = _apart(t, lambda: game.world.reward(jnp.maximum(paying, 0), by_run))
+    reward = _apart(t, lambda: config.environment.reward(jnp.maximum(paying, 0), by_run))
     is_refused = (t >= 0) & ~(jnp.isfinite(reward) & rules.allows(reward))
-    arrived, bandit = progress.arrived or progress.statistics, game.bandit
-    if bandit.retention is not None and in_flight is not None:
+    arrived, bandit = carry.arrived or carry.statistics, config.bandit
+    if bandit.discount is not None and in_flight is not None:
         # A batch's rewards are simultaneous, so the past fades for them all as the batch begins.
-        size = jnp.clip(t + game.batch_size - (len(in_flight) - 1), 0, game.batch_size)
-        arrived = arrived.faded(bandit.retention ** jnp.where((t >= 0) & (t % game.batch_size == 0), size, 0))
+        size = jnp.clip(t + config.batch_size - (len(in_flight) - 1), 0, config.batch_size)
+        arrived = arrived.discounted(
+            bandit.discount ** jnp.where((t >= 0) & (t % config.batch_size == 0), size, 0)
+        )
     arrived = arrived.merged(
         Statistics.of_round(n_arms, paying, rules.rounded(reward, by_run), rules.categories)
     )
 
-    statistics, waiting, flying = arrived, progress.waiting, progress.flying
+    statistics, waiting, flying = arrived, carry.waiting, carry.flying
     if waiting is not None and flying is not None:
-        is_due = (t + 1) % game.batch_size == 0
-        statistics = jax.tree.map(functools.partial(jnp.where, is_due), arrived, progress.statistics)
+        is_due = (t + 1) % config.batch_size == 0
+        statistics = jax.tree.map(functools.partial(jnp.where, is_due), arrived, carry.statistics)
         flying = flying + one_hot(arm, n_arms) - one_hot(paying, n_arms)
         waiting = jnp.where(is_due, flying, waiting + one_hot(arm, n_arms))
     pending, next_round = 0.0 if waiting is None else waiting, bandit.n_rewards + t + 2
@@ -88,12 +90,12 @@ def play_round(game: Game, t: Array, progress: Progress) -> Progress:
     scores = state.offered(bandit.policy.scores(state, random))
     if (needed := bandit.policy.rewards_needed(n_arms)) is not None:
         scores = jnp.where(state.is_short(needed), state.offered(turn_scores(state)), scores)
-    return Progress(
+    return Carry(
         statistics,
-        jnp.broadcast_to(scores, progress.scores.shape).astype(float),
-        jnp.where(is_refused, reward, progress.refused),
-        progress.any_refused | is_refused,
-        progress.any_undefined | jnp.isnan(top),
+        jnp.broadcast_to(scores, carry.scores.shape).astype(float),
+        jnp.where(is_refused, reward, carry.refused),
+        carry.any_refused | is_refused,
+        carry.any_undefined | jnp.isnan(top),
         pulls,
         waiting,
         flying,
@@ -102,11 +104,9 @@ def play_round(game: Game, t: Array, progress: Progress) -> Progress:
     )
 
 
-def play(game: Game, progress: Progress, first_round: Array, end_round: Array) -> Progress:
+def play(config: Config, carry: Carry, first_round: Array, end_round: Array) -> Carry:
     """Play some rounds. Each round's randomness depends on its number alone."""
-    played: Progress = jax.lax.fori_loop(
-        first_round, end_round, functools.partial(play_round, game), progress
-    )
+    played: Carry = jax.lax.fori_loop(first_round, end_round, functools.partial(play_round, config), carry)
     return played
 
 

@@ -15,10 +15,10 @@ _SAFE_RANGE = 1e12
 
 def needs_double(bandit: Snapshot, truth: Truth, horizon: int) -> bool:
     n_rewards = bandit.statistics.count.sum() + horizon
-    if n_rewards > _MOST_REWARDS or bandit.retention is not None or truth.worth.shape[1] == 1:
+    if n_rewards > _MOST_REWARDS or bandit.discount is not None or truth.worth.shape[1] == 1:
         return True
     locations = [truth.worth, bandit.statistics.mean, *jax.tree.leaves(bandit.rewards.binarize)]
-    locations += [leaf for leaf in jax.tree.leaves(truth.world) if leaf.dtype.kind == "f"]
+    locations += [leaf for leaf in jax.tree.leaves(truth.environment) if leaf.dtype.kind == "f"]
     if isinstance(bandit.engine, ExactEngine):
         worth = bandit.engine.worth
         # A mixture's weights are small differences between large log evidences.

@@ -13,7 +13,7 @@ from probbandit.simulation import truths
 from probbandit.simulation.batches import Race
 from probbandit.simulation.result import Simulation
 from probbandit.simulation.runner import Schedule
-from probbandit.simulation.table import RewardTable
+from probbandit.simulation.truths import RewardTable
 
 MAX_HORIZON = 1_000_000_000
 MAX_DELAY = 100_000

@@ -15,8 +15,8 @@ from probbandit.arrays import Array, as_columns, record
 from probbandit.bandit import Snapshot
 from probbandit.checks import ModelError
 from probbandit.engines import ExactEngine
-from probbandit.simulation.loop import Game, Progress, play
-from probbandit.simulation.worlds import World
+from probbandit.simulation.environments import Environment
+from probbandit.simulation.loop import Carry, Config, play
 from probbandit.structure import ModelWorth
 
 LEADERS = 4
@@ -60,7 +60,7 @@ def gaps_to_best(worth: Array, bandit: Snapshot) -> Array:
 class Shard:
     """The runs that one device plays."""
 
-    world: World
+    environment: Environment
     gaps: Array
     seed: np.random.SeedSequence
 
@@ -79,27 +79,27 @@ def play_runs(
     bandit = replace(bandit, policy=policy, engine=engine, statistics=statistics, available=available)
     parts = []
     for shard in shards:
-        game = Game(bandit, shard.world, shard.seed.generate_state(2), schedule.batch_size)
-        game, progress = cast((game, _first_progress(bandit, shard.gaps.shape, schedule)), double)
-        if isinstance(engine := game.bandit.engine, ExactEngine) and isinstance(engine.worth, ModelWorth):
+        config = Config(bandit, shard.environment, shard.seed.generate_state(2), schedule.batch_size)
+        config, carry = cast((config, _first_carry(bandit, shard.gaps.shape, schedule)), double)
+        if isinstance(engine := config.bandit.engine, ExactEngine) and isinstance(engine.worth, ModelWorth):
             # With its numbers as arguments, other hyperparameters share the compiled loop.
-            game.bandit = replace(game.bandit, engine=replace(engine, worth=engine.worth.exposed))
+            config.bandit = replace(config.bandit, engine=replace(engine, worth=engine.worth.exposed))
         leaders = shard.gaps.argsort(axis=0, kind="stable")[:LEADERS]
-        parts.append((game, _Tally(shard.gaps, leaders, _counted(progress)[:, :1]), progress))
+        parts.append((config, _Tally(shard.gaps, leaders, _counted(carry)[:, :1]), carry))
     arguments = jax.tree.map(lambda *own: np.stack(own) if len(own) > 1 else np.asarray(own[0])[None], *parts)
     leaves, structure = jax.tree.flatten(arguments)
     loop = _loop_for(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), double)
     executable, standings = loop.get(), []
     with jax.enable_x64(True):
-        game, tally, progress = jax.device_put(arguments, loop.sharding)
+        config, tally, carry = jax.device_put(arguments, loop.sharding)
         for edges in _legs(schedule.checkpoints, shards[0].gaps.size):
             padded = edges + edges[-1:] * (_STRETCHES + 1 - len(edges))
-            progress, standing = executable(game, tally, progress, cast(np.array(padded), double))
+            carry, standing = executable(config, tally, carry, cast(np.array(padded), double))
             standings.append(np.asarray(standing)[:, : len(edges) - 1])
             if standings[-1][:, -1, 0].any():
-                raise _fault(name, bandit, progress)
+                raise _fault(name, bandit, carry)
             report(edges[-1] - max(edges[0], 0))
-    pulls = (np.asarray(_counted(progress), float) - arguments[1].before).round()
+    pulls = (np.asarray(_counted(carry), float) - arguments[1].before).round()
     by_shard = zip(np.concatenate(standings, axis=1), pulls, strict=True)
     return [Outcome(own[:, 1], own_pulls, own[:, 2:]) for own, own_pulls in by_shard]
 
@@ -116,9 +116,9 @@ def _legs(checkpoints: Array, n_cells: int) -> Iterator[list[int]]:
         yield edges
 
 
-def _counted(progress: Progress) -> Array:
+def _counted(carry: Carry) -> Array:
     """Without a count of pulls, they are what the statistics have gained."""
-    return progress.statistics.count if progress.pulls is None else progress.pulls
+    return carry.statistics.count if carry.pulls is None else carry.pulls
 
 
 @record
@@ -130,31 +130,31 @@ class _Tally:
     before: Array
     """What had been counted at the start."""
 
-    def standing(self, progress: Progress) -> Array:
+    def standing(self, carry: Carry) -> Array:
         """For each run: whether anything went wrong, the regret, and then the leaders' pulls."""
-        pulls = (_counted(progress) - self.before).round()
-        totals = jnp.stack([progress.any_refused | progress.any_undefined, (pulls * self.gaps).sum(axis=0)])
+        pulls = (_counted(carry) - self.before).round()
+        totals = jnp.stack([carry.any_refused | carry.any_undefined, (pulls * self.gaps).sum(axis=0)])
         return jnp.concatenate([totals, jnp.take_along_axis(pulls, self.leaders, axis=0)])
 
 
-def _fault(name: str, bandit: Snapshot, progress: Progress) -> ValueError:
-    if (refused := np.asarray(progress.any_refused)).any():
-        reward = np.asarray(progress.refused)[refused].item(0)
+def _fault(name: str, bandit: Snapshot, carry: Carry) -> ValueError:
+    if (refused := np.asarray(carry.any_refused)).any():
+        reward = np.asarray(carry.refused)[refused].item(0)
         return bandit.rewards.refusal(reward, f"that the truth gave the bandit {name!r}")
     return ModelError(f'The bandit {name!r} scored an arm as NaN. Check its model\'s "expected_reward".')
 
 
-def _first_progress(bandit: Snapshot, shape: tuple[int, int], schedule: Schedule) -> Progress:
+def _first_carry(bandit: Snapshot, shape: tuple[int, int], schedule: Schedule) -> Carry:
     n_runs = shape[1]
     statistics = jax.tree.map(lambda leaf: np.repeat(leaf, n_runs, axis=-1), bandit.statistics)
     refused = np.zeros(n_runs)
-    progress = Progress(
+    carry = Carry(
         statistics, np.zeros(shape), refused, refused != 0, refused != 0, None, None, None, None, None
     )
-    if schedule.batch_size == 1 and schedule.delay == 0 and bandit.retention is None:
-        return progress
+    if schedule.batch_size == 1 and schedule.delay == 0 and bandit.discount is None:
+        return carry
     in_flight, none = np.full((schedule.delay + 1, n_runs), -1), np.zeros(shape)
-    return replace(progress, pulls=none, waiting=none, flying=none, arrived=statistics, in_flight=in_flight)
+    return replace(carry, pulls=none, waiting=none, flying=none, arrived=statistics, in_flight=in_flight)
 
 
 def cast(tree: Any, double: bool) -> Any:
@@ -197,15 +197,15 @@ class _Loop:
         return jax.ShapeDtypeStruct((self._mesh.size, *leaf.shape), leaf.dtype, sharding=self.sharding)
 
 
-def _play_shard(double: bool, game: Game, tally: _Tally, progress: Progress, edges: Array) -> Any:
-    game, tally, progress = jax.tree.map(lambda leaf: leaf[0], (game, tally, progress))
+def _play_shard(double: bool, config: Config, tally: _Tally, carry: Carry, edges: Array) -> Any:
+    config, tally, carry = jax.tree.map(lambda leaf: leaf[0], (config, tally, carry))
 
-    def stretch(progress: Progress, rounds: tuple[Array, Array]) -> tuple[Progress, Array]:
+    def stretch(carry: Carry, rounds: tuple[Array, Array]) -> tuple[Carry, Array]:
         with jax.enable_x64(double):  # Regret is added up in double precision, whatever the loop's.
-            progress = play(game, progress, *rounds)
-        return progress, tally.standing(progress)
+            carry = play(config, carry, *rounds)
+        return carry, tally.standing(carry)
 
-    return jax.tree.map(lambda leaf: leaf[None], jax.lax.scan(stretch, progress, (edges[:-1], edges[1:])))
+    return jax.tree.map(lambda leaf: leaf[None], jax.lax.scan(stretch, carry, (edges[:-1], edges[1:])))
 
 
 _loop_for = functools.lru_cache(maxsize=128)(_Loop)

@@ -16,66 +16,141 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array, namespace
-from probbandit.families import Conjugacy, Family
-from probbandit.families.base import ONE, Parameters, Standardise
+from probbandit.checks import ModelError
+from probbandit.families import FAMILIES, Conjugacy, Family
+from probbandit.families.base import ONE, Monomial, Parameters, Standardise, monomial
 from probbandit.families.normal import FAR
+from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.contract import blamed_on_model, check_many_rows
-from probbandit.structure.declaration import Declaration
-from probbandit.structure.dependence import Dependence, dependence
-from probbandit.structure.forms import NotConjugate, candidate, check_form, is_sum_of
+from probbandit.structure.dependence import Dependence, Polynomial, dependence
 from probbandit.structure.formulas import Formulas, keeps_apart, symbols
-from probbandit.structure.jaxprs import Traced
-from probbandit.structure.sites import Run
-from probbandit.structure.standard import leaves_of
+from probbandit.structure.jaxprs import Jaxpr
+from probbandit.structure.sites import Trace, leaves_of
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 
 Form_co = TypeVar("Form_co", bound=Conjugacy, covariant=True)
+
+
+class NotConjugate(ModelError):
+    """The model keeps the contract but has no closed form."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"The model is not conjugate: {reason}.")
+        self.reason = reason
+
+
+def require_plain_sites(trace: Trace) -> None:
+    if trace.other_observed:
+        raise NotConjugate(
+            f"the site {next(iter(trace.other_observed))!r} is a factor or a second observation"
+        )
+    if trace.reweighted:
+        raise NotConjugate(f"the site {trace.reweighted[0]!r} is scaled or masked")
+
+
+def candidate(bound: BoundModel, trace: Trace) -> tuple[type[Family], dict[str, str]]:
+    """The family that the types of the sites point to, and each site's kind of standard variate."""
+    require_plain_sites(trace)
+    likelihood = type(trace.reward)
+    families = [family for family in FAMILIES if likelihood is family.form.likelihood]
+    if not families:
+        raise NotConjugate(f"no conjugate family has {likelihood.__name__} rewards")
+    kinds: dict[str, str] = {}
+    for name, latent in trace.latents.items():
+        if name in bound.given:
+            continue
+        if latent.standard is None:
+            raise NotConjugate(f"the latent {name!r} has a {type(latent.distribution).__name__} prior")
+        n_before = sum(kind.startswith(latent.standard.kind) for kind in kinds.values())
+        kinds[name] = latent.standard.kind + (str(n_before + 1) if n_before else "")
+        if name in bound.shared_latents():
+            raise NotConjugate(f"the latent {name!r} has shape {latent.shape}, not one value for each arm")
+    for family in families:
+        if sorted(kinds.values()) == family.form.variates:
+            return family, kinds
+    priors = bound.describe_latents()
+    raise NotConjugate(
+        f"no conjugate family for {likelihood.__name__} rewards has the latents: {priors or 'none'}"
+    )
+
+
+def check_form(family: type[Family], kinds: dict[str, str], found: Dependence) -> None:
+    check_terms(family.form.terms, f"for {family.name}, {family.form.rule}", kinds, found)
+
+
+def check_terms(
+    terms: Mapping[str, set[Monomial]], rule: str, kinds: dict[str, str], found: Dependence
+) -> None:
+    if found.observed is None or found.observed.terms != {monomial(reward=1)}:
+        raise NotConjugate("the reward is transformed before it is observed")
+    for name, shapes in found.shapes.items():
+        if any(shape.reads for shape in shapes):
+            raise NotConjugate(f"the shape of the prior of {name!r} depends on another latent")
+    for name, parameters in found.priors.items():
+        if name not in kinds and any(parameter.reads for parameter in parameters):
+            raise NotConjugate(f"the prior of the shared latent {name!r} depends on the arms' latents")
+    for parameter, allowed in terms.items():
+        (polynomial,) = found.likelihood[parameter]
+        if polynomial.obstacle:
+            what = "a latent or the context" if "context" in polynomial.reads else "a latent"
+            raise NotConjugate(
+                f"{what} passes through `{polynomial.obstacle}` on its way to the reward's {parameter}"
+            )
+        # A probability has no scale for a shared latent to change.
+        if not is_sum_of(polynomial, allowed, kinds) or (parameter == "probs" and polynomial.varies):
+            raise NotConjugate(rule)
+
+
+def is_sum_of(polynomial: Polynomial, allowed: set[Monomial], kinds: dict[str, str]) -> bool:
+    # Lists, since the product of two latents of one kind must not pass for one.
+    renamed = [sorted((kinds.get(name, name), power) for name, power in term) for term in polynomial.terms]
+    return polynomial.obstacle is None and all(term in map(sorted, allowed) for term in renamed)
 
 
 @dataclass(frozen=True)
 class Probe:
     """The model as a function of standard variates by kind, with arms on the last axis of everything."""
 
-    declaration: Declaration
+    bound: BoundModel
     family: type[Family]
     kinds: dict[str, str]
 
-    def run(self, variates: Mapping[str, Array]) -> Run:
+    def trace(self, variates: Mapping[str, Array]) -> Trace:
         point = {name: variates[kind].T for name, kind in self.kinds.items()}
-        return self.declaration.run({**self.declaration.point, **point})
+        return self.bound.trace({**self.bound.point, **point})
 
     @property
     def given(self) -> dict[str, Array]:
-        return {name: self.declaration.point[name] for name in self.declaration.given}
+        return {name: self.bound.point[name] for name in self.bound.given}
 
     def with_values(self, given: Mapping[str, Array]) -> "Probe":
-        return replace(self, declaration=replace(self.declaration, point={**self.declaration.point, **given}))
+        return replace(self, bound=replace(self.bound, point={**self.bound.point, **given}))
 
-    def parameters(self, run: Run) -> Parameters:
-        categories = (run.n_categories,) if run.n_categories else ()
-        shape = (self.declaration.n_arms, *categories)
-        return {name: _filled(getattr(run.reward, name), shape).T for name in self.family.form.terms}
+    def parameters(self, trace: Trace) -> Parameters:
+        categories = (trace.n_categories,) if trace.n_categories else ()
+        shape = (self.bound.n_arms, *categories)
+        return {name: _filled(getattr(trace.reward, name), shape).T for name in self.family.form.terms}
 
     def at(self, **variates: float) -> Parameters:
-        n_arms = self.declaration.n_arms
+        n_arms = self.bound.n_arms
         return self.parameters(
-            self.run({kind: np.full(n_arms, variates.get(kind, 0.5)) for kind in self.kinds.values()})
+            self.trace({kind: np.full(n_arms, variates.get(kind, 0.5)) for kind in self.kinds.values()})
         )
 
     def shapes(self, variate: str) -> tuple[Array, ...]:
-        run = self.declaration.run(self.declaration.point)
-        (latent,) = (run.latents[name] for name, kind in self.kinds.items() if kind == variate)
+        trace = self.bound.trace(self.bound.point)
+        (latent,) = (trace.latents[name] for name, kind in self.kinds.items() if kind == variate)
         assert latent.standard is not None
         return tuple(_filled(shape, latent.shape).T for shape in latent.standard.shapes)
 
     @property
     def values(self) -> Array:
-        return self.declaration.values
+        return self.bound.values
 
     def random_variates(self, generator: np.random.Generator, low: float, high: float) -> dict[str, Array]:
         variates = {}
         for name, kind in self.kinds.items():
-            value = generator.uniform(low, high, self.declaration.point[name].shape[::-1])
+            value = generator.uniform(low, high, self.bound.point[name].shape[::-1])
             variates[kind] = value / value.sum(axis=0) if kind == "dirichlet" else value
         if "normal" in variates:
             variates["normal"] *= FAR
@@ -94,20 +169,20 @@ class Conjugate(Generic[Form_co]):
     probe: Probe
     read: Callable[[], Form_co]
     """Reads the prior again, as under `with_params`."""
-    run: Callable[[Parameters], Run]
+    trace: Callable[[Parameters], Trace]
     """The model at the latents that give the arms these reward distributions."""
 
     @property
-    def declaration(self) -> Declaration:
-        return self.probe.declaration
+    def bound(self) -> BoundModel:
+        return self.probe.bound
 
 
-def recognise(declaration: Declaration) -> Conjugate[Family]:
+def recognise(bound: BoundModel) -> Conjugate[Family]:
     """The model's closed form, or a `NotConjugate` error that says what prevents one."""
-    family, kinds = candidate(declaration, declaration.table)
-    probe = Probe(declaration, family, kinds)
+    family, kinds = candidate(bound, bound.reference)
+    probe = Probe(bound, family, kinds)
     with blamed_on_model("while its form was being read"), np.errstate(all="ignore"):
-        few = dependence(declaration, *declaration.rows(declaration.n_arms))
+        few = dependence(bound, *bound.rows(bound.n_arms))
         check_form(family, kinds, few)
         _check_form_on_many_rows(probe, few)
         prior, standardise = family.read(probe)
@@ -117,24 +192,24 @@ def recognise(declaration: Declaration) -> Conjugate[Family]:
                 f"{family.form.rule}"
             )
 
-        def run(parameters: Parameters) -> Run:
-            return probe.run(standardise(parameters))
+        def trace(parameters: Parameters) -> Trace:
+            return probe.trace(standardise(parameters))
 
-        return Conjugate(prior, _worth(probe, prior, run, few), probe, lambda: family.read(probe)[0], run)
+        return Conjugate(prior, _worth(probe, prior, trace, few), probe, lambda: family.read(probe)[0], trace)
 
 
 def _check_form_on_many_rows(probe: Probe, few: Dependence) -> None:
-    declaration = probe.declaration
-    arm, reward, run = check_many_rows(declaration, few)
-    candidate(declaration, run)
-    check_form(probe.family, probe.kinds, dependence(declaration, arm, reward))
-    if not (run.observed is reward or np.array_equal(run.observed, reward)):
+    bound = probe.bound
+    arm, reward, trace = check_many_rows(bound, few)
+    candidate(bound, trace)
+    check_form(probe.family, probe.kinds, dependence(bound, arm, reward))
+    if not (trace.observed is reward or np.array_equal(trace.observed, reward)):
         raise NotConjugate("the reward is transformed before it is observed")
 
 
 def _round_trips(probe: Probe, standardise: Standardise) -> bool:
     variates = probe.random_variates(np.random.default_rng(0), 0.1, 0.9)
-    recovered = standardise(probe.parameters(probe.run(variates)))
+    recovered = standardise(probe.parameters(probe.trace(variates)))
     return all(
         recovered[kind].shape == variate.shape and np.allclose(recovered[kind], variate, 1e-10, 0)
         for kind, variate in variates.items()
@@ -143,41 +218,41 @@ def _round_trips(probe: Probe, standardise: Standardise) -> bool:
 
 def _keeps_arms_apart(probe: Probe) -> bool:
     """For any values of what is given."""
-    if not probe.given or probe.declaration.is_ready_made:
+    if not probe.given or probe.bound.is_ready_made:
         return True
     examples = probe.given, probe.random_variates(np.random.default_rng(0), 0.1, 0.9)
-    formulas = Formulas(lambda given, own: probe.parameters(probe.with_values(given).run(own)), *examples)
+    formulas = Formulas(lambda given, own: probe.parameters(probe.with_values(given).trace(own)), *examples)
     given, variates = symbols(examples)
-    return keeps_apart(partial(formulas, given), variates, probe.declaration.n_arms)
+    return keeps_apart(partial(formulas, given), variates, probe.bound.n_arms)
 
 
-def _worth_ignores_shared(declaration: Declaration) -> bool:
+def _worth_ignores_shared(bound: BoundModel) -> bool:
     """Whether the arms' own latents settle their rewards and worth, whatever the shared ones are."""
-    shared = declaration.given.intersection(declaration.table.latents)
-    known = declaration.with_given(declaration.table.latents)
+    shared = bound.given.intersection(bound.reference.latents)
+    known = bound.with_given(bound.reference.latents)
 
     def rows(point: dict[str, Array]) -> list[Array]:
-        run = known.run(point)
-        return leaves_of((run.reward, run.expected_reward))
+        trace = known.trace(point)
+        return leaves_of((trace.reward, trace.expected_reward))
 
     reaching = (
-        itertools.compress(sorted(known.point), Traced.of(rows, known.point).inputs_of()) if shared else ()
+        itertools.compress(sorted(known.point), Jaxpr.of(rows, known.point).inputs_of()) if shared else ()
     )
     return shared.isdisjoint(reaching)
 
 
-def _worth(probe: Probe, prior: Family, run: Callable[[Parameters], Run], found: Dependence) -> Worth:
-    n_arms = probe.declaration.n_arms
+def _worth(probe: Probe, prior: Family, trace: Callable[[Parameters], Trace], found: Dependence) -> Worth:
+    n_arms = probe.bound.n_arms
     if found.expected_reward is None:
         return AffineWorth(np.ones(n_arms), np.zeros(n_arms))
-    if not np.isfinite(probe.declaration.table.expected_reward).all():
+    if not np.isfinite(probe.bound.reference.expected_reward).all():
         raise ValueError('"expected_reward" is not finite')
     if is_sum_of(found.expected_reward, {ONE, probe.family.form.mean}, probe.kinds):
         affine = _affine_worth(probe, prior)
-        if affine is not None and _worth_ignores_shared(probe.declaration):
+        if affine is not None and _worth_ignores_shared(probe.bound):
             return affine
     return ModelWorth(
-        lambda parameters: run(parameters).expected_reward, probe.parameters(probe.declaration.table)
+        lambda parameters: trace(parameters).expected_reward, probe.parameters(probe.bound.reference)
     )
 
 
@@ -186,9 +261,9 @@ def _affine_worth(probe: Probe, prior: Family) -> AffineWorth | None:
     points = [probe.random_variates(generator, *span) for span in [(0.1, 0.3), (0.7, 0.9), (0.1, 0.9)]]
     if "normal" in points[0]:
         points[0]["normal"] *= 0
-    runs = [probe.run(point) for point in points]
-    means = [prior.mean_reward(probe.parameters(run)) for run in runs]
-    worths = [np.asarray(run.expected_reward, float) for run in runs]
+    runs = [probe.trace(point) for point in points]
+    means = [prior.mean_reward(probe.parameters(trace)) for trace in runs]
+    worths = [np.asarray(trace.expected_reward, float) for trace in runs]
     return line_through(means, worths)
 
 

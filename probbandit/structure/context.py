@@ -10,10 +10,10 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.checks import MAX_FEATURES, ModelError
 from probbandit.logs.features import count_features
-from probbandit.structure.declaration import arbitrary_value
+from probbandit.structure.bound_model import arbitrary_value
 from probbandit.structure.formulas import Formulas, are_equal, symbols
-from probbandit.structure.jaxprs import Traced
-from probbandit.structure.sites import Latent, Model, run_model
+from probbandit.structure.jaxprs import Jaxpr
+from probbandit.structure.sites import Latent, Model, trace_model
 
 _ROWS = 23
 
@@ -72,7 +72,7 @@ class _Trials:
         # A slope that starts at 0, or a threshold, hides a feature only at ordinary values.
         usual, odd = made_up_contexts(_ROWS, width), made_up_contexts(_ROWS, width)
         odd[:, -1] = np.resize([np.nan, np.inf, -np.inf, 0, 1], _ROWS)
-        if not _same(self._run(usual), self._run(odd)):
+        if not _same(self._trace(usual), self._trace(odd)):
             return False
         # And a band of values, such as ages from 18 to 30, hides it at those too.
         with suppress(jax.errors.JAXTypeError):  # `declare` reports a model that cannot be traced.
@@ -83,7 +83,7 @@ class _Trials:
 
     def reads_context(self, width: int) -> bool:
         with suppress(jax.errors.JAXTypeError):
-            return any(Traced.of(self._run_strictly, made_up_contexts(_ROWS, width)).inputs_of())
+            return any(Jaxpr.of(self._run_strictly, made_up_contexts(_ROWS, width)).inputs_of())
         return True
 
     def agree(self, one: int | None, other: int) -> bool:
@@ -91,10 +91,10 @@ class _Trials:
 
     def _result(self, width: int | None) -> list[Array] | None:
         if width not in self._results:
-            self._results[width] = self._run(None if width is None else made_up_contexts(_ROWS, width))
+            self._results[width] = self._trace(None if width is None else made_up_contexts(_ROWS, width))
         return self._results[width]
 
-    def _run(self, context: Array | None) -> list[Array] | None:
+    def _trace(self, context: Array | None) -> list[Array] | None:
         try:
             return self._run_strictly(context)
         except Exception:  # Whatever is wrong at the right width is reported when the model is declared.
@@ -107,9 +107,11 @@ class _Trials:
             self._sizes.update(latent.shape)
             return arbitrary_value(latent, generator)
 
-        run = run_model(self._model, self._n_arms, source, np.arange(_ROWS) % self._n_arms, context=context)
-        leaves = jax.tree.leaves((run.reward, run.reward_scale, run.expected_reward))
-        return leaves if run.reward_shape == (_ROWS,) else None
+        trace = trace_model(
+            self._model, self._n_arms, source, np.arange(_ROWS) % self._n_arms, context=context
+        )
+        leaves = jax.tree.leaves((trace.reward, trace.reward_scale, trace.expected_reward))
+        return leaves if trace.reward_shape == (_ROWS,) else None
 
 
 def _same(one: list[Array] | None, other: list[Array] | None) -> bool:

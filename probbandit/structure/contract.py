@@ -4,51 +4,63 @@ import inspect
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
+import jax
 import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.checks import MAX_ARMS, ModelError, whole_number
 from probbandit.logs.features import count_features
+from probbandit.structure.bound_model import BoundModel, arbitrary_value
 from probbandit.structure.context import context_width, made_up_contexts, takes_context
-from probbandit.structure.declaration import Declaration, arbitrary_value
 from probbandit.structure.dependence import Dependence, dependence
+from probbandit.structure.formulas import Formulas, symbols
 from probbandit.structure.lookups import check_arm_lookups
-from probbandit.structure.rows import check_contexts, check_row_formulas, check_rows, check_shapes
-from probbandit.structure.sites import Latent, Model, Run, require_working_jax, run_model
+from probbandit.structure.sites import Latent, Model, Trace, require_working_jax, trace_model
 
 _MANY_ROWS = 1_000_003
 _MOST_CELLS = 12_000_000
+_SOME_ROWS = np.array([7, 2, 3])
+_SHARES_ROWS = (
+    'A row of the site "{}" depends on more than its own arm: on other rows, on their number or order, or on '
+    "the rewards. Rows must be independent given the latents."
+)
+_SHARES_CONTEXTS = (
+    "A row depends on the contexts of other rows, or on their number or order. Rows must be independent "
+    "given the latents, so standardise features by constants, not by context.mean()."
+)
 
 
-def declare(model: Model, n_arms: int, n_features: int | None = None) -> Declaration:
+def bind(model: Model, n_arms: int, n_features: int | None = None) -> BoundModel:
     """Bind a model to a number of arms, or raise a `ModelError` that says what to change."""
-    declaration = sketch(model, n_arms, n_features)
-    n_arms = declaration.n_arms
-    if declaration.is_ready_made:
-        if any(np.ndim(param.value) for param in declaration.table.params.values()):
+    bound = sketch(model, n_arms, n_features)
+    n_arms = bound.n_arms
+    if bound.is_ready_made:
+        if any(np.ndim(param.value) for param in bound.reference.params.values()):
             with blamed_on_model(f"with {n_arms} arms"):
-                check_arm_lookups(declaration)
-        return declaration
-    if declaration.is_contextual:
+                check_arm_lookups(bound)
+        return bound
+    if bound.is_contextual:
         with blamed_on_model("on rows with different contexts"):
-            check_contexts(declaration, made_up_contexts(11, declaration.n_features))
+            check_contexts(bound, made_up_contexts(11, bound.n_features))
     for n_rows in (n_arms + 101, 1):
         with blamed_on_model(f"on {n_rows} rows of {n_arms} arms (is every per-arm value indexed by `arm`?)"):
-            check_rows(declaration, *declaration.rows(n_rows))
+            check_rows(bound, *bound.rows(n_rows))
     with blamed_on_model("under JAX's tracing, as it would under NumPyro's MCMC"):
-        check_arm_lookups(declaration)
-        _check_dependence(declaration)
-        check_row_formulas(declaration)
-    return declaration
+        check_arm_lookups(bound)
+        _check_dependence(bound)
+        check_row_formulas(bound)
+    return bound
 
 
-def resized(declaration: Declaration, n_arms: int) -> Declaration:
-    return declare(declaration.model, n_arms, declaration.n_features).with_given(declaration.given_params)
+def resized(bound: BoundModel, n_arms: int) -> BoundModel:
+    return bind(bound.model, n_arms, bound.n_features).with_given(bound.given_params)
 
 
-def sketch(model: Model, n_arms: int, n_features: int | None = None) -> Declaration:
-    """As `declare`, from one run of the model and without the checks on rows."""
+def sketch(model: Model, n_arms: int, n_features: int | None = None) -> BoundModel:
+    """As `bind`, from one run of the model and without the checks on rows."""
     n_arms = whole_number("The number of arms", n_arms, most=MAX_ARMS)
     _check_signature(model)
     generator = np.random.default_rng(0)
@@ -63,28 +75,28 @@ def sketch(model: Model, n_arms: int, n_features: int | None = None) -> Declarat
     if width is not None and n_features is None:
         features += " (to say how many it takes, pass features=)"
     with blamed_on_model(f"with {n_arms} arms{features} and reward=None"):
-        table = run_model(model, n_arms, source, np.arange(n_arms), context=context)
-    if table.reward is None:
-        sites = ", ".join(map(repr, [*table.latents, *table.other_observed])) or "none"
+        reference = trace_model(model, n_arms, source, np.arange(n_arms), context=context)
+    if reference.reward is None:
+        sites = ", ".join(map(repr, [*reference.latents, *reference.other_observed])) or "none"
         raise ModelError(
             f'The model has no sample site named "reward" (it has {sites}). Name the observed site so: '
             'numpyro.sample("reward", ..., obs=reward).'
         )
-    check_shapes(table, n_arms)
-    return Declaration(model, n_arms, point, table, _reward_values(table), context)
+    check_shapes(reference, n_arms)
+    return BoundModel(model, n_arms, point, reference, _reward_values(reference), context)
 
 
-def check_many_rows(declaration: Declaration, by_arm: Dependence | None = None) -> tuple[Array, Array, Run]:
+def check_many_rows(bound: BoundModel, by_arm: Dependence | None = None) -> tuple[Array, Array, Trace]:
     """Catch a model that changes with the number of rows, as through a Python branch on `len(arm)`.
 
     `by_arm` is the dependence on as many rows as arms, if the caller has traced that already.
     It gives the arms and rewards that it made up, and the model's run on them.
     """
     with blamed_on_model("on many rows"):
-        cells = (by_arm or dependence(declaration, *declaration.rows(declaration.n_arms))).largest_array
-        most = declaration.n_arms + 101 if declaration.is_ready_made else _MANY_ROWS
-        arm, reward = declaration.rows(min(most, _MOST_CELLS // max(cells // declaration.n_arms, 1)))
-        return arm, reward, check_rows(declaration, arm, reward)
+        cells = (by_arm or dependence(bound, *bound.rows(bound.n_arms))).largest_array
+        most = bound.n_arms + 101 if bound.is_ready_made else _MANY_ROWS
+        arm, reward = bound.rows(min(most, _MOST_CELLS // max(cells // bound.n_arms, 1)))
+        return arm, reward, check_rows(bound, arm, reward)
 
 
 @contextmanager
@@ -113,25 +125,25 @@ def _check_signature(model: Model) -> None:
         raise ModelError(f"{wanted}, but {name} takes ({', '.join(signature.parameters)}).{advice}") from None
 
 
-def _reward_values(table: Run) -> Array | None:
-    if not table.n_categories:
-        if table.reward_values is not None:
+def _reward_values(reference: Trace) -> Array | None:
+    if not reference.n_categories:
+        if reference.reward_values is not None:
             raise ModelError(
                 'The site "reward_values" goes with a Categorical or OrderedLogistic reward. To say what '
                 'other rewards are worth, use an "expected_reward" site.'
             )
         return None
-    if table.reward_values is None:
-        if table.expected_reward is None:
+    if reference.reward_values is None:
+        if reference.expected_reward is None:
             raise ModelError(
                 "A categorical reward has no mean until its categories have values. List them, as in "
                 'numpyro.deterministic("reward_values", jnp.array([1, 2, 3, 4, 5])).'
             )
-        return np.arange(float(table.n_categories))
-    values = np.array(table.reward_values)
-    if values.shape != (table.n_categories,):
+        return np.arange(float(reference.n_categories))
+    values = np.array(reference.reward_values)
+    if values.shape != (reference.n_categories,):
         raise ModelError(
-            f'The site "reward_values" has shape {values.shape}, but the reward has {table.n_categories} '
+            f'The site "reward_values" has shape {values.shape}, but the reward has {reference.n_categories} '
             "categories and needs one value for each."
         )
     if not np.isfinite(values).all() or len(np.unique(values)) < max(len(values), 2):
@@ -141,8 +153,8 @@ def _reward_values(table: Run) -> Array | None:
     return values.astype(float)
 
 
-def _check_dependence(declaration: Declaration) -> None:
-    found = dependence(declaration, *declaration.rows(3))
+def _check_dependence(bound: BoundModel) -> None:
+    found = dependence(bound, *bound.rows(3))
     parts = {f"The prior of {name!r}": parameters for name, parameters in found.priors.items()}
     parts |= {f"The site {name!r}": parameters for name, parameters in found.factors.items()}
     for name, polynomials in parts.items():
@@ -159,3 +171,118 @@ def _check_dependence(declaration: Declaration) -> None:
         )
     if found.reward_values and found.reward_values.reads:
         raise ModelError('The site "reward_values" must be constants, not latents or rewards.')
+
+
+def check_shapes(trace: Trace, n_rows: int) -> None:
+    if trace.reward_shape != (n_rows,):
+        raise ModelError(
+            f'For {n_rows} rows the site "reward" has shape {trace.reward_shape}. It needs one distribution '
+            "a row, so index each arm's values by `arm`, as in mean[arm]."
+        )
+    if trace.expected_reward is not None and np.shape(trace.expected_reward) != (n_rows,):
+        raise ModelError(
+            f'For {n_rows} rows the site "expected_reward" has shape {np.shape(trace.expected_reward)}. It '
+            "needs one value a row, so index by `arm`, as in price[arm] * rate[arm]."
+        )
+
+
+def check_rows(bound: BoundModel, arm: Array, reward: Array) -> Trace:
+    """Run the model on these rows, and require each to match its arm's row in the table."""
+    reference, trace = bound.reference, bound.trace(bound.point, arm, reward)
+    check_shapes(trace, len(arm))
+    if trace.observed is None:
+        raise ModelError('The site "reward" is not observed. Pass obs=reward to numpyro.sample.')
+    for name, latent in reference.latents.items():
+        if name not in trace.latents or not _agree(latent.distribution, trace.latents[name].distribution):
+            raise ModelError(
+                f"The prior of {name!r} depends on the data. Keep `arm` and `reward` out of priors; to "
+                "learn a prior from a log, declare numpyro.param sites and use pb.fit_prior."
+            )
+    for name in {*reference.other_observed, *trace.other_observed}:
+        before, after = (each.other_observed.get(name) for each in (reference, trace))
+        if not (
+            before
+            and after
+            and before.shape == after.shape
+            and _agree(before.distribution, after.distribution)
+        ):
+            raise ModelError(
+                f'The site {name!r} depends on the data, which only the site "reward" may observe.'
+            )
+    rounding = 1e-9 if bound.is_contextual else 1e-13  # Sums over features may be taken in any order.
+    for name, field in [
+        ("reward", "reward"),
+        ("reward", "reward_scale"),
+        ("expected_reward", "expected_reward"),
+    ]:
+        if not _agree(getattr(reference, field), getattr(trace, field), arm, rounding):
+            raise ModelError(_SHARES_ROWS.format(name))
+    return trace
+
+
+def check_contexts(bound: BoundModel, context: Array) -> None:
+    """Require some rows on their own to be as they are among others."""
+    arm, some = bound.rows(len(context))[0], _SOME_ROWS
+    whole, part = (bound.trace(bound.point, arm[rows], context=context[rows]) for rows in (slice(None), some))
+    check_shapes(whole, len(arm))
+    fields = "reward", "reward_scale", "expected_reward"
+    if not all(_agree(getattr(whole, name), getattr(part, name), some, 1e-9) for name in fields):
+        raise ModelError(_SHARES_CONTEXTS)
+
+
+def row_axis(reference: Array, rows: Array) -> int | None:
+    """The axis that grew or shrank between runs with different numbers of rows."""
+    sizes = zip(np.shape(reference), np.shape(rows), strict=False)
+    return next((axis for axis, (one, other) in enumerate(sizes) if one != other), None)
+
+
+def _agree(reference: Any, rows: Any, arm: Array | None = None, rounding: float = 1e-13) -> bool:
+    expected_leaves, leaves = jax.tree.leaves(reference), jax.tree.leaves(rows)
+    if (hasattr(reference, "support") and type(reference) is not type(rows)) or len(expected_leaves) != len(
+        leaves
+    ):
+        return False
+    for expected, found in zip(map(np.asarray, expected_leaves), map(np.asarray, leaves), strict=True):
+        axis = row_axis(expected, found)
+        if arm is not None and axis is not None:
+            expected = expected.take(arm, axis, mode="clip")  # A size of 1 broadcasts.
+        if expected.shape != found.shape:
+            return False
+        # Vectorised functions may round the same input differently at different lengths.
+        tolerance = 1e-6 if found.dtype == np.float32 else rounding
+        if not (
+            np.array_equal(expected, found) or np.allclose(expected, found, tolerance, 0, equal_nan=True)
+        ):
+            return False
+    return True
+
+
+def check_row_formulas(bound: BoundModel) -> None:
+    """As `check_rows` and `check_contexts`, for all values of the latents and features instead of one.
+
+    Where a formula cannot be followed, those checks have the last word.
+    """
+    arm = bound.rows(11)[0]
+    context = None if bound.context is None else np.tile(bound.context, (len(arm), 1)).T
+
+    def of_rows(arm: Array, point: dict[str, Array], context: Array | None) -> Any:
+        trace = bound.trace(point, arm, context=None if context is None else context.T)
+        return jax.tree.leaves((trace.reward, trace.reward_scale, trace.expected_reward))
+
+    def traced(rows: Array) -> Formulas:
+        # NumPy may round one input differently in arrays of different lengths.
+        own = None if context is None else context[:, rows]
+        return Formulas(partial(of_rows, arm[rows]), bound.point, own, precision=np.float32)
+
+    among_others, alone = traced(slice(None)), traced(_SOME_ROWS)
+    point, context = symbols((bound.point, context))
+    pairs = zip(
+        among_others(point, context),
+        alone(point, jax.tree.map(lambda it: it[:, _SOME_ROWS], context)),
+        strict=True,
+    )
+    for whole, part in pairs:
+        axis = row_axis(whole, part)
+        is_same = np.array_equal(whole if axis is None else whole.take(_SOME_ROWS, axis), part)
+        if not is_same and among_others.is_complete:
+            raise ModelError(_SHARES_CONTEXTS if bound.is_contextual else _SHARES_ROWS.format("reward"))

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array
-from probbandit.structure.jaxprs import Operation, Traced
+from probbandit.structure.jaxprs import Jaxpr, Operation
 
 _SMALL = 1 << 24
 
@@ -93,7 +93,7 @@ class Formulas:
 
     def __init__(self, function: Callable[..., Any], *examples: Any, precision: type = np.float64) -> None:
         """Constants count as equal if they are so in this `precision`."""
-        self.traced, self._precision = Traced.of(function, *examples), precision
+        self.traced, self._precision = Jaxpr.of(function, *examples), precision
         self.is_complete = True
         """False once it meets an operation that it cannot follow, and past which equal values may differ."""
         self.lookups: list[tuple[Array, int]] = []

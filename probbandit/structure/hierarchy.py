@@ -10,13 +10,12 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.families import Conjugacy, Family
 from probbandit.families.base import Parameters
-from probbandit.structure.conjugacy import recognise
-from probbandit.structure.coordinates import Coordinates
-from probbandit.structure.declaration import Declaration
-from probbandit.structure.forms import NotConjugate
+from probbandit.structure.bound_model import BoundModel
+from probbandit.structure.conjugacy import NotConjugate, recognise
 from probbandit.structure.formulas import Formulas, is_shared, symbols
+from probbandit.structure.latents import Coordinates
 from probbandit.structure.program import Program
-from probbandit.structure.sites import Run
+from probbandit.structure.sites import Trace
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 
 
@@ -29,8 +28,8 @@ class Hierarchy:
     """From a position to its log prior density and the arms' prior. Shared hyperparameters have one entry."""
     worth: Worth
     """A `ModelWorth` also takes the position."""
-    run: Callable[[Parameters], Run]
-    """As `Conjugate.run`, with a "position" among the parameters."""
+    trace: Callable[[Parameters], Trace]
+    """As `Conjugate.trace`, with a "position" among the parameters."""
 
     @cached_property
     def program(self) -> Program:
@@ -38,13 +37,13 @@ class Hierarchy:
         return Program.of(self.read, np.zeros(len(self.coordinates.sites)))
 
 
-def recognise_hierarchy(declaration: Declaration) -> Hierarchy:
-    table = declaration.table
-    shared = declaration.shared_latents()
+def recognise_hierarchy(bound: BoundModel) -> Hierarchy:
+    reference = bound.reference
+    shared = bound.shared_latents()
     if not shared:
         raise NotConjugate("it has no latent that the arms share")
-    conjugate = recognise(declaration.with_given(shared))
-    coordinates, probe_given = Coordinates(declaration, shared), conjugate.probe.with_values
+    conjugate = recognise(bound.with_given(shared))
+    coordinates, probe_given = Coordinates(bound, shared), conjugate.probe.with_values
 
     def prior_given(given: dict[str, Array]) -> Family:
         return conjugate.probe.family.read(probe_given(given))[0]
@@ -52,8 +51,8 @@ def recognise_hierarchy(declaration: Declaration) -> Hierarchy:
     formulas = Formulas(prior_given, conjugate.probe.given)(symbols(conjugate.probe.given))
 
     def shared_at(position: Array) -> tuple[dict[str, Array], Array]:
-        run, log_prior = coordinates.run(position)
-        return {name: run.values[name] for name in shared}, log_prior
+        trace, log_prior = coordinates.trace(position)
+        return {name: trace.values[name] for name in shared}, log_prior
 
     def describe(position: Array) -> tuple[Array, Family]:
         given, log_prior = shared_at(position)
@@ -61,12 +60,12 @@ def recognise_hierarchy(declaration: Declaration) -> Hierarchy:
             lambda leaf, formula: leaf[..., :1] if is_shared(formula) else leaf, prior_given(given), formulas
         )
 
-    def run(parameters: Parameters) -> Run:
+    def trace(parameters: Parameters) -> Trace:
         probe = probe_given(shared_at(parameters["position"])[0])
-        return probe.run(probe.family.read(probe)[1](parameters))
+        return probe.trace(probe.family.read(probe)[1](parameters))
 
-    example = {**conjugate.probe.parameters(table), "position": np.zeros(len(coordinates.sites))}
+    example = {**conjugate.probe.parameters(reference), "position": np.zeros(len(coordinates.sites))}
     worth = conjugate.worth
     if not isinstance(worth, AffineWorth):
-        worth = ModelWorth(lambda parameters: run(parameters).expected_reward, example)
-    return Hierarchy(coordinates, conjugate.prior, describe, worth, run)
+        worth = ModelWorth(lambda parameters: trace(parameters).expected_reward, example)
+    return Hierarchy(coordinates, conjugate.prior, describe, worth, trace)

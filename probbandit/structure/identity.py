@@ -14,8 +14,8 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.models.ready_made import MAKERS, ReadyMade
+from probbandit.structure.bound_model import BoundModel, changed_model, inside_support
 from probbandit.structure.contract import blamed_on_model, sketch
-from probbandit.structure.declaration import Declaration, changed_model, inside_support
 from probbandit.structure.program import Program
 from probbandit.structure.sites import Latent, Model, with_params
 from probbandit.structure.symmetry import parts_of
@@ -35,18 +35,18 @@ class Imprint:
     """At those latents."""
 
     @classmethod
-    def of(cls, declaration: Declaration) -> Self:
+    def of(cls, bound: BoundModel) -> Self:
         known, (arm, reward) = (
-            declaration.with_given(declaration.table.latents),
-            declaration.rows(declaration.n_arms),
+            bound.with_given(bound.reference.latents),
+            bound.rows(bound.n_arms),
         )
 
         def parts(point: dict[str, Array], reward: Array, context: Array | None) -> Any:
-            run = known.run(point, np.arange(len(arm)), reward, context)
-            return parts_of(run), run.observed
+            trace = known.trace(point, np.arange(len(arm)), reward, context)
+            return parts_of(trace), trace.observed
 
         digest = Program.of(parts, known.point, reward, known.context).digest
-        return cls(digest, known.point, jax.tree.map(np.array, parts_of(declaration.table)))
+        return cls(digest, known.point, jax.tree.map(np.array, parts_of(bound.reference)))
 
     def require_unchanged(self, model: Model, size: Size) -> None:
         with suppress(ModelError):
@@ -54,9 +54,9 @@ class Imprint:
                 return
         raise changed_model()
 
-    def differing_site(self, grown: Declaration) -> str | None:
+    def differing_site(self, grown: BoundModel) -> str | None:
         """The first at which a model of these arms, and perhaps of one more, treats them otherwise."""
-        known = grown.with_given(grown.table.latents)
+        known = grown.with_given(grown.reference.latents)
         for name in self.latents.keys() ^ known.point.keys():
             return name
         for name, value in self.latents.items():
@@ -65,7 +65,7 @@ class Imprint:
             except (IndexError, ValueError):
                 return name
         with blamed_on_model("at the latents of the model before it"):
-            parts = parts_of(known.run(known.point))
+            parts = parts_of(known.trace(known.point))
         for name in {**self.parts, **parts}:
             before, now = self.parts.get(name), parts.get(name)
             if before is None or now is None or len(before) != len(now):
@@ -119,7 +119,7 @@ def restore_model(
 
 
 def check_values(model: Model, size: Size, fitted: Mapping[str, Array]) -> None:
-    sites = sketch(model, *size).table.params
+    sites = sketch(model, *size).reference.params
     for name, value in fitted.items():
         if name not in sites:
             raise ModelError(f"A value was saved for {name!r}, but the model has no param of that name.")
@@ -146,9 +146,9 @@ def _inside(support: Any, shape: tuple[int, ...], phase: float) -> Array:
 
 def _signature(model: Model, size: Size, fitted: Mapping[str, Array]) -> dict[str, list[Any]]:
     """For each site, its kind and a few numbers that any change to it would move."""
-    declaration = sketch(model, *size)
-    table, n_arms = declaration.table, declaration.n_arms
-    phases = {name: 1.0 + index for index, name in enumerate(sorted([*table.latents, *fitted]))}
+    bound = sketch(model, *size)
+    reference, n_arms = bound.reference, bound.n_arms
+    phases = {name: 1.0 + index for index, name in enumerate(sorted([*reference.latents, *fitted]))}
 
     def source(name: str, latent: Latent) -> Array:
         return _inside(latent.distribution.support, latent.shape, phases[name])
@@ -161,24 +161,26 @@ def _signature(model: Model, size: Size, fitted: Mapping[str, Array]) -> dict[st
     with jax.enable_x64(True), blamed_on_model("while it was being identified"), np.errstate(all="ignore"):
         # Arbitrary values stand in for the fitted ones, so that those can be edited.
         neutral = {
-            name: _inside(table.params[name].constraint, np.shape(value), phases[name])
+            name: _inside(reference.params[name].constraint, np.shape(value), phases[name])
             for name, value in fitted.items()
-            if name in table.params
+            if name in reference.params
         }
-        arm, given = np.arange(n_arms), frozenset(table.latents)
-        reward = arm % 2 if table.reward.support.is_discrete else 0.5 + 0.4 * _wave((n_arms,), 0)
+        arm, given = np.arange(n_arms), frozenset(reference.latents)
+        reward = arm % 2 if reference.reward.support.is_discrete else 0.5 + 0.4 * _wave((n_arms,), 0)
         with with_params(neutral):
-            run = declaration.run_from(source, given, arm, reward)
+            trace = bound.trace_from(source, given, arm, reward)
         sites = {
-            name: digest(type(site.distribution).__name__, [site.log_density(run.values[name])])
-            for name, site in run.sites.items()
+            name: digest(type(site.distribution).__name__, [site.log_density(trace.values[name])])
+            for name, site in trace.sites.items()
         }
         # Unflattening drops NumPyro's check of the support, which the made-up rewards may fail.
-        likelihood = jax.tree.map(lambda leaf: leaf, run.reward)
-        log_prob = likelihood.log_prob(run.observed) * (1 if run.reward_scale is None else run.reward_scale)
-        sites["reward"] = digest(type(likelihood).__name__, [log_prob, *run.moments(declaration.values)])
-        if run.expected_reward is not None:
-            sites["expected_reward"] = digest("deterministic", [run.expected_reward])
+        likelihood = jax.tree.map(lambda leaf: leaf, trace.reward)
+        log_prob = likelihood.log_prob(trace.observed) * (
+            1 if trace.reward_scale is None else trace.reward_scale
+        )
+        sites["reward"] = digest(type(likelihood).__name__, [log_prob, *trace.moments(bound.values)])
+        if trace.expected_reward is not None:
+            sites["expected_reward"] = digest("deterministic", [trace.expected_reward])
     return sites
 
 

@@ -39,18 +39,18 @@ class Operation:
         return [atom.aval for atom in self._equation.outvars]
 
     @property
-    def bodies(self) -> list["Traced"]:
+    def bodies(self) -> list["Jaxpr"]:
         """The programs of a loop or a branch."""
-        return [Traced(part) for part in jax.tree.leaves(self.params) if _is_jaxpr(part)]
+        return [Jaxpr(part) for part in jax.tree.leaves(self.params) if _is_jaxpr(part)]
 
-    def apply(self, operands: Sequence[Array], body: Callable[["Traced"], Callable[..., Any]]) -> list[Array]:
+    def apply(self, operands: Sequence[Array], body: Callable[["Jaxpr"], Callable[..., Any]]) -> list[Array]:
         """Run it under JAX, with each of its bodies replaced by a function of the same inputs and outputs."""
 
         def replaced(part: Any) -> Any:
             if not _is_jaxpr(part):
                 return part
             inputs = [atom.aval for atom in _open(part).invars]
-            return jax.make_jaxpr(body(Traced(part)))(*inputs)
+            return jax.make_jaxpr(body(Jaxpr(part)))(*inputs)
 
         primitive, params = self._equation.primitive, self.params
         for name in {"jaxpr", "branches", "cond_jaxpr", "body_jaxpr"} & params.keys():
@@ -60,7 +60,7 @@ class Operation:
 
 
 @dataclass(frozen=True)
-class Traced:
+class Jaxpr:
     """A function's program, in double precision. Its inputs and outputs are flat lists."""
 
     _program: Any
@@ -97,7 +97,7 @@ class Traced:
             operands = list(map(read, equation.invars))
             results: Sequence[Fact]
             if callee := _CALLS.get(equation.primitive.name):
-                results = Traced(equation.params[callee]).propagate(operands, constant, rule)
+                results = Jaxpr(equation.params[callee]).propagate(operands, constant, rule)
             else:
                 results = rule(Operation(equation), operands)
             facts.update(zip(equation.outvars, results, strict=True))
@@ -117,7 +117,7 @@ class Traced:
         reached: list[bool] = dce_jaxpr(jaxpr.replace(constvars=[], invars=_variables(jaxpr)), wanted)[1]
         return reached[len(reached) - len(jaxpr.invars) :]
 
-    def without_numbers(self) -> tuple["Traced", list[float], list[Array]]:
+    def without_numbers(self) -> tuple["Jaxpr", list[float], list[Array]]:
         """The same with its floats, and then its constant arrays, as its first inputs; and those."""
         jaxpr, variables, numbers = _open(self._program), [], []
 
@@ -138,7 +138,7 @@ class Traced:
         equations, outputs = list(map(rewritten, jaxpr.eqns)), list(map(lifted, jaxpr.outvars))
         inputs = [*variables, *_variables(jaxpr)]
         bare = jaxpr.replace(constvars=[], invars=inputs, outvars=outputs, eqns=equations)
-        return Traced(bare, self.structure), numbers, list(map(np.array, self._program.consts))
+        return Jaxpr(bare, self.structure), numbers, list(map(np.array, self._program.consts))
 
     def __call__(self, *inputs: Array) -> Any:
         consts = getattr(self._program, "consts", [])
@@ -167,11 +167,11 @@ def _with_keys_as_data(program: Any) -> Callable[..., Any]:
         np.asarray(jax.random.key_data(each)) if _is_key(each) else each for each in program.consts
     ]
 
-    def run(*inputs: Array) -> Any:
+    def evaluate(*inputs: Array) -> Any:
         consts = [
             jax.random.wrap_key_data(plain, impl=jax.random.key_impl(each)) if _is_key(each) else each
             for each, plain in zip(program.consts, data, strict=True)
         ]
         return jax.core.eval_jaxpr(program.jaxpr, consts, *inputs)
 
-    return run
+    return evaluate

@@ -1,18 +1,25 @@
-"""The reward distribution as arrays by arm, so that rows can be scored without the model."""
+"""The rewards' distribution by arm or at a context, so that rows are scored and drawn without the model."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 
-from probbandit.arrays import Array
-from probbandit.structure.declaration import Declaration
-from probbandit.structure.rows import row_axis
-from probbandit.structure.sites import Run
-from probbandit.structure.standard import leaves_of
+from probbandit.arrays import Array, record
+from probbandit.structure.bound_model import BoundModel
+from probbandit.structure.contract import row_axis
+from probbandit.structure.lookups import Lookups
+from probbandit.structure.program import Program
+from probbandit.structure.sites import Trace, leaves_of
+from probbandit.variates import JaxVariates
+
+_LARGE_RATE = 1e4
+_MOST_ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -23,15 +30,15 @@ class Likelihood:
     """The shapes of its leaves, in the order of `leaves_of`."""
 
     @classmethod
-    def of(cls, declaration: Declaration) -> "Likelihood":
-        run = declaration.run(declaration.point, np.zeros(1, int))
-        row = run.reward, run.reward_scale
+    def of(cls, bound: BoundModel) -> "Likelihood":
+        trace = bound.trace(bound.point, np.zeros(1, int))
+        row = trace.reward, trace.reward_scale
         return cls(jax.tree.structure(row), tuple(map(np.shape, leaves_of(row))))
 
-    def by_arm(self, run: Run) -> list[Array]:
+    def by_arm(self, trace: Trace) -> list[Array]:
         """A run's leaves, each with the arms on a new last axis, which has size 1 if they share the leaf."""
         arranged = []
-        for leaf, shape in zip(leaves_of((run.reward, run.reward_scale)), self.shapes, strict=True):
+        for leaf, shape in zip(leaves_of((trace.reward, trace.reward_scale)), self.shapes, strict=True):
             axis = row_axis(leaf, np.empty(shape))
             arms_last = jnp.asarray(leaf) if axis is None else jnp.moveaxis(leaf, axis, -1)
             arranged.append(arms_last.reshape(*shape, arms_last.size // max(math.prod(shape), 1)))
@@ -57,3 +64,111 @@ class Likelihood:
         """Rows by draws, from leaves that end in those two axes."""
         over_draws = jax.vmap(self.log_prob, in_axes=(-1, None))
         return jax.vmap(over_draws, in_axes=(-2, 0))(leaves, reward[:, None])[..., 0]
+
+
+def draw_rewards(distribution: Any, values: Array | None, random: JaxVariates) -> Array:
+    """One for each row. The distribution's leaves have the rows first, and categories become `values`."""
+    kind = type(distribution)
+    if kind is dist.Normal:
+        return distribution.loc.ravel() + distribution.scale.ravel() * random.normal()
+    if kind is dist.StudentT:
+        deviation = random.student_t(distribution.df.ravel().astype(float))
+        return distribution.loc.ravel() + distribution.scale.ravel() * deviation
+    if kind is dist.BernoulliProbs:
+        return (random.uniform() < distribution.probs.ravel()).astype(float)
+    if kind is dist.Beta:
+        return random.beta(distribution.concentration1.ravel(), distribution.concentration0.ravel())
+    if kind is dist.Poisson:
+        return _poisson(distribution.rate.ravel(), random)
+    if kind in (dist.GammaPoisson, dist.NegativeBinomial2):
+        gamma = random.gamma(distribution.concentration.ravel().astype(float))
+        return _poisson(gamma / distribution.rate.ravel(), random)
+    drawn = jax.vmap(lambda row, key: row.sample(key))(
+        distribution, _default_keys(random, random.shape)
+    ).ravel()
+    return drawn.astype(float) if values is None else values[drawn]
+
+
+def _default_keys(random: JaxVariates, shape: tuple[int, ...]) -> Array:
+    """Keys for JAX's own samplers, some of which take only its default kind."""
+    return jax.random.wrap_key_data(
+        random.resized((*shape, 2)).words().astype(jnp.uint32), impl="threefry2x32"
+    )
+
+
+def _poisson(rate: Array, random: JaxVariates) -> Array:
+    """JAX's sampler works in single precision, so large rates take a skew-corrected normal instead."""
+    z = random.normal()
+    large = jnp.round(rate + jnp.sqrt(rate) * z + (z * z - 1) / 6)
+    small = jax.random.poisson(_default_keys(random, ()), jnp.minimum(rate, _LARGE_RATE))
+    return jnp.where(rate > _LARGE_RATE, large, small)
+
+
+def latent_values(trace: Trace) -> list[Array]:
+    """What a `RowModel` takes."""
+    return [jnp.asarray(trace.values[name]) for name in trace.latents]
+
+
+def describe_rows(trace: Trace, likelihood: Likelihood, values: Array | None) -> dict[str, Any]:
+    """Arrays that end in the run's rows. A leaf that they all share has one entry."""
+    mean, variance = trace.moments(values)
+    worth = jnp.asarray(trace.worth(values), float)
+    return {"worth": worth, "mean": mean, "variance": variance, "leaves": likelihood.by_arm(trace)}
+
+
+@record
+class RowModel:
+    every_arm: Program
+    """From a pair of latent values and a context to `describe_rows` for all the arms."""
+    one_arm: Program
+    """From latent values, an arm and a context to the same for that arm, without the axis of rows."""
+    lookups: Lookups
+    likelihood: Likelihood = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, bound: BoundModel) -> Self:
+        likelihood, names = Likelihood.of(bound), list(bound.reference.latents)
+        known = replace(bound, given=frozenset(names))
+
+        def describe(latents: list[Array], arm: Array | None, context: Array) -> Any:
+            trace = known.trace(dict(zip(names, latents, strict=True)), arm, context=context)
+            return describe_rows(trace, likelihood, bound.values)
+
+        def directly(latents: list[Array], arm: Array, context: Array) -> Any:
+            return jax.tree.map(lambda leaf: leaf[..., 0], describe(latents, arm[None], context))
+
+        def among_all(latents: list[Array], arm: Array, context: Array) -> Any:
+            reference = describe(latents, None, context)
+            return jax.tree.map(lambda leaf: jnp.asarray(leaf)[..., arm % leaf.shape[-1]], reference)
+
+        latents, context = [np.array(bound.reference.values[name]) for name in names], bound.context
+        every_arm = Program.of(lambda pair: describe(pair[0], None, pair[1]), (latents, context))
+        lookups = Lookups.of(bound)
+        # A model that indexes a NumPy array by `arm` cannot take a traced one.
+        with suppress(jax.errors.JAXTypeError):
+            return cls(every_arm, Program.of(directly, latents, np.int64(0), context), lookups, likelihood)
+        return cls(every_arm, Program.of(among_all, latents, np.int64(0), context), lookups, likelihood)
+
+    def at_rows(self, latents: list[Array], group: Array, arm: Array, context: Array) -> dict[str, Any]:
+        """Arrays that end in rows by draws, from latent values that end in groups by draws."""
+        self.lookups.check(context)
+        # A few sizes of block bound the number of compilations.
+        size, parts = 1 if len(arm) == 1 else 16 if len(arm) <= 32 else _MOST_ROWS_AT_ONCE, []
+        with jax.enable_x64(True):
+            latents = jax.device_put(latents)
+            for start in range(0, max(len(arm), 1), size):
+                rows = np.minimum(np.arange(start, start + size), len(arm) - 1)
+                parts.append(_at_rows(self.one_arm, latents, group[rows], arm[rows], context[rows]))
+        reference: dict[str, Any] = jax.tree.map(
+            lambda *own: np.moveaxis(np.concatenate(own)[: len(arm)], 0, -2), *parts
+        )
+        return reference
+
+
+@jax.jit
+def _at_rows(one_arm: Program, latents: list[Array], group: Array, arm: Array, context: Array) -> Any:
+    def at_row(row: tuple[Array, Array, Array]) -> Any:
+        own = [leaf[..., row[0], :] for leaf in latents]
+        return jax.vmap(one_arm, in_axes=(-1, None, None), out_axes=-1)(own, *row[1:])
+
+    return jax.lax.map(at_row, (group, arm, context))

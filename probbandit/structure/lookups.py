@@ -15,12 +15,11 @@ import numpy as np
 
 from probbandit.arrays import Array, record
 from probbandit.checks import ModelError
-from probbandit.structure.declaration import Declaration
+from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.formulas import Formulas, is_known, symbols
-from probbandit.structure.jaxprs import Operation, Traced
+from probbandit.structure.jaxprs import Jaxpr, Operation
 from probbandit.structure.program import Program, map_draws
-from probbandit.structure.sites import Run
-from probbandit.structure.standard import leaves_of
+from probbandit.structure.sites import Trace, leaves_of
 
 _ROWS_AT_ONCE = 1024
 _LOOKUPS = {"gather", "dynamic_slice"}
@@ -35,23 +34,23 @@ class Lookups:
     """From a context to whether the model reads outside an array there, if it might."""
 
     @classmethod
-    def of(cls, declaration: Declaration) -> Self:
+    def of(cls, bound: BoundModel) -> Self:
         def outputs(point: dict[str, Array], context: Array) -> Any:
-            return _outputs(declaration.run(point, context=context))
+            return _outputs(bound.trace(point, context=context))
 
-        formulas = Formulas(outputs, declaration.point, declaration.context)
-        formulas(*symbols((declaration.point, declaration.context)))
+        formulas = Formulas(outputs, bound.point, bound.context)
+        formulas(*symbols((bound.point, bound.context)))
         if _are_followed(formulas):
             return cls(None)
 
         def strays(context: Array) -> Array:
             inputs = [
-                *map(_Value, jax.tree.leaves(declaration.point)),
+                *map(_Value, jax.tree.leaves(bound.point)),
                 _Value(context, frozenset({"context"})),
             ]
             return _rests_on_strays(formulas.traced, inputs, None, lambda origin: "context" in origin)
 
-        return cls(Program.of(strays, declaration.context))
+        return cls(Program.of(strays, bound.context))
 
     def check(self, contexts: Array, names: tuple[str, ...] | None = None) -> None:
         if self.strays is None:
@@ -70,15 +69,15 @@ class Lookups:
                 )
 
 
-def check_arm_lookups(declaration: Declaration) -> None:
+def check_arm_lookups(bound: BoundModel) -> None:
     """Require every index that comes from `arm` to fall inside its array."""
-    _check_lengths(declaration)
+    _check_lengths(bound)
     # Every arm has a row, and no other axis is apt to be as long as the rows.
-    arm = np.arange(declaration.n_arms + 101) % declaration.n_arms
-    examples = declaration.point, declaration.context
+    arm = np.arange(bound.n_arms + 101) % bound.n_arms
+    examples = bound.point, bound.context
 
     def outputs(point: dict[str, Array], context: Array | None) -> Any:
-        return _outputs(declaration.run(point, arm, context=context))
+        return _outputs(bound.trace(point, arm, context=context))
 
     formulas = Formulas(outputs, *examples)
     formulas(*symbols(examples))
@@ -96,15 +95,15 @@ def check_arm_lookups(declaration: Declaration) -> None:
     with jax.enable_x64(True):
         if jax.jit(strays)():
             raise ModelError(
-                f"With {declaration.n_arms} arms, the model indexes an array past its end or before its "
+                f"With {bound.n_arms} arms, the model indexes an array past its end or before its "
                 "start. Values that differ by arm need one entry for each, in the order of the arms, and "
                 "an index must run from 0 to one less than its array's length."
             )
 
 
-def _outputs(run: Run) -> Any:
-    priors = [site.distribution for site in run.sites.values()]
-    return leaves_of((priors, run.reward, run.reward_scale, run.expected_reward))
+def _outputs(trace: Trace) -> Any:
+    priors = [site.distribution for site in trace.sites.values()]
+    return leaves_of((priors, trace.reward, trace.reward_scale, trace.expected_reward))
 
 
 def _are_followed(formulas: Formulas) -> bool:
@@ -124,7 +123,7 @@ class _Value:
 
 
 def _rests_on_strays(
-    traced: Traced, inputs: list[_Value], n_rows: int | None, matters: Callable[[frozenset[str]], bool]
+    traced: Jaxpr, inputs: list[_Value], n_rows: int | None, matters: Callable[[frozenset[str]], bool]
 ) -> Array:
     """A constant with an axis of `n_rows` comes from the arms.
 
@@ -134,12 +133,12 @@ def _rests_on_strays(
     def constant(array: Array) -> _Value:
         return _Value(array, frozenset({"arm"} if n_rows in np.shape(array) else ()))
 
-    def run(traced: Traced, inputs: list[_Value], spoil: bool) -> list[Array]:
+    def evaluate(traced: Jaxpr, inputs: list[_Value], spoil: bool) -> list[Array]:
         def rule(operation: Operation, operands: list[_Value]) -> list[_Value]:
-            def body(traced: Traced) -> Callable[..., list[Array]]:
+            def body(traced: Jaxpr) -> Callable[..., list[Array]]:
                 def call(*arrays: Array) -> list[Array]:
                     origins = [operand.origin for operand in operands[len(operands) - len(arrays) :]]
-                    return run(traced, list(map(_Value, arrays, origins)), spoil)
+                    return evaluate(traced, list(map(_Value, arrays, origins)), spoil)
 
                 return call
 
@@ -165,7 +164,7 @@ def _rests_on_strays(
 
         return [value.array for value in traced.propagate(inputs, constant, rule)]
 
-    pairs = zip(run(traced, inputs, False), run(traced, inputs, True), strict=True)
+    pairs = zip(evaluate(traced, inputs, False), evaluate(traced, inputs, True), strict=True)
     return jnp.array([~jnp.array_equal(*pair, equal_nan=True) for pair in pairs]).any()
 
 
@@ -188,12 +187,12 @@ def _spoilt(array: Array) -> Array:
     return jnp.bitwise_xor(array, jnp.ones_like(array))
 
 
-def _check_lengths(declaration: Declaration) -> None:
+def _check_lengths(bound: BoundModel) -> None:
     """An array with too many values is no less wrong, since they may not be in the arms' order."""
 
     def refuse(length: object) -> None:
         raise ModelError(
-            f"The model indexes an array of {length} values by `arm`, but there are {declaration.n_arms} "
+            f"The model indexes an array of {length} values by `arm`, but there are {bound.n_arms} "
             "arms. Values that differ by arm need one entry for each, in the order of the arms."
         )
 
@@ -203,7 +202,7 @@ def _check_lengths(declaration: Declaration) -> None:
         if operation.name == "gather":
             for column in operands[1]:
                 axis = operation.params["dimension_numbers"].start_index_map[column]
-                if (length := operation.inputs[0].shape[axis]) != declaration.n_arms:
+                if (length := operation.inputs[0].shape[axis]) != bound.n_arms:
                     refuse(length)
         elif operation.name == "concatenate" and operation.outputs[0].shape[1:] == (len(operands),):
             columns = frozenset(column for column, own in enumerate(operands) if own)
@@ -213,23 +212,21 @@ def _check_lengths(declaration: Declaration) -> None:
 
     def accepts(arm: int) -> bool:
         try:
-            declaration.run(jax.tree.map(jnp.asarray, declaration.point), np.array([arm]))
+            bound.trace(jax.tree.map(jnp.asarray, bound.point), np.array([arm]))
         except IndexError:
             return False
         return True
 
     try:
-        traced = Traced.of(
-            lambda arm, point: _outputs(declaration.run(point, arm)),
-            np.arange(declaration.n_arms),
-            declaration.point,
+        traced = Jaxpr.of(
+            lambda arm, point: _outputs(bound.trace(point, arm)),
+            np.arange(bound.n_arms),
+            bound.point,
         )
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
         # The array is NumPy's, which cannot be traced but does raise past its end.
         with jax.enable_x64(True):
-            if accepts(declaration.n_arms) and not accepts(2**30):
-                refuse(f"more than {declaration.n_arms}")
+            if accepts(bound.n_arms) and not accepts(2**30):
+                refuse(f"more than {bound.n_arms}")
     else:
-        traced.propagate(
-            [frozenset({0})] + [frozenset()] * len(declaration.point), lambda _: frozenset(), rule
-        )
+        traced.propagate([frozenset({0})] + [frozenset()] * len(bound.point), lambda _: frozenset(), rule)

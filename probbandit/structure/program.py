@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array, record
-from probbandit.structure.jaxprs import Traced
+from probbandit.structure.jaxprs import Jaxpr
 from probbandit.structure.sites import require_working_jax
 
 
@@ -18,7 +18,7 @@ class _Code:
     fingerprint: bytes
     outputs: Any
     """Their tree structure."""
-    traced: Traced = field(compare=False)
+    traced: Jaxpr = field(compare=False)
 
 
 @record
@@ -35,7 +35,7 @@ class Program:
 
     @classmethod
     def of(cls, function: Callable[..., Any], *examples: Any) -> Self:
-        traced, numbers, arrays = Traced.of(function, *examples).without_numbers()
+        traced, numbers, arrays = Jaxpr.of(function, *examples).without_numbers()
 
         def call(numbers: Array, arrays: list[Array], *inputs: Any) -> Any:
             return traced(*numbers, *arrays, *jax.tree.leaves(inputs))

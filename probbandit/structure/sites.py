@@ -1,4 +1,7 @@
-"""Running a model once, with its latents supplied, and recording what it declares."""
+"""Running a model once, with its latents supplied, and recording what it declares.
+
+Only this file knows NumPyro's messages and the layout of its distributions.
+"""
 
 import os
 import threading
@@ -19,13 +22,70 @@ from numpyro.primitives import Messenger
 from probbandit.arrays import Array, namespace
 from probbandit.checks import ModelError
 from probbandit.logs import Log
-from probbandit.structure.standard import Standard, standard_form, unwrap
 
 Model: TypeAlias = Callable[..., Any]
 
 # NumPyro keeps one handler stack for the whole process.
 _ONE_MODEL_AT_A_TIME = threading.RLock()
 _STARTED_IN: dict[str, int] = {}
+
+
+@dataclass(frozen=True)
+class Standard:
+    kind: str
+    """One of "normal", "gamma" (with unit rate), "beta" and "dirichlet"."""
+    shapes: tuple[Array, ...] = ()
+    transform: Callable[[Array], Array] = lambda variate: variate
+
+
+# Keyed by exact type, since a subclass may have another density.
+_STANDARD_FORMS: dict[type, Callable[[Any], Standard]] = {
+    dist.Normal: lambda d: Standard("normal", (), lambda z: d.loc + d.scale * z),
+    dist.MultivariateNormal: lambda d: Standard(
+        "normal", (), lambda z: d.loc + namespace(d.scale_tril, z).matvec(d.scale_tril, z)
+    ),
+    dist.Gamma: lambda d: Standard("gamma", (d.concentration,), lambda g: g / d.rate),
+    dist.Chi2: lambda d: Standard("gamma", (d.concentration,), lambda g: g / d.rate),
+    dist.Exponential: lambda d: Standard("gamma", (1.0,), lambda g: g / d.rate),
+    dist.InverseGamma: lambda d: Standard("gamma", (d.concentration,), lambda g: d.rate / g),
+    dist.Beta: lambda d: Standard("beta", (d.concentration1, d.concentration0)),
+    dist.BetaProportion: lambda d: Standard("beta", (d.concentration1, d.concentration0)),
+    dist.Uniform: lambda d: Standard("beta", (1.0, 1.0), lambda b: d.low + (d.high - d.low) * b),
+    dist.Dirichlet: lambda d: Standard("dirichlet", (d.concentration,)),
+}
+
+
+def standard_form(distribution: Any) -> Standard | None:
+    rewrite = _STANDARD_FORMS.get(type(distribution))
+    return rewrite(distribution) if rewrite else None
+
+
+def is_mixture(distribution: Any) -> bool:
+    return type(distribution) in (dist.MixtureSameFamily, dist.MixtureGeneral)
+
+
+def unwrap(distribution: Any) -> Any:
+    """Remove the wrappers that plates, `expand` and `to_event` add."""
+    while type(distribution) in (dist.Independent, dist.ExpandedDistribution):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def leaves_of(tree: Any) -> list[Array]:
+    """In the order of their names.
+
+    NumPyro's own order is a set's, which changes from process to process and would defeat JAX's cache.
+    """
+    leaves = []
+    for part in jax.tree.leaves(tree, is_leaf=lambda part: isinstance(part, dist.Distribution)):
+        leaves += leaves_of(parameters_of(part)) if isinstance(part, dist.Distribution) else [part]
+    return leaves
+
+
+def parameters_of(distribution: Any) -> dict[str, Any]:
+    return dict(
+        zip(type(distribution).gather_pytree_data_fields(), distribution.tree_flatten()[0], strict=True)
+    )
 
 
 @dataclass(frozen=True)
@@ -59,7 +119,7 @@ class Param:
 
 
 @dataclass
-class Run:
+class Trace:
     latents: dict[str, Latent] = field(default_factory=dict)
     values: dict[str, Array] = field(default_factory=dict)
     """Of every sample site but the reward."""
@@ -130,7 +190,7 @@ class _Recorder(Messenger):  # type: ignore[misc]
     def __init__(self, source: Source, given: frozenset[str]) -> None:
         super().__init__()
         self._given = given
-        self.run = Run()
+        self.trace = Trace()
         self._source = source
         self._sampled: set[str] = set()
         self._supplied: set[str] = set()
@@ -145,9 +205,9 @@ class _Recorder(Messenger):  # type: ignore[misc]
         elif site["type"] == "param":
             self._param(site["name"], site)
         elif site["type"] == "deterministic" and name in ("expected_reward", "reward_values"):
-            setattr(self.run, name, site["value"])
+            setattr(self.trace, name, site["value"])
         elif site["type"] == "deterministic":
-            self.run.deterministics[site["name"]] = site["value"]
+            self.trace.deterministics[site["name"]] = site["value"]
 
     def _param(self, name: str, site: dict[str, Any]) -> None:
         unset = site["value"] is None
@@ -158,7 +218,7 @@ class _Recorder(Messenger):  # type: ignore[misc]
         constraint = site["kwargs"].get("constraint", dist.constraints.real)
         missing = unset and site["kwargs"].get("placeholder", False)
         rule = site["kwargs"].get("estimate"), site["kwargs"].get("measured", False)
-        self.run.params[name] = Param(site["value"], constraint, missing, *rule)
+        self.trace.params[name] = Param(site["value"], constraint, missing, *rule)
 
     def _latent(self, name: str, site: dict[str, Any], shape: tuple[int, ...]) -> Latent:
         distribution = unwrap(site["fn"])
@@ -192,20 +252,24 @@ class _Recorder(Messenger):  # type: ignore[misc]
             else tuple(site["fn"].shape(site["kwargs"].get("sample_shape", ())))
         )
         if site["scale"] is not None or isinstance(distribution, dist.MaskedDistribution):
-            self.run.reweighted.append(name)
+            self.trace.reweighted.append(name)
         if name == "reward":
-            self.run.reward, self.run.reward_shape, self.run.reward_scale = distribution, shape, site["scale"]
-            self.run.observed = None if is_supplied else site["value"]
+            self.trace.reward, self.trace.reward_shape, self.trace.reward_scale = (
+                distribution,
+                shape,
+                site["scale"],
+            )
+            self.trace.observed = None if is_supplied else site["value"]
             if site["value"] is None:
                 site["value"] = np.broadcast_to(0, shape)
             return
         if site["value"] is None or is_supplied:
-            self.run.latents[name] = latent = self._latent(name, site, shape)
+            self.trace.latents[name] = latent = self._latent(name, site, shape)
             site["value"] = site["value"] if is_supplied else self._value(name, latent)
         else:
             shape = np.broadcast_shapes(shape, np.shape(site["value"]))
-            self.run.other_observed[name] = Latent(distribution, shape, None, site["scale"])
-        self.run.values[name] = site["value"]
+            self.trace.other_observed[name] = Latent(distribution, shape, None, site["scale"])
+        self.trace.values[name] = site["value"]
 
 
 def _steps(message: dict[str, Any]) -> tuple[tuple[int, ...], bool]:
@@ -225,7 +289,7 @@ def require_working_jax() -> None:
         )
 
 
-def run_model(
+def trace_model(
     model: Model,
     n_arms: int,
     source: Source,
@@ -233,7 +297,7 @@ def run_model(
     reward: Array | None = None,
     given: frozenset[str] = frozenset(),
     context: Array | None = None,
-) -> Run:
+) -> Trace:
     """Run the model in double precision. Nothing is sampled. One `context` may stand for every row's."""
     require_working_jax()
     recorder = _Recorder(source, given)
@@ -243,7 +307,7 @@ def run_model(
         else:
             rows = namespace(context).broadcast_to(context, (len(arm), context.shape[-1]))
             model(n_arms, arm, reward=reward, context=_for_model(rows.copy()))
-    return recorder.run
+    return recorder.trace
 
 
 @contextmanager

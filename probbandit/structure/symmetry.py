@@ -6,35 +6,34 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array
+from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.contract import sketch
-from probbandit.structure.declaration import Declaration
 from probbandit.structure.formulas import Formulas, are_equal, keeps_apart, symbols
-from probbandit.structure.sites import Run
-from probbandit.structure.standard import leaves_of
+from probbandit.structure.sites import Trace, leaves_of
 
 
-def parts_of(run: Run, with_worth: bool = True) -> dict[str, list[Array]]:
+def parts_of(trace: Trace, with_worth: bool = True) -> dict[str, list[Array]]:
     """The parameters of each site, under its name and its type."""
     parts = {
         f"{name}: {type(site.distribution).__name__}": leaves_of(
-            (site.distribution, site.scale, run.values[name])
+            (site.distribution, site.scale, trace.values[name])
         )
-        for name, site in run.sites.items()
+        for name, site in trace.sites.items()
     }
-    parts[f"reward: {type(run.reward).__name__}"] = leaves_of((run.reward, run.reward_scale))
-    return parts | {"expected_reward": leaves_of(run.expected_reward if with_worth else None)}
+    parts[f"reward: {type(trace.reward).__name__}"] = leaves_of((trace.reward, trace.reward_scale))
+    return parts | {"expected_reward": leaves_of(trace.expected_reward if with_worth else None)}
 
 
-def tells_arms_apart(declaration: Declaration, by_worth: bool = True) -> bool:
+def tells_arms_apart(bound: BoundModel, by_worth: bool = True) -> bool:
     """False only if swapping any arms' latents is shown to swap their priors, rewards and worth."""
-    n_arms = declaration.n_arms
+    n_arms = bound.n_arms
     if n_arms == 1:
         return False
-    formulas, inputs = _formulas(declaration, by_worth)
+    formulas, inputs = _formulas(bound, by_worth)
     outputs = formulas(inputs)
     try:
-        other = sketch(declaration.model, n_arms + 1, declaration.n_features)
-        shapes = jax.tree.map(np.shape, (_inputs(other, declaration), parts_of(other.table, by_worth)))
+        other = sketch(bound.model, n_arms + 1, bound.n_features)
+        shapes = jax.tree.map(np.shape, (_inputs(other, bound), parts_of(other.reference, by_worth)))
         axes = jax.tree.map(_differing_axes, (inputs, outputs), shapes)
     except ValueError:  # The model suits one number of arms, which may be for the sake of its worth alone.
         axes = jax.tree.map(
@@ -55,11 +54,11 @@ def tells_arms_apart(declaration: Declaration, by_worth: bool = True) -> bool:
     )
 
 
-def are_copies(whole: Declaration, small: Declaration) -> bool:
+def are_copies(whole: BoundModel, small: BoundModel) -> bool:
     """Whether, given any shared latents, the arms are independent and each like the first of `small`."""
-    if list(whole.table.sites) != list(small.table.sites):
+    if list(whole.reference.sites) != list(small.reference.sites):
         return False
-    for site, other in zip(whole.table.sites.values(), small.table.sites.values(), strict=True):
+    for site, other in zip(whole.reference.sites.values(), small.reference.sites.values(), strict=True):
         if len(site.shape) != len(other.shape):
             return False
         axes = _differing_axes(np.broadcast_to(0, site.shape), other.shape)
@@ -98,23 +97,23 @@ def _are_copies(formulas: Formulas, inputs: Any, small: Formulas, small_inputs: 
     found = formulas(in_place(first, inputs, small_inputs))
     pairs = zip(*map(jax.tree.leaves, (arms_last(found, expected), arms_last(expected, found))), strict=True)
 
-    def run(own: Any) -> Any:
+    def evaluate(own: Any) -> Any:
         return arms_last(formulas(in_place(own, inputs, small_inputs)), expected)
 
-    return all((each == one[..., :1]).all() for each, one in pairs) and keeps_apart(run, own, n_arms)
+    return all((each == one[..., :1]).all() for each, one in pairs) and keeps_apart(evaluate, own, n_arms)
 
 
-def _formulas(declaration: Declaration, with_worth: bool) -> tuple[Formulas, Any]:
-    known = declaration.with_given(declaration.table.latents)
-    examples = _inputs(declaration, declaration)
+def _formulas(bound: BoundModel, with_worth: bool) -> tuple[Formulas, Any]:
+    known = bound.with_given(bound.reference.latents)
+    examples = _inputs(bound, bound)
     formulas = Formulas(
-        lambda inputs: parts_of(known.run(inputs[0], context=inputs[1]), with_worth), examples
+        lambda inputs: parts_of(known.trace(inputs[0], context=inputs[1]), with_worth), examples
     )
     return formulas, symbols(examples)
 
 
-def _inputs(declaration: Declaration, like: Declaration) -> tuple[dict[str, Array], Array | None]:
-    return declaration.with_given([*declaration.table.latents, *like.given_params]).point, declaration.context
+def _inputs(bound: BoundModel, like: BoundModel) -> tuple[dict[str, Array], Array | None]:
+    return bound.with_given([*bound.reference.latents, *like.given_params]).point, bound.context
 
 
 def _differing_axes(array: Array, shape: tuple[int, ...]) -> list[int]:

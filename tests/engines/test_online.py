@@ -13,7 +13,7 @@ import pytest
 
 import probbandit as pb
 from models.outliers import outliers
-from probbandit.engines.sampling import sampler
+from probbandit.engines.mcmc import sampler
 from tests.bandit.test_bandit import play
 from tests.engines.hierarchies import normal, normal_gamma
 from tests.engines.test_accuracy import assert_same_posterior

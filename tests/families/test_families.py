@@ -7,7 +7,7 @@ from scipy import stats
 from probbandit import families
 from probbandit.families import Categories, Ledger, Statistics
 from probbandit.families.shapes import log_rising
-from probbandit.structure import declare, recognise
+from probbandit.structure import bind, recognise
 from probbandit.variates import NumpyVariates
 from tests.support import FAMILIES
 
@@ -69,7 +69,7 @@ def test_exponential_and_categorical_evidence_on_paper():
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_both_kinds_of_draw_have_the_stated_moments(name):
-    prior = recognise(declare(FAMILIES[name][0], 1)).prior
+    prior = recognise(bind(FAMILIES[name][0], 1)).prior
     random = NumpyVariates(np.random.default_rng(0), (400_000,))
     mean, sd = prior.moments()
     for draws in (prior.draw_mean(random), prior.mean_reward(prior.draw(random))):
@@ -111,4 +111,4 @@ def test_statistics_merge_in_any_grouping(rows, split, offset):
             own = reward[arm == index] - offset
             assert found.count[index] == len(own)
             assert found.mean[index] - offset == pytest.approx(own.mean(), abs=1e-5)
-            assert found.squares[index] == pytest.approx(own.var() * len(own), rel=1e-6, abs=1e-5)
+            assert found.m2[index] == pytest.approx(own.var() * len(own), rel=1e-6, abs=1e-5)

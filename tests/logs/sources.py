@@ -23,14 +23,14 @@ def by_arm(log):
     index = pd.MultiIndex.from_arrays(
         [[log.experiments[at] for at in log.experiment], log.labels], names=KEYS
     )
-    return pd.DataFrame({"count": held.count, "mean": held.mean, "squares": held.squares}, index).sort_index()
+    return pd.DataFrame({"count": held.count, "mean": held.mean, "squares": held.m2}, index).sort_index()
 
 
 def assert_holds(log, rows):
     found, groups = by_arm(log), rows.groupby(KEYS)["reward"]
     assert found.index.tolist() == list(groups.groups)
-    squares = groups.agg(lambda rewards: np.var(rewards - rewards.iloc[0]) * len(rewards))
-    np.testing.assert_allclose(found, np.column_stack([groups.size(), groups.mean(), squares]), 1e-9)
+    m2 = groups.agg(lambda rewards: np.var(rewards - rewards.iloc[0]) * len(rewards))
+    np.testing.assert_allclose(found, np.column_stack([groups.size(), groups.mean(), m2]), 1e-9)
 
 
 def shaped(shape, keys):

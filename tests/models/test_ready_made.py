@@ -6,7 +6,7 @@ from scipy import stats
 
 import probbandit as pb
 from probbandit.models.ready_made import MAKERS
-from probbandit.structure import check_many_rows, declare
+from probbandit.structure import bind, check_many_rows
 from tests.support import table, trained
 
 
@@ -60,7 +60,7 @@ def test_a_new_arm_starts_from_what_the_others_have_shown():
 @pytest.mark.parametrize("name", sorted(MAKERS))
 def test_a_ready_made_model_keeps_the_contract_that_is_not_checked_for_it(name):
     model = MAKERS[name](*[[1, 2, 5]] * (name == "dirichlet_categorical"))
-    arm, _, run = check_many_rows(declare(model.__wrapped__, 3))
+    arm, _, run = check_many_rows(bind(model.__wrapped__, 3))
     assert run.reward.batch_shape == arm.shape
     assert len(arm) > 100_000
 
@@ -69,4 +69,4 @@ def test_a_ready_made_model_keeps_the_contract_that_is_not_checked_for_it(name):
 def test_every_argument_of_the_wrong_length_is_refused(name):
     for argument in inspect.signature(MAKERS[name]).parameters.keys() - {"noise"}:
         with pytest.raises(ValueError, match=f"{argument}|4 features, but the model takes 2"):
-            declare(MAKERS[name](**{argument: [0.2, 0.3]}), 3, 4 if name in ("linear", "logistic") else None)
+            bind(MAKERS[name](**{argument: [0.2, 0.3]}), 3, 4 if name in ("linear", "logistic") else None)

@@ -40,7 +40,7 @@ def test_rewards_come_from_the_pulled_arm(likelihood, expected):
     truth = from_model(model, 3, None, N, np.random.default_rng(0))
     np.testing.assert_allclose(truth.worth[:, 1], expected.mean())
     random = JaxVariates(seed_words(np.random.default_rng(0)), (N,))
-    rewards = np.asarray(jax.device_put(truth.world).reward(jnp.ones(N, int), random))
+    rewards = np.asarray(jax.device_put(truth.environment).reward(jnp.ones(N, int), random))
     points = expected.ppf([0.1, 0.3, 0.5, 0.55, 0.9])
     np.testing.assert_allclose(
         (rewards[:, None] <= points).mean(axis=0), expected.cdf(points), atol=2 / N**0.5

@@ -6,7 +6,7 @@ from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS
 
 import probbandit as pb
-from probbandit.structure import declare, recognise
+from probbandit.structure import bind, recognise
 from tests.structure.near_misses import NEAR_MISSES, normal_gamma
 from tests.structure.spellings import NOISE, SPELLINGS, numpy_noise_by_arm
 from tests.support import FAMILIES, compilations
@@ -83,11 +83,11 @@ def test_the_obstacle_is_named(name, reason):
 @pytest.mark.parametrize("n_arms", [1, 2, 3, 500])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_any_number_of_arms(family, n_arms):
-    assert recognise(declare(FAMILIES[family][0], n_arms)).prior.name == family
+    assert recognise(bind(FAMILIES[family][0], n_arms)).prior.name == family
 
 
 def test_hyperparameters_keep_their_digits_beside_a_large_offset():
-    prior = recognise(declare(pb.models.normal_gamma(1e9 + 0.1, 3e4, 2.5, 7e-3), 2)).prior
+    prior = recognise(bind(pb.models.normal_gamma(1e9 + 0.1, 3e4, 2.5, 7e-3), 2)).prior
     np.testing.assert_allclose(
         [prior.mu[0], prior.kappa[0], prior.alpha[0], prior.beta[0]], [1e9 + 0.1, 3e4, 2.5, 7e-3], 1e-14
     )

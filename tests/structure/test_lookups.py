@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 import pytest
 
 import probbandit as pb
-from probbandit.structure import Lookups, declare
+from probbandit.structure import Lookups, bind
 from tests.support import observe, per_arm
 
 
@@ -36,7 +36,7 @@ def segments(look_up=lambda means, arm, code: means[arm, code]):
     ],
 )
 def test_a_code_past_the_end_is_found(look_up):
-    lookups = Lookups.of(declare(segments(look_up), 2, 1))
+    lookups = Lookups.of(bind(segments(look_up), 2, 1))
     lookups.check(np.array([[0.0], [1], [2]]))
     for code in (3, 99, -99, -1):
         with pytest.raises(ValueError, match=rf"context \[{code}\.\].*past its end"):
@@ -51,7 +51,7 @@ def test_a_model_may_clip_its_codes():
 
 def test_a_model_may_discard_what_a_missing_code_reads():
     model = segments(lambda means, arm, code: jnp.where(code >= 0, means[arm, code], 0) + means[arm, -1])
-    assert Lookups.of(declare(model, 2, 1)).check(np.array([[-1.0], [2]])) is None
+    assert Lookups.of(bind(model, 2, 1)).check(np.array([[-1.0], [2]])) is None
 
 
 def test_a_code_of_minus_one_is_refused_by_the_name_of_its_feature():

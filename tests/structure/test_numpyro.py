@@ -126,9 +126,9 @@ def test_a_param_outside_its_constraint_is_refused():
 def test_compiled_code_does_not_depend_on_the_order_of_a_set():
     code = (
         "import probbandit as pb, numpy as np; from models.outliers import outliers; "
-        "from probbandit.structure import RowModel, Likelihood, Program, declare; "
-        "d = declare(outliers, 3); f = Likelihood.of(d); "
-        "print(Program.of(lambda point: f.by_arm(d.run(point)), d.point).digest.hex())"
+        "from probbandit.structure import RowModel, Likelihood, Program, bind; "
+        "d = bind(outliers, 3); f = Likelihood.of(d); "
+        "print(Program.of(lambda point: f.by_arm(d.trace(point)), d.point).digest.hex())"
     )
     runs = [
         subprocess.Popen(

@@ -9,7 +9,7 @@ import pytest
 from numpyro.infer.util import log_density
 
 import probbandit as pb
-from probbandit.structure import declare, tells_arms_apart
+from probbandit.structure import bind, tells_arms_apart
 from probbandit.structure.formulas import Formulas, symbols
 from tests.support import observe, per_arm, trained
 
@@ -104,21 +104,21 @@ def contextual(effect):
 
 
 def test_features_that_matter_only_past_a_threshold_are_read():
-    assert declare(contextual(lambda x: beyond(x[:, 0], 18)), 2).n_features == 1
+    assert bind(contextual(lambda x: beyond(x[:, 0], 18)), 2).n_features == 1
     in_band = contextual(lambda x: x[:, 0] + (x[:, 1] > 18) * (x[:, 1] < 30))
-    assert declare(in_band, 2, 2).n_features == 2
+    assert bind(in_band, 2, 2).n_features == 2
 
 
 def test_rows_that_share_only_past_a_threshold_are_refused():
     with pytest.raises(pb.ModelError, match="contexts of other rows"):
-        declare(contextual(lambda x: x[:, 0] / jnp.maximum(x[:, 0].max(), 1)), 2, 1)
+        bind(contextual(lambda x: x[:, 0] / jnp.maximum(x[:, 0].max(), 1)), 2, 1)
 
     def by_position(n_arms, arm, reward=None):
         mean = per_arm("mean", dist.Normal(), n_arms)[arm]
         observe(dist.Normal(mean + beyond(mean) * np.arange(len(arm))), reward)
 
     with pytest.raises(pb.ModelError, match="more than its own arm"):
-        declare(by_position, 2)
+        bind(by_position, 2)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_rows_that_share_only_past_a_threshold_are_refused():
     ],
 )
 def test_arms_are_alike_only_if_any_two_can_be_swapped(loc, is_apart):
-    assert tells_arms_apart(declare(hierarchy(loc=loc), 4)) == is_apart
+    assert tells_arms_apart(bind(hierarchy(loc=loc), 4)) == is_apart
 
 
 INDEX = np.array([[2, 0], [1, 1], [0, 3]])

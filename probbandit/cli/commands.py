@@ -1,0 +1,167 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import argparse
+import sys
+import time
+
+import probbandit as pb
+from probbandit.cli import inputs, output
+
+_ARMS = 10
+_ROUNDS = 2000
+
+
+def fit(options: argparse.Namespace) -> None:
+    inputs.check_outputs(options)
+    model, log = inputs.model(options.model), inputs.log(options)
+    prior = pb.fit_prior(
+        model, log, method=options.method, regularize=not options.no_regularize, arms=options.arms
+    )
+    table = prior.summary().rename_axis("name")
+    if options.plot:
+        output.save_plot(lambda ax: prior.plot(log, ax), options.plot)
+    if options.output:
+        prior.save(options.output)
+    if options.json:
+        facts = {name: getattr(prior, name) for name in ("params", "log_evidence", "method", "approximation")}
+        output.show_json({**facts, "summary": output.records(table)})
+        return
+    how = "moments" if prior.method == "moments" else "maximum marginal likelihood"
+    print(f"Fitted to a {repr(log)[1:-1].replace('Log', 'log')}, by {how}.")
+    if prior.approximation:
+        print(f"It was approximated by {prior.approximation}.")
+    output.show(table)
+    print(f"Saved the prior to {options.output}." if options.output else "To save the prior, give --output.")
+
+
+def check(options: argparse.Namespace) -> None:
+    inputs.check_outputs(options)
+    prior = inputs.prior(options)
+    result = pb.check(prior, inputs.log(options, prior), arms=options.arms, seed=options.seed)
+    table = result.summary()
+    output.save_figure(result.plot, options.plot)
+    if options.json:
+        output.show_json(
+            {"passed": result.passed, "findings": result.findings, "checks": output.records(table)}
+        )
+        return
+    output.show(table.drop(columns="finding"))
+    print(
+        "", *map(output.printable, repr(result).split("\n")), f"Saved the figure to {options.plot}.", sep="\n"
+    )
+
+
+def recommend(options: argparse.Namespace) -> None:
+    inputs.check_outputs(options)
+    prior = inputs.prior(options)
+    log = inputs.log(options, prior)
+    bandit = inputs.bandit(options, prior, log, inputs.policy(options.policy))
+    if bandit.features is not None:
+        raise ValueError("A contextual model has no one table. In Python, use bandit.summary(context=...).")
+    bandit.update_many(log)
+    control = next((arm for arm in bandit.arms if str(arm) == options.control), options.control)
+    table = bandit.summary(control=control).assign(weight=bandit.weights(floor=options.floor))
+    if options.output:
+        output.save_csv(table, options.output)
+    if options.json:
+        output.show_json({"engine": bandit.engine, "arms": output.records(table)})
+    else:
+        output.show(table)
+
+
+def evaluate(options: argparse.Namespace) -> None:
+    inputs.check_outputs(options)
+    policy = None if options.policy is None else inputs.policy(options.policy)
+    if options.prior is not None and inputs.is_saved_bandit(options.prior):
+        if options.arms or options.minimize:
+            raise ValueError("A saved bandit has its own arms and goal, so leave out --arms and --minimize.")
+        model = None if options.model is None else inputs.model(options.model)
+        bandit = pb.Bandit.load(options.prior, model, policy=policy, carry_over=options.carry_over, seed=0)
+        log = inputs.log(options, bandit)
+    else:
+        needs_no_model = policy and not policy.uses_posterior and not (options.prior or options.model)
+        prior = None if needs_no_model else inputs.prior(options)
+        log = inputs.log(options, prior)
+        bandit = inputs.bandit(options, prior, log, policy)
+    table = pb.evaluate(bandit, log, holdout=options.holdout, floor=options.floor, seed=options.seed)
+    if options.output:
+        output.save_csv(table, options.output)
+    if options.json:
+        output.show_json({"estimates": output.records(table)})
+    else:
+        output.show(table)
+
+
+def simulate(options: argparse.Namespace) -> None:
+    inputs.check_outputs(options)
+    prior = inputs.prior(options)
+    arms = options.arms or getattr(prior, "arms", None) or 10
+    if options.arms and len(options.arms) == 1 and options.arms[0].isdecimal():
+        arms = int(options.arms[0])
+    bandits = {
+        text: pb.Bandit(prior, arms, policy=inputs.policy(text, options.horizon), minimize=options.minimize)
+        for text in options.policy or ["Thompson", "Horizon", "Uniform"]
+    }
+    if any(bandit.features is not None for bandit in bandits.values()):
+        raise ValueError("A contextual model needs contexts to draw from, which only pb.simulate takes.")
+    settings = ("horizon", "runs", "batch_size", "delay", "min_count", "seed")
+    simulation = pb.simulate(
+        inputs.log(options) if options.log else prior,
+        bandits,
+        **{name: getattr(options, name) for name in settings},
+        progress=sys.stderr.isatty(),
+    )
+    table = simulation.summary()
+    if options.plot:
+        output.save_plot(simulation.plot, options.plot)
+    if options.output:
+        output.save_csv(table, options.output)
+    if options.json:
+        output.show_json({"truth": simulation.truth, "bandits": output.records(table)})
+    else:
+        print(f"Regret in {options.horizon:,} rounds, over {options.runs:,} runs on {simulation.truth}:")
+        output.show(table)
+
+
+def demo(options: argparse.Namespace) -> None:
+    from probbandit.examples import movielens_halves
+
+    inputs.check_outputs(options)
+    runs, seed = options.runs, options.seed
+    history, held_out = movielens_halves(seed)
+    print("MovieLens ratings (Harper and Konstan 2015), split by film.")
+    print(f"\nA Normal-Gamma prior, fitted to {len(history):,} ratings of {len(history.labels):,} films:")
+    prior = pb.fit_prior(pb.models.normal_gamma(), history)
+    for name, value in prior.params.items():
+        print(f"  {name:<6}{value:8.3f}")
+
+    print(f"\nStars lost in {_ROUNDS:,} recommendations among {_ARMS} other films, over {runs:,} runs:")
+    bandits = {
+        "Horizon, fitted prior": pb.Bandit(prior, _ARMS, policy=pb.policies.Horizon(_ROUNDS)),
+        "VarTS, fitted prior": pb.Bandit(prior, _ARMS),
+        "TS20, vague prior": pb.Bandit(None, _ARMS, policy=pb.policies.TS20()),
+    }
+    simulation = pb.simulate(held_out, bandits, horizon=_ROUNDS, runs=runs, seed=seed)
+    table = simulation.summary()[["regret", "se", "median", "q99", "found_best"]].rename_axis(None)
+    print(table.to_string(float_format="{:.2f}".format))
+
+    title = f"Stars lost among {_ARMS} held-out MovieLens films"
+    output.save_plot(lambda ax: simulation.plot(ax).set_title(title), options.output)
+    print(f"\nSaved the plot to {options.output}")
+
+
+def reproduce(options: argparse.Namespace) -> None:
+    from probbandit.checks import suggestion, whole_number
+    from probbandit.papers import figures as papers
+
+    figures, output, runs, seed = options.figures, options.output, options.runs, options.seed
+    for name in figures:
+        if name not in papers.FIGURES:
+            raise ValueError(f"There is no figure {name!r}. {suggestion(name, papers.FIGURES)}")
+    whole_number("--runs", runs)
+    output.mkdir(parents=True, exist_ok=True)
+    for name in figures or papers.FIGURES:
+        start = time.perf_counter()
+        ends = papers.reproduce(name, output, runs, seed)
+        print(f"{output / name}.png and .csv, in {time.perf_counter() - start:.0f} s. The last points:")
+        print(ends.to_string(float_format="{:,.1f}".format), end="\n\n", flush=True)

@@ -1,0 +1,146 @@
+"""A model's latents: drawn from the prior, or as one unconstrained vector, which is what NUTS moves."""
+
+import math
+from collections.abc import Callable, Container, Iterable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import biject_to, constraints
+
+from probbandit.arrays import Array
+from probbandit.checks import ModelError
+from probbandit.structure.bound_model import BoundModel
+from probbandit.structure.program import Program, map_draws
+from probbandit.structure.sites import Latent, Standard, Trace
+from probbandit.variates import NumpyVariates, seed_words
+
+
+def map_prior(
+    bound: BoundModel, function: Callable[[Trace], Any], n_draws: int, generator: np.random.Generator
+) -> Any:
+    """Apply a function to the model at each of `n_draws` prior draws; the results stack on a first axis."""
+    trace_at = prior_traces(bound, n_draws, generator, bound.reference.latents)
+    with jax.enable_x64(True):
+        return jax.tree.map(np.asarray, jax.vmap(lambda draw: function(trace_at(draw)))(np.arange(n_draws)))
+
+
+def prior_traces(
+    bound: BoundModel, n_draws: int, generator: np.random.Generator, only: Container[str]
+) -> Callable[[Array], Trace]:
+    """From a draw's index to the model there. Latents not in `only` stay at the declaration's point."""
+
+    def source(draw: Array, name: str, latent: Latent) -> Array:
+        if name not in only:
+            return bound.point[name]
+        # NumPy's samplers compile nothing, and serve wherever the shapes are the same in every draw.
+        if (standard := latent.standard) and not any(
+            isinstance(shape, jax.core.Tracer) for shape in standard.shapes
+        ):
+            return jnp.take(
+                _numpy_draws(standard, (n_draws, *latent.shape), generator), draw, axis=0, mode="clip"
+            )
+        words = jnp.take(seed_words(generator, (n_draws,)), draw, axis=0, mode="clip")
+        return _jax_draw(latent, jax.random.wrap_key_data(words, impl="threefry2x32"))
+
+    return lambda draw: bound.trace_from(partial(source, draw))
+
+
+def _numpy_draws(standard: Standard, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
+    shapes = [np.asarray(parameter, float) for parameter in standard.shapes]
+    if standard.kind == "dirichlet":
+        concentration = np.moveaxis(np.broadcast_to(shapes[0], shape), -1, 0)
+        return np.moveaxis(NumpyVariates(generator, shape[:-1]).dirichlet(concentration), 0, -1)
+    return getattr(NumpyVariates(generator, shape), standard.kind)(*shapes)
+
+
+def _jax_draw(latent: Latent, key: Array) -> Array:
+    if latent.standard and latent.standard.kind == "gamma":
+        return jax.random.gamma(key, latent.standard.shapes[0], latent.shape)
+    # Beta and Dirichlet values are their own standard variates.
+    distribution = latent.distribution
+    return distribution.expand(latent.shape[: len(latent.shape) - distribution.event_dim]).sample(key)
+
+
+def is_bounded(support: Any) -> bool:
+    """Whether its unconstrained coordinates are logs or logits, which have no units."""
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    return support is not constraints.real
+
+
+def _arms_of(shape: tuple[int, ...], n_arms: int) -> Array:
+    return (np.indices(shape)[shape.index(n_arms)] if n_arms in shape else np.full(shape, -1)).ravel()
+
+
+class Coordinates:
+    """The named latents. Any others stay at the declaration's arbitrary point."""
+
+    def __init__(self, bound: BoundModel, names: Iterable[str]) -> None:
+        self._bound = bound
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        for name in names:
+            latent = bound.reference.latents[name]
+            if latent.distribution.support.is_discrete:
+                raise ModelError(
+                    f"The latent {name!r} is discrete, and NUTS cannot sample that. Sum it out, as "
+                    "numpyro.distributions.Mixture does."
+                )
+            self.shapes[name] = tuple(biject_to(latent.distribution.support).inverse_shape(latent.shape))
+        self.sites = [name for name, shape in self.shapes.items() for _ in range(math.prod(shape))]
+        """The latent to which each coordinate belongs."""
+        self.arms = np.concatenate([[], *(_arms_of(shape, bound.n_arms) for shape in self.shapes.values())])
+        """The arm to which each seems to belong, or -1."""
+        latents = bound.reference.latents
+        is_log = {name: is_bounded(latents[name].distribution.support) for name in self.shapes}
+        self.bounded = np.array([is_log[name] for name in self.sites], bool)
+        if not self.sites:
+            raise ModelError("The model has no latents, so there is nothing to learn.")
+
+    def trace(self, position: Array) -> tuple[Trace, Array]:
+        """The model at a position, and the log density there of all but the reward."""
+        trace, terms = self.terms(position)
+        return trace, sum(terms.values())
+
+    def terms(self, position: Array) -> tuple[Trace, dict[str, Array]]:
+        """As `trace`, with the log density by site."""
+        sizes = [math.prod(shape) for shape in self.shapes.values()]
+        parts = dict(zip(self.shapes, jnp.split(position, np.cumsum(sizes)[:-1]), strict=True))
+        parts = {name: part.reshape(self.shapes[name]) for name, part in parts.items()}
+
+        def source(name: str, latent: Latent) -> Array:
+            if name not in parts:
+                return self._bound.point[name]
+            return biject_to(latent.distribution.support)(parts[name])
+
+        trace = self._bound.trace_from(source, frozenset(parts))
+        terms = {
+            name: trace.sites[name].log_density(trace.values[name])
+            for name in [*parts, *trace.other_observed]
+        }
+        for name, free in parts.items():
+            transform = biject_to(trace.latents[name].distribution.support)
+            terms[name] += transform.log_abs_det_jacobian(free, trace.values[name]).sum()
+        return trace, terms
+
+    def prior_draws(self, generator: np.random.Generator) -> tuple[Array, bool]:
+        """Positions, and whether they follow the prior exactly rather than merely suggest where to start."""
+        n_draws, reference = 16_384 if len(self.sites) <= 64 else 4096, self._bound.reference
+        trace_at = prior_traces(self._bound, n_draws, generator, self.shapes)
+
+        def position(draw: Array) -> Array:
+            with jax.ensure_compile_time_eval():  # Shapes that are constants must stay so.
+                trace = trace_at(draw)
+            free = [
+                biject_to(trace.latents[name].distribution.support).inv(trace.values[name])
+                for name in self.shapes
+            ]
+            return jnp.concatenate([part.ravel() for part in free])
+
+        try:
+            positions = map_draws(Program.of(position, np.int64(0)), np.arange(n_draws)).T
+        except NotImplementedError:  # An improper prior has no sampler.
+            return generator.uniform(-2, 2, (n_draws, len(self.sites))), False
+        return positions, not reference.other_observed and set(reference.reweighted) <= {"reward"}
