@@ -1,7 +1,7 @@
 """Bayesian bandits from plain NumPyro models."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from probbandit import bounds, models, plots, policies
@@ -42,30 +42,21 @@ __all__ = [
 ]
 
 # Parts load on first use, so that `probbandit --help` does not wait for JAX.
-_HOMES = {
-    "Bandit": "bandit",
-    "Check": "diagnostics",
-    "Decision": "bandit",
-    "Log": "logs",
-    "ModelError": "checks",
-    "OverlapWarning": "evaluation",
-    "Prior": "fitting",
-    "PriorConflictWarning": "bandit",
-    "RewardTable": "simulation",
-    "SamplerWarning": "engines",
-    "Simulation": "simulation",
-    "check": "diagnostics",
-    "compare_models": "diagnostics",
-    "evaluate": "evaluation",
-    "fit_prior": "fitting",
-    "match_moments": "fitting",
-    "read_log": "logs",
-    "simulate": "simulation",
+_PARTS = {
+    "bandit": ["Bandit", "Decision", "PriorConflictWarning"],
+    "checks": ["ModelError"],
+    "diagnostics": ["Check", "check", "compare_models"],
+    "engines": ["SamplerWarning"],
+    "evaluation": ["OverlapWarning", "evaluate"],
+    "fitting": ["Prior", "fit_prior", "match_moments"],
+    "logs": ["Log", "read_log"],
+    "simulation": ["RewardTable", "Simulation", "simulate"],
 }
+_HOMES = {name: part for part, names in _PARTS.items() for name in names}
 
 if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'probbandit' has no attribute {name!r}")
         module = importlib.import_module(f"probbandit.{_HOMES.get(name, name)}")

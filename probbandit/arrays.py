@@ -1,22 +1,35 @@
 """What lets one formula run on Python floats, NumPy arrays and JAX tracers."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, Protocol, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 import scipy.special
+from numpy.typing import NDArray
 
-Array: TypeAlias = Any
-"""A float, a NumPy array or a JAX array. In stored state the arms are the last axis."""
+NumpyArray: TypeAlias = NDArray[Any]
+Array: TypeAlias = NumpyArray | jax.Array
+"""In stored state the arms are the last axis."""
+Numbers: TypeAlias = Array | float
 
 T = TypeVar("T")
 
 
-def namespace(*arrays: Array) -> Any:
+class Namespace(Protocol):
+    """A module whose functions give arrays."""
+
+    def __getattr__(self, name: str) -> Callable[..., Array]: ...
+
+
+scipy_special: Namespace = scipy.special
+
+
+def namespace(*arrays: Numbers) -> Namespace:
     """`jax.numpy` if any of the arrays belongs to JAX, else `numpy`."""
     for array in arrays:
         if type(array) is not np.ndarray and isinstance(array, jax.Array):
@@ -24,12 +37,12 @@ def namespace(*arrays: Array) -> Any:
     return np
 
 
-def special(*arrays: Array) -> Any:
+def special(*arrays: Numbers) -> Namespace:
     """The module of special functions that goes with `namespace`."""
-    return scipy.special if namespace(*arrays) is np else jax.scipy.special
+    return scipy_special if namespace(*arrays) is np else jax.scipy.special
 
 
-def sqrt(value: Array) -> Array:
+def sqrt(value: Numbers) -> Array:
     """A power is the quickest root of a Python float, but XLA does not always see that it is one."""
     return value**0.5 if type(value) is float else namespace(value).sqrt(value)
 
@@ -43,19 +56,23 @@ def record(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclass(slots=True, eq=False)(cls))
 
 
+def map_leaves(function: Callable[[Any], Numbers], tree: T) -> T:
+    """As `jax.tree.map`, keeping the tree's type."""
+    mapped: T = jax.tree.map(function, tree)
+    return mapped
+
+
 def as_columns(tree: T) -> T:
     """Give every array a trailing axis, along which draws or runs then broadcast."""
-    columns: T = jax.tree.map(lambda leaf: leaf[..., None], tree)
-    return columns
+    return map_leaves(lambda leaf: leaf[..., None], tree)
 
 
 def for_arm(tree: T, arm: int) -> T:
     """One arm's part of every array, as Python floats where that is a single number."""
-    part: T = jax.tree.map(lambda leaf: leaf.item(arm) if leaf.ndim == 1 else leaf[..., arm], tree)
-    return part
+    return map_leaves(lambda leaf: leaf.item(arm) if leaf.ndim == 1 else leaf[..., arm], tree)
 
 
-def differs_by_arm(tree: Any) -> bool:
+def differs_by_arm(tree: object) -> bool:
     """Whether any array holds more than rounding error between one arm and another."""
     leaves = jax.tree.leaves(tree)
     return any(np.ndim(leaf) and not np.allclose(leaf, leaf[..., :1], 1e-8, 0) for leaf in leaves)
@@ -66,14 +83,14 @@ def one_hot(index: Array, size: int) -> Array:
     return (namespace(index).arange(size)[:, None] == index).astype(float)
 
 
-def blocks_of(group: Array, width: int) -> tuple[Array, Array]:
+def blocks_of(group: Array, width: int) -> tuple[NumpyArray, NumpyArray]:
     """For rows in order of group, each one's block and its slot in it. No block mixes groups."""
     size = np.bincount(group)
     slot = (np.arange(len(group)) - np.repeat(size.cumsum() - size, size)) % width
     return np.cumsum(slot == 0) - 1, slot
 
 
-def grouping_order(group: Array) -> Array:
+def grouping_order(group: NumpyArray) -> NumpyArray:
     """The stable order of some indices. NumPy sorts narrow integers by radix, several times faster."""
     return group.astype(np.min_scalar_type(group.max(initial=0))).argsort(kind="stable")
 

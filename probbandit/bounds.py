@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from probbandit.arrays import Array
+from probbandit.arrays import NumpyArray
 from probbandit.checks import ModelError, positive_numbers, whole_number
 from probbandit.families import Normal, NormalGamma
 from probbandit.structure import Model, bind, recognise
@@ -64,9 +64,8 @@ def _unknown_variances(prior: NormalGamma, horizon: int, delta: float) -> tuple[
     kappa, excess = prior.kappa, prior.alpha - 1
     if (excess <= 0).any():
         raise ModelError(f"Theorem 2 needs alpha above 1 for every arm, not {prior.alpha.min():g}.")
-    constant = math.sqrt(
-        (prior.beta / excess * ((2 + 0.5 / excess) / kappa + 5 * np.log1p(horizon / kappa))).sum()
-    )
+    difficulty = prior.beta / excess * ((2 + 0.5 / excess) / kappa + 5 * np.log1p(horizon / kappa))
+    constant = math.sqrt(difficulty.sum())
     remainder = delta * constant * math.sqrt(horizon * len(kappa) / (2 * math.pi))
     return constant * math.sqrt(horizon * math.log(1 / delta)), remainder
 
@@ -76,7 +75,7 @@ def gap_free(n_arms: int, horizon: int, variance: float = 0.25) -> float:
     return math.sqrt(_confidence(horizon, variance) * whole_number("n_arms", n_arms) * horizon)
 
 
-def gap_dependent(means: ArrayLike, horizon: int, variance: float = 0.25) -> Array:
+def gap_dependent(means: ArrayLike, horizon: int, variance: float = 0.25) -> NumpyArray:
     """The leading term of frequentist gap-dependent bounds: 8 variance ln(horizon) / gap, summed over arms.
 
     `means` has the arms last, so it may be many draws from a prior. Under a continuous prior the
@@ -86,13 +85,13 @@ def gap_dependent(means: ArrayLike, horizon: int, variance: float = 0.25) -> Arr
     if not np.isfinite(means).all():
         raise ValueError("means must be finite.")
     gaps = means.max(axis=-1, keepdims=True) - means
-    return _confidence(horizon, variance) * (1 / np.where(gaps > 0, gaps, np.inf)).sum(axis=-1)
+    total: NumpyArray = (1 / np.where(gaps > 0, gaps, np.inf)).sum(axis=-1)
+    return _confidence(horizon, variance) * total
 
 
 def _confidence(horizon: int, variance: float) -> float:
-    return (
-        8 * float(positive_numbers("variance", variance, ndim=0)) * math.log(whole_number("horizon", horizon))
-    )
+    variance = float(positive_numbers("variance", variance, ndim=0))
+    return 8 * variance * math.log(whole_number("horizon", horizon))
 
 
 def lower_rate(variances: ArrayLike, horizon: int) -> float:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 MAX_ARMS = 1_000_000
 MAX_DRAWN_VALUES = 100_000_000
@@ -48,27 +49,28 @@ def as_float(value: Any) -> float:
         return math.nan
 
 
-def probability(name: str, value: Any) -> float:
+def probability(name: str, value: float) -> float:
     if not 0 <= value <= 1:
         raise ValueError(f"{name} must be between 0 and 1, not {value!r}.")
     return float(value)
 
 
-def open_probability(name: str, value: Any) -> float:
+def open_probability(name: str, value: float) -> float:
     if not 0 < as_float(value) < 1:
         raise ValueError(f"{name} must be between 0 and 1, not {value!r}.")
     return float(value)
 
 
-def positive_numbers(name: str, given: Any, *, ndim: int | None = None, or_zero: bool = False) -> Any:
+def positive_numbers(
+    name: str, given: object, *, ndim: int | None = None, or_zero: bool = False
+) -> NDArray[np.float64]:
     """A new array of floats, or an error that names the argument."""
     value = np.array(given, float)
     if ndim not in (None, value.ndim):
         raise ValueError(f"{name} must be {'a list of numbers' if ndim else 'one number'}, not {given!r}.")
     if not (np.isfinite(value) & (value >= 0 if or_zero else value > 0)).all():
-        raise ValueError(
-            f"{name} must be {'0 or more' if or_zero else 'positive'} and finite, not {given!r}."
-        )
+        rule = "0 or more" if or_zero else "positive"
+        raise ValueError(f"{name} must be {rule} and finite, not {given!r}.")
     return value
 
 

@@ -1,5 +1,7 @@
 """Real data for the demo and the docs. It needs the `examples` extra."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -40,7 +42,5 @@ def movielens_halves(seed: int) -> tuple[Log, Log]:
     ratings = movielens()
     films = np.random.default_rng(seed).permutation(ratings["movie"].unique())
     in_first = ratings["movie"].isin(films[: len(films) // 2])
-    first, second = (
-        read_log(half, arm="movie", reward="stars") for half in (ratings[in_first], ratings[~in_first])
-    )
-    return first, second
+    read = partial(read_log, arm="movie", reward="stars")
+    return read(ratings[in_first]), read(ratings[~in_first])

@@ -27,10 +27,8 @@ def in_order(
     name: str, given: Mapping[Hashable, Value], labels: Sequence[Hashable], what: str = "arms"
 ) -> list[Value]:
     known = set(labels)
-    missing, extra = (
-        [each for each in labels if each not in given],
-        [each for each in given if each not in known],
-    )
+    missing = [each for each in labels if each not in given]
+    extra = [each for each in given if each not in known]
     if missing or extra:
         faults = [f"lacks {_some(missing)}"] * bool(missing) + [f"has the extra {_some(extra)}"] * bool(extra)
         raise ValueError(

@@ -1,19 +1,24 @@
 """The `probbandit` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from contextlib import suppress
+from typing import NoReturn
+
+import platformdirs
 
 from probbandit.cli.arguments import as_options, parse
-from probbandit.cli.cache import keep_compilations
 from probbandit.cli.output import printable
+
+_MOST_CACHED_BYTES = 500_000_000
 
 
 def run() -> NoReturn:
     """As a process of its own, whose settings are the command's to make."""
-    keep_compilations()
+    _keep_compilations()
     sys.exit(main())
 
 
@@ -34,7 +39,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _keep_compilations() -> None:
+    """JAX reads this when it is imported. A user's own cache, or `JAX_ENABLE_COMPILATION_CACHE=0`, wins."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    with suppress(OSError):  # Without a home to write in, each command compiles for itself.
+        folder = platformdirs.user_cache_path("probbandit") / "jax"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds code that will be run.
+        if os.access(folder, os.W_OK):
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+            os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_CACHED_BYTES))
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     _say(f"warning: {message}")
 
 

@@ -12,6 +12,7 @@ from probbandit.cli.inputs import LOG_OPTIONS
 
 _LOG = "a CSV, TSV, Parquet, JSON Lines or xlsx file, or a glob of them in quotes"
 _MODEL = 'a ready-made name such as normal_gamma or "gaussian(reward_sd=2)", or file.py:function'
+_ORDERED_ARMS = "the labels in the model's order, if its values differ by arm"
 _KEYWORDS = "|".join([*LOG_OPTIONS, "arms", "method", "model", "carry_over", "holdout"])
 
 
@@ -33,7 +34,7 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
     root.add_argument("--version", action="version", version=f"probbandit {probbandit.__version__}")
     commands = root.add_subparsers(required=True, metavar="command")
 
-    def add(function: Callable[[argparse.Namespace], None], about: str) -> Any:
+    def add(function: Callable[[argparse.Namespace], None], about: str) -> _Parser:
         command = commands.add_parser(function.__name__, help=about, description=about, allow_abbrev=False)
         command.set_defaults(command=function)
         return command
@@ -48,19 +49,17 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
         "--method", choices=["marginal", "moments"], default="marginal", help="(%(default)s)"
     )
     command.add_argument("--no-regularize", action="store_true", help="allow zero spread between arms")
-    command.add_argument(
-        "--arms", nargs="+", help="the labels in the model's order, if its values differ by arm"
-    )
+    command.add_argument("--arms", nargs="+", help=_ORDERED_ARMS)
     command.add_argument("--plot", type=Path, help="save a picture of raw against posterior means")
     _add_common(command)
 
     command = add(check, "see whether a model suits a log")
-    _add_prior(command, "the labels in the model's order, if its values differ by arm")
+    _add_prior(command, _ORDERED_ARMS)
     command.add_argument("log", help=_LOG)
     command.add_argument(
         "--plot", type=Path, default="probbandit-check.png", help="where to save (%(default)s)"
     )
-    command.add_argument("--seed", type=int, default=0, help="makes the result repeatable (%(default)s)")
+    _add_seed(command)
     _add_common(command)
 
     command = add(recommend, "summarise a running experiment, and give its traffic weights")
@@ -84,7 +83,7 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
         "--holdout", type=float, help="score this share of the rows, and learn from the earlier"
     )
     command.add_argument("--floor", type=float, default=0.0, help="the least weight of any arm (%(default)s)")
-    command.add_argument("--seed", type=int, default=0, help="makes the result repeatable (%(default)s)")
+    _add_seed(command)
     command.add_argument("-o", "--output", type=Path, help="also write the table as CSV")
     _add_common(command)
 
@@ -119,12 +118,16 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
     return root, commands.choices
 
 
-def _add_runs(command: Any, runs: int) -> None:
+def _add_runs(command: _Parser, runs: int) -> None:
     command.add_argument("--runs", type=int, default=runs, help="simulated runs (%(default)s)")
+    _add_seed(command)
+
+
+def _add_seed(command: _Parser) -> None:
     command.add_argument("--seed", type=int, default=0, help="makes the result repeatable (%(default)s)")
 
 
-def _add_prior(command: Any, arms: str) -> None:
+def _add_prior(command: _Parser, arms: str) -> None:
     command.add_argument(
         "prior", nargs="?", help="a file from `probbandit fit`; or leave it out and give --model"
     )
@@ -135,12 +138,12 @@ def _add_prior(command: Any, arms: str) -> None:
     command.add_argument("--arms", nargs="+", help=arms)
 
 
-def _add_bandit(command: Any, arms: str) -> None:
+def _add_bandit(command: _Parser, arms: str) -> None:
     _add_prior(command, arms)
     command.add_argument("--minimize", action="store_true", help="rewards are costs")
 
 
-def _add_common(command: Any) -> None:
+def _add_common(command: _Parser) -> None:
     command.add_argument("--json", action="store_true", help="print JSON for a program")
     group = command.add_argument_group("reading the log")
     for name, about in LOG_OPTIONS.items():

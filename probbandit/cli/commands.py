@@ -41,14 +41,12 @@ def check(options: argparse.Namespace) -> None:
     table = result.summary()
     output.save_figure(result.plot, options.plot)
     if options.json:
-        output.show_json(
-            {"passed": result.passed, "findings": result.findings, "checks": output.records(table)}
-        )
+        facts = {"passed": result.passed, "findings": result.findings}
+        output.show_json({**facts, "checks": output.records(table)})
         return
     output.show(table.drop(columns="finding"))
-    print(
-        "", *map(output.printable, repr(result).split("\n")), f"Saved the figure to {options.plot}.", sep="\n"
-    )
+    verdict = map(output.printable, repr(result).split("\n"))
+    print("", *verdict, f"Saved the figure to {options.plot}.", sep="\n")
 
 
 def recommend(options: argparse.Namespace) -> None:
@@ -61,12 +59,7 @@ def recommend(options: argparse.Namespace) -> None:
     bandit.update_many(log)
     control = next((arm for arm in bandit.arms if str(arm) == options.control), options.control)
     table = bandit.summary(control=control).assign(weight=bandit.weights(floor=options.floor))
-    if options.output:
-        output.save_csv(table, options.output)
-    if options.json:
-        output.show_json({"engine": bandit.engine, "arms": output.records(table)})
-    else:
-        output.show(table)
+    output.report(options, table, "arms", engine=bandit.engine)
 
 
 def evaluate(options: argparse.Namespace) -> None:
@@ -84,12 +77,7 @@ def evaluate(options: argparse.Namespace) -> None:
         log = inputs.log(options, prior)
         bandit = inputs.bandit(options, prior, log, policy)
     table = pb.evaluate(bandit, log, holdout=options.holdout, floor=options.floor, seed=options.seed)
-    if options.output:
-        output.save_csv(table, options.output)
-    if options.json:
-        output.show_json({"estimates": output.records(table)})
-    else:
-        output.show(table)
+    output.report(options, table, "estimates")
 
 
 def simulate(options: argparse.Namespace) -> None:
@@ -114,13 +102,8 @@ def simulate(options: argparse.Namespace) -> None:
     table = simulation.summary()
     if options.plot:
         output.save_plot(simulation.plot, options.plot)
-    if options.output:
-        output.save_csv(table, options.output)
-    if options.json:
-        output.show_json({"truth": simulation.truth, "bandits": output.records(table)})
-    else:
-        print(f"Regret in {options.horizon:,} rounds, over {options.runs:,} runs on {simulation.truth}:")
-        output.show(table)
+    title = f"Regret in {options.horizon:,} rounds, over {options.runs:,} runs on {simulation.truth}:"
+    output.report(options, table, "bandits", title, truth=simulation.truth)
 
 
 def demo(options: argparse.Namespace) -> None:

@@ -33,7 +33,7 @@ LOG_OPTIONS = {
 }
 
 
-def log(options: argparse.Namespace, user: Any = None) -> "pb.Log":
+def log(options: argparse.Namespace, user: object = None) -> "pb.Log":
     """By default its context is the named features of its `user`, a prior or a bandit."""
     given: dict[str, Any] = {name: getattr(options, name) or None for name in LOG_OPTIONS if name in options}
     if given.get("context"):
@@ -64,7 +64,9 @@ def prior(options: argparse.Namespace) -> Any:
     return given
 
 
-def bandit(options: argparse.Namespace, prior: Any, log: "pb.Log", policy: Any) -> "pb.Bandit":
+def bandit(
+    options: argparse.Namespace, prior: Any, log: "pb.Log", policy: "pb.policies.Policy | None"
+) -> "pb.Bandit":
     """A new one, whose arms are those of --arms, of the prior or of the log."""
     from probbandit.fitting.prior import arms_of
 
@@ -87,11 +89,8 @@ def is_saved_bandit(path: str) -> bool:
 def policy(text: str, horizon: int | None = None) -> Any:
     """One that needs a horizon gets this one, unless the text has its own."""
     kinds = pb.policies.BUILT_IN
-    if (
-        horizon
-        and "(" not in text
-        and "horizon" in inspect.signature(_pick(text, kinds, "pb.policies")).parameters
-    ):
+    is_bare = horizon and "(" not in text
+    if is_bare and "horizon" in inspect.signature(_pick(text, kinds, "pb.policies")).parameters:
         text += f"({horizon})"
     return _call(text, kinds, "pb.policies")
 
@@ -106,7 +105,7 @@ def check_outputs(options: argparse.Namespace) -> None:
             raise ValueError(f"{output} is an input, and would be overwritten.")
 
 
-def _names_in(path: Path) -> dict[str, Any]:
+def _names_in(path: Path) -> dict[str, Callable[..., Any]]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     sys.path.insert(0, str(path.parent))

@@ -4,10 +4,17 @@ import csv
 import json
 import math
 import re
+from argparse import Namespace
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from probbandit.saving import write_whole
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 
@@ -17,7 +24,7 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
-def show(table: Any) -> None:
+def show(table: "DataFrame") -> None:
     def brief(number: float) -> str:
         return f"{number:,.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:.5g}"
 
@@ -25,14 +32,14 @@ def show(table: Any) -> None:
     print(shown.to_string(float_format=brief, na_rep="-"))
 
 
-def records(table: Any) -> list[dict[str, Any]]:
+def records(table: "DataFrame") -> list[dict[Hashable, object]]:
     return list(table.reset_index().to_dict("records"))
 
 
-def show_json(data: dict[str, Any]) -> None:
+def show_json(data: dict[str, object]) -> None:
     """JSON has no inf or NaN, so those are null."""
 
-    def finite(value: Any) -> Any:
+    def finite(value: object) -> object:
         value = value.tolist() if hasattr(value, "tolist") else value
         if isinstance(value, dict):
             return {key: finite(part) for key, part in value.items()}
@@ -43,7 +50,7 @@ def show_json(data: dict[str, Any]) -> None:
     print(json.dumps(finite(data), indent=2, default=str))
 
 
-def save_csv(table: Any, path: Path) -> None:
+def save_csv(table: "DataFrame", path: Path) -> None:
     """A spreadsheet would run a label that looks like a formula, unless an apostrophe comes first."""
     safe = table.rename(
         index=lambda label: f"'{label}" if isinstance(label, str) and _FORMULA.match(label) else label
@@ -53,11 +60,23 @@ def save_csv(table: Any, path: Path) -> None:
     write_whole(path, text.encode("utf-8" if text.isascii() else "utf-8-sig"))
 
 
-def save_plot(draw: Any, path: Path) -> None:
+def report(options: Namespace, table: "DataFrame", key: str, title: str = "", **facts: object) -> None:
+    """Save the table if asked to, and show it: below any title, or as JSON under `key` beside the facts."""
+    if options.output:
+        save_csv(table, options.output)
+    if options.json:
+        show_json({**facts, key: records(table)})
+        return
+    if title:
+        print(title)
+    show(table)
+
+
+def save_plot(draw: Callable[["Axes"], object], path: Path) -> None:
     save_figure(lambda figure: draw(figure.subplots()), path)
 
 
-def save_figure(draw: Any, path: Path) -> None:
+def save_figure(draw: Callable[["Figure"], object], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 4.2), layout="constrained")

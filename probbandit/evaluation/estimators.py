@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import scipy.special
 
-from probbandit.arrays import Array
+from probbandit.arrays import NumpyArray
 from probbandit.logs import Rows
 
 _LEAST_ESS = 100
@@ -24,16 +24,18 @@ class OverlapWarning(UserWarning):
 class Scores:
     """Each scored row's reward and importance weight, and the doubly robust terms."""
 
-    reward: Array
-    weight: Array
-    robust: Array
+    reward: NumpyArray
+    weight: NumpyArray
+    robust: NumpyArray
 
     @classmethod
-    def of(cls, rows: Rows, propensity: Array, chances: Array, predicted: Array | None) -> Self:
+    def of(
+        cls, rows: Rows, propensity: NumpyArray, chances: NumpyArray, predicted: NumpyArray | None
+    ) -> Self:
         """`chances` and `predicted` are arms by rows, or by 1."""
 
-        def of_logged_arm(by_arm: Array) -> Array:
-            return by_arm[rows.arm, np.arange(len(rows.arm)) if by_arm.shape[1] > 1 else 0]
+        def of_logged_arm(by_arm: NumpyArray) -> NumpyArray:
+            return np.asarray(by_arm[rows.arm, np.arange(len(rows.arm)) if by_arm.shape[1] > 1 else 0])
 
         weight = of_logged_arm(chances) / propensity
         if predicted is None:
@@ -105,7 +107,7 @@ class Scores:
 class _Terms:
     """Independent terms whose mean is an estimate."""
 
-    def __init__(self, values: Array) -> None:
+    def __init__(self, values: NumpyArray) -> None:
         self.values, self.mean, n_rows = values, values.mean(), len(values)
         standard = values - self.mean
         self._sd = (standard @ standard / (n_rows - 1)) ** 0.5

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import NumpyArray
 from probbandit.families import Design, Linear
 from probbandit.logs import Rows
 
@@ -18,7 +18,7 @@ _CELLS_AT_ONCE = 1 << 16
 _INTERCEPT_WEIGHT = 5.0
 
 
-def predictions(rows: Rows, n_arms: int, start: int) -> Iterator[tuple[slice, Array]]:
+def predictions(rows: Rows, n_arms: int, start: int) -> Iterator[tuple[slice, NumpyArray]]:
     """Blocks of the rows from `start` on, with predictions as arms by rows, or by 1 without a context."""
     features = np.zeros((len(rows.arm), 0)) if rows.context is None else rows.context
     spread = features.std(axis=0)
@@ -30,8 +30,8 @@ def predictions(rows: Rows, n_arms: int, start: int) -> Iterator[tuple[slice, Ar
     while start < len(rows.arm):
         new = slice(fitted, start)
         design = design.added(rows.arm[new], np.column_stack([features[new], rows.reward[new]]))
-        prior = Linear(np.append(rows.reward[:start].mean(), np.zeros(n_features)), cov_factor, None, 1.0)
-        weights = prior.updated(design).mean
+        centre = np.append(rows.reward[:start].mean(), np.zeros(n_features))
+        weights = np.asarray(Linear(centre, cov_factor, None, np.ones(())).updated(design).mean)
         fitted, end = start, min(int(_GROWTH * start) + 1, len(rows.arm))
         size = max(_CELLS_AT_ONCE // n_arms, 1) if n_features else end
         for first in range(start, end, size):

@@ -22,24 +22,3 @@ FAMILIES: tuple[type[Family], ...] = (
     DirichletCategorical,
     Revenue,
 )
-
-__all__ = [
-    "FAMILIES",
-    "BetaBernoulli",
-    "Categories",
-    "Conjugacy",
-    "Design",
-    "DirichletCategorical",
-    "Estimable",
-    "Family",
-    "GammaExponential",
-    "GammaPoisson",
-    "Ledger",
-    "Linear",
-    "Mixture",
-    "Normal",
-    "NormalGamma",
-    "Revenue",
-    "Rewards",
-    "Statistics",
-]

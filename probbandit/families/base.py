@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Protocol, Self, TypeAlias
+from typing import ClassVar, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, Numbers
 from probbandit.checks import ModelError
 from probbandit.families.statistics import Statistics
 from probbandit.families.support import Support
@@ -60,7 +60,7 @@ class Readable(Protocol):
         """The reward distribution when each variate has this value on every arm, and any other is 1/2."""
 
     @property
-    def values(self) -> Array:
+    def values(self) -> Array | None:
         """The model's `reward_values`."""
 
 
@@ -80,8 +80,11 @@ class Conjugacy(ABC):
     of_likelihood: ClassVar[frozenset[str]] = frozenset()
     """The hyperparameters that describe the rewards given the arm, and so are no part of its prior."""
     arms_are_independent: ClassVar[bool] = True
-    log_base_measure: ClassVar[Any] = None
-    """A function for the part of each reward's log likelihood that depends on it alone, if it has one."""
+
+    @property
+    def log_base_measure(self) -> Callable[[Array], Array] | None:
+        """A function for the part of each reward's log likelihood that depends on it alone, if it has one."""
+        return None
 
     def hyperparameters(self) -> dict[str, Array]:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
@@ -123,7 +126,7 @@ class Conjugacy(ABC):
     def moments(self) -> tuple[Array, Array]:
         """Mean and standard deviation: inf where the integral diverges, NaN where it is undefined."""
 
-    def quantile(self, level: Array) -> Array | None:
+    def quantile(self, level: Numbers) -> Array | None:
         """The exact quantile, where one is known."""
         return None
 
@@ -132,7 +135,7 @@ class Conjugacy(ABC):
         return None
 
     @abstractmethod
-    def bound(self, z: Array) -> Array:
+    def bound(self, z: Numbers) -> Array:
         """Roughly the quantile `z` standard normal deviations out, allowing for skew and heavy tails.
 
         It is cheap under `jit`, always finite, and at 0 it is the centre of the distribution.
@@ -163,6 +166,11 @@ class Estimable(Family):
     """A family whose hyperparameters, which are its fields, can be fitted by moments and in closed form."""
 
     __slots__ = ()
+
+    @classmethod
+    def for_all_arms(cls, *hyperparameters: Numbers) -> Self:
+        """From single numbers, which broadcast as arrays would."""
+        return cls(*hyperparameters)
 
     @abstractmethod
     def moment_estimate(self, statistics: Statistics, regularize: bool) -> Self:

@@ -2,10 +2,10 @@
 
 from typing import Self
 
+import numpy as np
 import numpyro.distributions as dist
-import scipy.special
 
-from probbandit.arrays import Array, namespace, record, sqrt
+from probbandit.arrays import Array, Numbers, namespace, record, scipy_special, sqrt
 from probbandit.families.base import ONE, Estimable, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.shapes import gamma_bound, log_off_both_ends, log_rising
 from probbandit.families.spread import between_arms, concentration, grand_mean
@@ -48,17 +48,16 @@ class BetaBernoulli(Estimable):
     def log_evidence(self, statistics: Statistics) -> Array:
         count, successes = statistics.count, statistics.total
         xp = namespace(self.alpha, self.beta, count)
-        axes = (1,) * max(xp.ndim(self.weight), xp.ndim(count))
+        axes = (1,) * max(np.ndim(self.weight), np.ndim(count))
 
         def stacked(*parts: Array) -> Array:
-            shape = xp.broadcast_shapes(axes, *map(xp.shape, parts))
+            shape = np.broadcast_shapes(axes, *map(np.shape, parts))
             return xp.stack([xp.broadcast_to(part, shape) for part in parts])
 
         # One call for all three compiles to far less. A prior that the arms share stays one column.
-        hits, misses, both = log_rising(
-            stacked(self.alpha, self.beta, self.weight), stacked(successes, count - successes, count)
-        )
-        return hits + misses - both
+        prior = stacked(self.alpha, self.beta, self.weight)
+        hits, misses, both = log_rising(prior, stacked(successes, count - successes, count))
+        return xp.subtract(hits + misses, both)
 
     def draw(self, random: Variates) -> Parameters:
         return {"probs": self.draw_mean(random)}
@@ -75,13 +74,13 @@ class BetaBernoulli(Estimable):
     def moments(self) -> tuple[Array, Array]:
         return self.alpha / self.weight, sqrt(self.alpha * self.beta / (self.weight + 1)) / self.weight
 
-    def quantile(self, level: Array) -> Array:
-        return scipy.special.betaincinv(self.alpha, self.beta, level)
+    def quantile(self, level: Numbers) -> Array:
+        return scipy_special.betaincinv(self.alpha, self.beta, level)
 
     def cdf(self, mean: Array) -> Array:
-        return scipy.special.betainc(self.alpha, self.beta, mean.clip(0, 1))
+        return scipy_special.betainc(self.alpha, self.beta, mean.clip(0, 1))
 
-    def bound(self, z: Array) -> Array:
+    def bound(self, z: Numbers) -> Array:
         # A beta variate is a ratio of gammas; each takes its share of the deviation.
         xp = namespace(self.alpha, z)
         successes = gamma_bound(self.alpha, z * xp.sqrt(self.beta / self.weight))
@@ -93,13 +92,11 @@ class BetaBernoulli(Estimable):
         return self.alpha + self.beta
 
     def moment_estimate(self, statistics: Statistics, regularize: bool) -> Self:
-        rate = grand_mean(statistics)
+        rate, count = grand_mean(statistics), statistics.count
         noise = rate * (1 - rate)
-        rate, spread = between_arms(
-            statistics.count, statistics.mean, noise, growth=-1, regularize=regularize
-        )
-        total = concentration(spread / (rate * (1 - rate)), statistics.count.sum())
-        return type(self)(rate * total, (1 - rate) * total)
+        rate, spread = between_arms(count, statistics.mean, noise, growth=-1, regularize=regularize)
+        total = concentration(spread / (rate * (1 - rate)), count.sum())
+        return self.for_all_arms(rate * total, (1 - rate) * total)
 
     def coordinates(self, unit: float) -> tuple[list[Array], list[Array]]:
         xp = namespace(self.alpha, self.beta)

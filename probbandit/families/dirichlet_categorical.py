@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, namespace, record
+from probbandit.arrays import Array, Numbers, namespace, record
 from probbandit.families.base import Estimable, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.shapes import log_off_both_ends, log_rising
 from probbandit.families.spread import between_arms, concentration
@@ -33,13 +33,16 @@ class DirichletCategorical(Estimable):
     @classmethod
     def read(cls, probe: Readable) -> tuple[Self, Standardise]:
         (prior,) = probe.shapes("dirichlet")
+        assert probe.values is not None
         values = np.broadcast_to(probe.values[:, None], prior.shape)
         return cls(prior, values), lambda parameters: {"dirichlet": parameters["probs"]}
 
     def updated(self, statistics: Statistics) -> Self:
+        assert statistics.category_counts is not None
         return type(self)(self.concentration + statistics.category_counts, self.values)
 
     def log_evidence(self, statistics: Statistics) -> Array:
+        assert statistics.category_counts is not None
         each = log_rising(self.concentration, statistics.category_counts).sum(axis=0)
         return each - log_rising(self.weight, statistics.count)
 
@@ -58,7 +61,7 @@ class DirichletCategorical(Estimable):
         variance = (share * (self.values - mean) ** 2).sum(axis=0) / (self.weight + 1)
         return mean, namespace(variance).sqrt(variance)
 
-    def bound(self, z: Array) -> Array:
+    def bound(self, z: Numbers) -> Array:
         mean, sd = self.moments()
         return namespace(mean, z).clip(mean + sd * z, self.values.min(axis=0), self.values.max(axis=0))
 

@@ -1,13 +1,13 @@
 """Counts and durations, whose rate has a gamma prior."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 import numpyro.distributions as dist
-import scipy.special
 
-from probbandit.arrays import Array, namespace, record, sqrt
+from probbandit.arrays import Array, Numbers, namespace, record, scipy_special, sqrt
 from probbandit.families.base import Estimable, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.shapes import gamma_bound, log_gamma_evidence, log_off_both_ends
 from probbandit.families.spread import between_arms, grand_mean
@@ -68,9 +68,9 @@ class GammaPoisson(GammaRate):
     def events_and_exposure(statistics: Statistics) -> tuple[Array, Array]:
         return statistics.total, statistics.count
 
-    @staticmethod
-    def log_base_measure(rewards: Array) -> Array:
-        return -scipy.special.gammaln(rewards + 1)
+    @property
+    def log_base_measure(self) -> Callable[[Array], Array]:
+        return lambda rewards: -scipy_special.gammaln(rewards + 1)
 
     def mean_reward(self, parameters: Parameters) -> Array:
         return parameters["rate"]
@@ -81,13 +81,13 @@ class GammaPoisson(GammaRate):
     def moments(self) -> tuple[Array, Array]:
         return self.shape / self.rate, sqrt(self.shape) / self.rate
 
-    def quantile(self, level: Array) -> Array:
-        return scipy.special.gammaincinv(self.shape, level) / self.rate
+    def quantile(self, level: Numbers) -> Array:
+        return scipy_special.gammaincinv(self.shape, level) / self.rate
 
     def cdf(self, mean: Array) -> Array:
-        return scipy.special.gammainc(self.shape, self.rate * mean.clip(0))
+        return scipy_special.gammainc(self.shape, self.rate * mean.clip(0))
 
-    def bound(self, z: Array) -> Array:
+    def bound(self, z: Numbers) -> Array:
         return gamma_bound(self.shape, z) / self.rate
 
     @property
@@ -97,7 +97,7 @@ class GammaPoisson(GammaRate):
     def moment_estimate(self, statistics: Statistics, regularize: bool) -> Self:
         noise = grand_mean(statistics)
         mean, spread = between_arms(statistics.count, statistics.mean, noise, regularize=regularize)
-        return type(self)(mean**2 / spread, mean / spread)
+        return self.for_all_arms(mean**2 / spread, mean / spread)
 
 
 @record
@@ -132,15 +132,15 @@ class GammaExponential(GammaRate):
     def noise(self) -> Array:
         return np.hypot(*self.moments()) ** 2
 
-    def quantile(self, level: Array) -> Array:
+    def quantile(self, level: Numbers) -> Array:
         with np.errstate(divide="ignore", over="ignore"):
-            return self.rate / scipy.special.gammainccinv(self.shape, level)
+            return self.rate / scipy_special.gammainccinv(self.shape, level)
 
     def cdf(self, mean: Array) -> Array:
         with np.errstate(divide="ignore"):
-            return scipy.special.gammaincc(self.shape, self.rate / abs(mean.clip(0)))
+            return scipy_special.gammaincc(self.shape, self.rate / np.abs(mean.clip(0)))
 
-    def bound(self, z: Array) -> Array:
+    def bound(self, z: Numbers) -> Array:
         return self.rate / gamma_bound(self.shape, -z)
 
     @property
@@ -151,4 +151,4 @@ class GammaExponential(GammaRate):
         noise = grand_mean(statistics) ** 2
         mean, spread = between_arms(statistics.count, statistics.mean, noise, growth=1, regularize=regularize)
         shape = 2 + mean**2 / spread
-        return type(self)(shape, mean * (shape - 1))
+        return self.for_all_arms(shape, mean * (shape - 1))

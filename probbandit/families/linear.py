@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import field, replace
 from typing import Self
 
+import jax.numpy as jnp
 import numpy as np
 
-from probbandit.arrays import Array, blocks_of, grouping_order, namespace, record
+from probbandit.arrays import Array, NumpyArray, blocks_of, grouping_order, namespace, record
 from probbandit.families.base import Parameters
 from probbandit.families.normal import Normal
 from probbandit.families.normal_gamma import NormalGamma
@@ -57,7 +58,7 @@ class Design:
         return type(self)(self.factor * kept**0.5)
 
 
-def _factors(arm: Array, rows: Array) -> Array:
+def _factors(arm: NumpyArray, rows: NumpyArray) -> Array:
     """For rows in order of arm. Blocks are factored together, and then the blocks' factors."""
     size, n_arms = rows.shape[1], np.count_nonzero(np.diff(arm)) + 1
     while True:
@@ -65,7 +66,7 @@ def _factors(arm: Array, rows: Array) -> Array:
         block, slot = blocks_of(arm, height)
         padded = np.zeros((block[-1] + 1, height, size))
         padded.reshape(-1, size)[block * height + slot] = rows
-        factors: Array = np.linalg.qr(padded, mode="r")
+        factors = np.asarray(np.linalg.qr(padded, mode="r"))
         if len(factors) == n_arms:
             return factors
         arm, rows = np.repeat(arm[slot == 0], size), factors.reshape(-1, size)
@@ -111,28 +112,21 @@ class Linear:
         leverage = np.vecdot(spread, spread) + _LEAST_LEVERAGE
         if self.alpha is None:
             return Normal(mean, np.sqrt(self.beta * leverage), np.sqrt(self.beta))
-        return (SharedNormalGamma if self.is_shared else NormalGamma)(
-            mean, 1 / leverage, self.alpha, self.beta
-        )
+        family = SharedNormalGamma if self.is_shared else NormalGamma
+        return family(mean, 1 / leverage, self.alpha, self.beta)
 
     def updated(self, design: Design) -> Self:
         triangle, projection, misfit = self._solved(design)
         cov_factor = np.linalg.inv(triangle).mT @ self.cov_factor
         mean = self.mean + np.vecmat(projection, cov_factor)
         if self.alpha is None:
-            return replace(
-                self, mean=mean, cov_factor=cov_factor, beta=np.broadcast_to(self.beta, misfit.shape)
-            )
+            beta = np.broadcast_to(self.beta, misfit.shape)
+            return replace(self, mean=mean, cov_factor=cov_factor, beta=beta)
         count, growth = design.count, misfit / (2 * self.beta)
         if self.is_shared:
             count, growth = (np.broadcast_to(part.sum(axis=0), part.shape) for part in (count, growth))
-        return replace(
-            self,
-            mean=mean,
-            cov_factor=cov_factor,
-            alpha=self.alpha + count / 2,
-            beta=self.beta * (1 + growth),
-        )
+        alpha = self.alpha + count / 2
+        return replace(self, mean=mean, cov_factor=cov_factor, alpha=alpha, beta=self.beta * (1 + growth))
 
     def learn(self, arm: Array, run: Array, terms: Array, reward: Array) -> Array:
         """As `updated`, in place and in O(d²), for one reward in each of some runs: Potter's (1963) update.
@@ -142,7 +136,7 @@ class Linear:
         at = arm, run
         cov_factor = self.cov_factor[at]
         spread = np.matvec(cov_factor, terms)
-        fall = 1 + np.vecdot(spread, spread)
+        fall: Array = 1 + np.vecdot(spread, spread)
         gain, surprise = np.vecmat(spread, cov_factor), reward - np.vecdot(self.mean[at], terms)
         self.mean[at] += (gain.T * (surprise / fall)).T
         self.cov_factor[at] = cov_factor - (spread.T / (fall + fall**0.5)).T[..., None] * gain[..., None, :]
@@ -189,7 +183,8 @@ class Linear:
         whitened = terms @ self.cov_factor.mT
         *leading, n_rows, size = whitened.shape
         prior = xp.broadcast_to(xp.eye(size), (*leading, size, size))
-        basis, triangle = xp.linalg.qr(xp.concatenate([whitened, prior], axis=-2))
+        qr = np.linalg.qr if xp is np else jnp.linalg.qr
+        basis, triangle = qr(xp.concatenate([whitened, prior], axis=-2))
         residual = reward - xp.matvec(terms, self.mean)
         projection = xp.vecmat(residual, basis[..., :n_rows, :])
         left = xp.concatenate([residual, xp.zeros((*leading, size))], axis=-1) - xp.matvec(basis, projection)

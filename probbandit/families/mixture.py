@@ -1,14 +1,15 @@
 """A finite mixture of conjugate priors on each arm, which stays one after any rewards."""
 
 import functools
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, namespace, record
+from probbandit.arrays import Array, Numbers, T, namespace, record
 from probbandit.families.base import Conjugacy, Parameters
-from probbandit.families.statistics import Statistics
+from probbandit.families.statistics import ZEROS, Statistics
 from probbandit.families.support import Support
 from probbandit.variates import Variates
 
@@ -27,7 +28,7 @@ class Mixture(Conjugacy):
         return self.parts[0].support
 
     @property
-    def log_base_measure(self) -> Any:
+    def log_base_measure(self) -> Callable[[Array], Array] | None:
         return self.parts[0].log_base_measure
 
     def with_noise(self, reward_sd: Array) -> Self:
@@ -55,16 +56,15 @@ class Mixture(Conjugacy):
     def log_evidence(self, statistics: Statistics) -> Array:
         return self._joint(statistics)[1]
 
-    def _choose(self, draws: list[Array], random: Variates) -> Array:
-        uniform, passed, chosen = random.uniform(), 0.0, draws[0]
+    def _choose(self, draws: list[T], random: Variates) -> T:
+        uniform, passed, chosen = random.uniform(), ZEROS, draws[0]
         for share, draw in zip(self._shares(), draws[1:], strict=False):
             passed = passed + share
             chosen = jax.tree.map(functools.partial(namespace(uniform).where, uniform > passed), draw, chosen)
         return chosen
 
     def draw(self, random: Variates) -> Parameters:
-        parameters: Parameters = self._choose([part.draw(random) for part in self.parts], random)
-        return parameters
+        return self._choose([part.draw(random) for part in self.parts], random)
 
     def mean_reward(self, parameters: Parameters) -> Array:
         return self.parts[0].mean_reward(parameters)
@@ -74,7 +74,7 @@ class Mixture(Conjugacy):
 
     def _average(self, values: list[Array]) -> Array:
         pairs = zip(self._shares(), values, strict=True)
-        return sum(share * namespace(share).where(share > 0, value, 0) for share, value in pairs)
+        return sum((share * namespace(share).where(share > 0, value, 0) for share, value in pairs), ZEROS)
 
     def _pooled(self, centres: list[Array], spreads: list[Array]) -> tuple[Array, Array]:
         centre = self._average(centres)
@@ -89,11 +89,11 @@ class Mixture(Conjugacy):
             mean, sd = self._pooled(*map(list, zip(*(part.moments() for part in self.parts), strict=True)))
         return mean, namespace(mean).where(abs(mean) == np.inf, np.inf, sd)
 
-    def cdf(self, mean: Array) -> Array:
-        each = [part.cdf(mean) for part in self.parts]
-        return None if each[0] is None else self._average(each)
+    def cdf(self, mean: Array) -> Array | None:
+        each = [below for part in self.parts if (below := part.cdf(mean)) is not None]
+        return self._average(each) if each else None
 
-    def bound(self, z: Array) -> Array:
+    def bound(self, z: Numbers) -> Array:
         spreads = [(part.bound(1.0) - part.bound(-1.0)) / 2 for part in self.parts]
         centre, spread = self._pooled([part.bound(0.0) for part in self.parts], spreads)
         return centre + z * spread

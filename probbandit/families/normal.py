@@ -4,9 +4,8 @@ import math
 from typing import Self
 
 import numpyro.distributions as dist
-import scipy.special
 
-from probbandit.arrays import Array, namespace, record, sqrt
+from probbandit.arrays import Array, Numbers, namespace, record, scipy_special, sqrt
 from probbandit.families.base import ONE, Estimable, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.spread import between_arms, noise_variance
 from probbandit.families.statistics import Statistics
@@ -69,13 +68,13 @@ class Normal(Estimable):
     def moments(self) -> tuple[Array, Array]:
         return self.mu, self.sd
 
-    def quantile(self, level: Array) -> Array:
-        return self.bound(scipy.special.ndtri(level))
+    def quantile(self, level: Numbers) -> Array:
+        return self.bound(scipy_special.ndtri(level))
 
     def cdf(self, mean: Array) -> Array:
-        return scipy.special.ndtr((mean - self.mu) / self.sd)
+        return scipy_special.ndtr((mean - self.mu) / self.sd)
 
-    def bound(self, z: Array) -> Array:
+    def bound(self, z: Numbers) -> Array:
         return self.mu + self.sd * z
 
     @property
@@ -84,7 +83,7 @@ class Normal(Estimable):
 
     def moment_estimate(self, statistics: Statistics, regularize: bool) -> Self:
         mu, spread = between_arms(statistics.count, statistics.mean, self.reward_sd**2, regularize=regularize)
-        return type(self)(mu, spread**0.5, noise_variance(statistics) ** 0.5)
+        return self.for_all_arms(mu, spread**0.5, noise_variance(statistics) ** 0.5)
 
     def coordinates(self, unit: float) -> tuple[list[Array], list[Array]]:
         xp = namespace(self.sd, self.reward_sd)

@@ -5,9 +5,8 @@ from typing import Self
 
 import numpy as np
 import numpyro.distributions as dist
-import scipy.special
 
-from probbandit.arrays import Array, namespace, record, sqrt
+from probbandit.arrays import Array, Numbers, namespace, record, scipy_special, sqrt
 from probbandit.families.base import ONE, Estimable, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.normal import FAR
 from probbandit.families.shapes import log_gamma_evidence, log_off_both_ends, student_t_bound
@@ -49,13 +48,15 @@ class NormalGamma(Estimable):
         return cls(mu, (scale / slope) ** 2, alpha, scale**2), standardise
 
     @classmethod
-    def with_moments(cls, mean: Array, spread: Array, noise: Array, noise_spread: Array) -> Self:
+    def with_moments(cls, mean: Numbers, spread: Numbers, noise: Numbers, noise_spread: Numbers) -> Self:
         """From the mean and variance of an arm's mean, and the mean and variance of its reward variance.
 
         Saha and Kveton match the moments of the precision, which may not exist; these are the variance's.
         """
         alpha = 2 + 1 / np.maximum(noise_spread / noise / noise, BOUNDARY)
-        return cls(mean, noise / np.maximum(spread, BOUNDARY**2 * noise), alpha, noise * (alpha - 1))
+        return cls.for_all_arms(
+            mean, noise / np.maximum(spread, BOUNDARY**2 * noise), alpha, noise * (alpha - 1)
+        )
 
     def updated(self, statistics: Statistics) -> Self:
         count = statistics.count
@@ -96,13 +97,13 @@ class NormalGamma(Estimable):
         defined = self.alpha > 0.5
         return xp.where(defined, self.mu, np.nan), xp.where(defined, sd, np.nan)
 
-    def quantile(self, level: Array) -> Array:
-        return self.mu + self._scale() * scipy.special.stdtrit(2 * self.alpha, level)
+    def quantile(self, level: Numbers) -> Array:
+        return self.mu + self._scale() * scipy_special.stdtrit(2 * self.alpha, level)
 
     def cdf(self, mean: Array) -> Array:
-        return scipy.special.stdtr(2 * self.alpha, (mean - self.mu) / self._scale())
+        return scipy_special.stdtr(2 * self.alpha, (mean - self.mu) / self._scale())
 
-    def bound(self, z: Array) -> Array:
+    def bound(self, z: Numbers) -> Array:
         return self.mu + self._scale() * student_t_bound(2 * self.alpha, z)
 
     @property

@@ -14,12 +14,12 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 from numpyro.distributions.util import promote_shapes
 
-from probbandit.arrays import Array, namespace, record, sqrt
+from probbandit.arrays import Array, Numbers, namespace, record, sqrt
 from probbandit.families.base import Family, Form, Parameters, Readable, Standardise, monomial
 from probbandit.families.beta_bernoulli import BetaBernoulli
 from probbandit.families.normal_gamma import NormalGamma
 from probbandit.families.shapes import log_rising
-from probbandit.families.statistics import Statistics
+from probbandit.families.statistics import ZEROS, Statistics
 from probbandit.families.support import AMOUNTS
 from probbandit.variates import Variates
 
@@ -48,19 +48,13 @@ class ZeroOrAmount(dist.Distribution):  # type: ignore[misc]
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         keys, shape = jax.random.split(key, 3), self.shape(sample_shape)
-        deviation = jax.random.normal(keys[0], shape) + WINDFALL_SIZE * jax.random.bernoulli(
-            keys[1], self.windfall, shape
-        )
-        return jnp.where(
-            jax.random.bernoulli(keys[2], self.probs, shape), self.loc + self.scale * deviation, 0.0
-        )
+        is_windfall = jax.random.bernoulli(keys[1], self.windfall, shape)
+        amount = self.loc + self.scale * (jax.random.normal(keys[0], shape) + WINDFALL_SIZE * is_windfall)
+        return jnp.where(jax.random.bernoulli(keys[2], self.probs, shape), amount, 0.0)
 
     def log_prob(self, value: Array) -> Array:
-        sale = (
-            jnp.log(self.probs)
-            + jnp.log1p(-self.windfall)
-            + dist.Normal(self.loc, self.scale).log_prob(value)
-        )
+        amount = dist.Normal(self.loc, self.scale).log_prob(value)
+        sale = jnp.log(self.probs) + jnp.log1p(-self.windfall) + amount
         return jnp.where(value == 0, jnp.log1p(-self.probs), sale)
 
     @property
@@ -103,24 +97,17 @@ class Revenue(Family):
 
     def updated(self, statistics: Statistics) -> Self:
         sold, amounts, windfalls = _outcomes(statistics)
-        return type(self)(
-            self.rate.updated(sold), self.amount.updated(amounts), self.windfall.updated(windfalls)
-        )
+        rate, amount = self.rate.updated(sold), self.amount.updated(amounts)
+        return type(self)(rate, amount, self.windfall.updated(windfalls))
 
     def log_evidence(self, statistics: Statistics) -> Array:
         sold, amounts, windfalls = _outcomes(statistics)
-        return (
-            self.rate.log_evidence(sold)
-            + self.amount.log_evidence(amounts)
-            + self.windfall.log_evidence(windfalls)
-        )
+        of_sales = self.rate.log_evidence(sold) + self.amount.log_evidence(amounts)
+        return of_sales + self.windfall.log_evidence(windfalls)
 
     def draw(self, random: Variates) -> Parameters:
-        return {
-            **self.rate.draw(random),
-            **self.amount.draw(random),
-            "windfall": self.windfall.draw_mean(random),
-        }
+        of_sales = {**self.rate.draw(random), **self.amount.draw(random)}
+        return {**of_sales, "windfall": self.windfall.draw_mean(random)}
 
     @staticmethod
     def mean_reward(parameters: Parameters) -> Array:
@@ -142,7 +129,7 @@ class Revenue(Family):
         amount, variance = loc + WINDFALL_SIZE * gain, loc_sd**2 + WINDFALL_SIZE**2 * (gain_squared - gain**2)
         return rate * amount, sqrt(rate_sd**2 * (amount**2 + variance) + rate**2 * variance)
 
-    def bound(self, z: Array) -> Array:
+    def bound(self, z: Numbers) -> Array:
         mean, sd = self.moments()
         return mean + z * sd
 
@@ -159,4 +146,8 @@ def _outcomes(statistics: Statistics) -> tuple[Statistics, Statistics, Statistic
     """Of whether each reward is a sale, of the sales' amounts, and of whether each is a windfall."""
     amounts, count = statistics.without_zeros(), statistics.count
     rate = amounts.count / (count + (count == 0))
-    return Statistics(count, rate, count * rate * (1 - rate)), amounts, Statistics(amounts.count, 0.0, 0.0)
+    return (
+        Statistics(count, rate, count * rate * (1 - rate)),
+        amounts,
+        Statistics(amounts.count, ZEROS, ZEROS),
+    )

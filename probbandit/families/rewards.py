@@ -1,12 +1,12 @@
 """Checking rewards, and turning them into what a family counts."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 
-from probbandit.arrays import Array, record
+from probbandit.arrays import Array, Numbers, record
 from probbandit.checks import MAX_REWARD, as_float
 from probbandit.families.support import (
     AMOUNTS,
@@ -28,24 +28,23 @@ class Rewards:
     support: Support
     values: Array | None
     """The only values allowed, for a categorical model."""
-    binarize: tuple[Array, Array] | None
+    binarize: tuple[float, float] | None
 
     @classmethod
     def checked(
         cls,
         support: Support = REAL,
         values: Array | None = None,
-        binarize: Any = None,
+        binarize: Sequence[float] | None = None,
         *,
         is_unit: bool = False,
     ) -> Self:
         """`is_unit` is for a policy that takes rewards to be between 0 and 1."""
         if binarize is None and is_unit:
             support = within_unit_interval(support)
-            if values is not None and not support.contains(values).all():
-                raise ValueError(
-                    f"The model lists {values.tolist()}, but rewards must be {support.description}."
-                )
+            if values is not None and not np.all(support.contains(values)):
+                listed = values.tolist()
+                raise ValueError(f"The model lists {listed}, but rewards must be {support.description}.")
         if binarize is None:
             return cls(support, values, None)
         if np.shape(binarize) != (2,) or not -math.inf < binarize[0] < binarize[1] < math.inf:
@@ -54,9 +53,8 @@ class Rewards:
             raise ValueError(
                 f"binarize gives rewards that are {BINARY.description}, which the model does not list."
             )
-        return cls(
-            AMOUNTS if support.counts_zeros else REAL, values, (float(binarize[0]), float(binarize[1]))
-        )
+        low, high = map(float, binarize)
+        return cls(AMOUNTS if support.counts_zeros else REAL, values, (low, high))
 
     @property
     def categories(self) -> Categories | None:
@@ -73,25 +71,24 @@ class Rewards:
             return self.support.description
         return f"one of {', '.join(f'{value:g}' for value in self.values)}"
 
-    def allows(self, reward: Array) -> Array:
+    def allows(self, reward: Numbers) -> Array | bool:
         """Elementwise, for finite rewards."""
         if self.values is None or self.binarize is not None:
             return self.support.contains(reward)
         return is_listed(self.values, reward)
 
-    def refusal(self, reward: Any, where: str) -> ValueError:
+    def refusal(self, reward: object, where: str) -> ValueError:
         too_large = isinstance(reward, int | float) and MAX_REWARD < abs(reward) < math.inf
         rule = f"at most {MAX_REWARD:g} in size" if too_large else self.description
         if abs(number := as_float(reward)) <= MAX_REWARD and self.allows(number):
             rule = "values to which the model gives a finite density"
         return ValueError(f"The reward {where} is {reward!r}, but rewards must be {rule}.")
 
-    def number(self, reward: Any, arm: object) -> float:
+    def number(self, reward: object, arm: object) -> float:
         """One reward as a float, or an error that names it."""
         number = reward if type(reward) is float else as_float(reward)
-        if abs(number) <= MAX_REWARD and (self.support.contains if self.values is None else self.allows)(
-            number
-        ):
+        allows = self.support.contains if self.values is None else self.allows
+        if abs(number) <= MAX_REWARD and allows(number):
             return number
         raise self.refusal(reward, f"for arm {arm!r}")
 
@@ -125,6 +122,6 @@ class Rewards:
     def encoded(self, reward: float, generator: np.random.Generator) -> tuple[float, int | None]:
         """One reward after rounding, and its category."""
         if self.binarize is not None:
-            reward = self.rounded(reward, NumpyVariates(generator))
+            reward = self.rounded(reward, NumpyVariates(generator))  # type: ignore[arg-type, assignment]
         categories = self.categories
-        return reward, None if categories is None else categories.index(reward)
+        return reward, None if categories is None else categories.index(reward)  # type: ignore[arg-type, return-value]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, Numbers
 from probbandit.families.statistics import Statistics
 
 BOUNDARY = 1e-8
@@ -33,7 +33,7 @@ def noise_variance(statistics: Statistics) -> float:
 
 
 def between_arms(
-    count: Array, mean: Array, noise: Array, *, growth: float = 0.0, regularize: bool
+    count: Array, mean: Array, noise: Numbers, *, growth: float = 0.0, regularize: bool
 ) -> tuple[float, float]:
     """The mean and variance of the arms' true means, by DerSimonian and Laird's (1986) method.
 
@@ -52,6 +52,6 @@ def between_arms(
     return float(np.average(mean, weights=weight / (1 + weight * variance))), float(variance)
 
 
-def concentration(correlation: float, n_rewards: float) -> float:
+def concentration(correlation: Numbers, n_rewards: Numbers) -> float:
     """The Beta or Dirichlet total at which rewards of one arm have this correlation."""
-    return max(1 / correlation - 1, 1 / n_rewards)
+    return float(np.maximum(1 / correlation - 1, 1 / n_rewards))

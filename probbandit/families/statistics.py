@@ -1,17 +1,19 @@
 """Sufficient statistics for every family."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
-from probbandit.arrays import Array, one_hot, record
+from probbandit.arrays import Array, Numbers, one_hot, record
 from probbandit.families.support import Categories
 
 _ROWS_AT_ONCE = 1 << 15
 """So that working arrays stay in the processor's cache."""
 _LARGE_OFFSET = 100
 """A mean, in standard deviations."""
+ZEROS = cast(Array, 0.0)
+"""It broadcasts as an array of zeros would, and costs less."""
 
 
 def pooled(
@@ -80,8 +82,8 @@ class Statistics:
         """One reward in each run, ready to be merged with statistics that are arms by runs."""
         count = one_hot(arm, n_arms)
         if categories is None:
-            return cls(count, reward, 0.0)
-        return cls(count, reward, 0.0, one_hot(categories.index(reward), len(categories))[:, None] * count)
+            return cls(count, reward, ZEROS)
+        return cls(count, reward, ZEROS, one_hot(categories.index(reward), len(categories))[:, None] * count)
 
     def by_arm(self, n_arms: int, arm: Array) -> Self:
         """Pool these groups of rewards, each of which belongs to the arm at that index."""
@@ -91,11 +93,12 @@ class Statistics:
 
     def merged(self, other: Self) -> Self:
         moments = pooled(self.count, self.mean, self.m2, other.count, other.mean, other.m2)
-        return type(self)(
-            *moments, None if self.category_counts is None else self.category_counts + other.category_counts
-        )
+        if self.category_counts is None:
+            return type(self)(*moments)
+        assert other.category_counts is not None
+        return type(self)(*moments, self.category_counts + other.category_counts)
 
-    def discounted(self, kept: Array) -> Self:
+    def discounted(self, kept: Numbers) -> Self:
         """With every reward counting for this share of what it did."""
         category_counts = None if self.category_counts is None else kept * self.category_counts
         return type(self)(kept * self.count, self.mean, kept * self.m2, category_counts)

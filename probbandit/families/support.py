@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import jax
 
-from probbandit.arrays import Array, namespace, record
+from probbandit.arrays import Array, Numbers, namespace, record
 
 
 @jax.tree_util.register_static
@@ -14,9 +14,9 @@ from probbandit.arrays import Array, namespace, record
 class Support:
     description: str
     """Completes the sentence "rewards must be ..."."""
-    contains: Callable[[Array], Array]
+    contains: Callable[[Numbers], Array | bool]
     """An elementwise test for finite rewards."""
-    can_give: Callable[[Array, Array], Array] = lambda mean, variance: mean >= 0
+    can_give: Callable[[Array, Array], Array | bool] = lambda mean, variance: mean >= 0
     """Whether such rewards could have this mean and variance, after rounding to two decimals."""
     counts_zeros: bool = False
     """Whether a reward of 0 is an event of its own."""
@@ -37,23 +37,18 @@ NON_NEGATIVE = Support("0 or more", lambda reward: reward >= 0)
 def within_unit_interval(support: Support) -> Support:
     """For a policy whose `reward_range` was left at its default."""
 
-    def can_give(mean: Array, variance: Array) -> Array:
-        return (
-            support.can_give(mean, variance)
-            & (mean >= 0)
-            & (mean <= 1)
-            & (variance < mean * (1 - mean) + 0.011)
-        )
+    if support is BINARY:
+        return support
 
-    return (
-        support
-        if support is BINARY
-        else Support(
-            f"{support.description} between 0 and 1, unless the policy is given their reward_range",
-            lambda reward: support.contains(reward) & (reward >= 0) & (reward <= 1),
-            can_give,
-            support.counts_zeros,
-        )
+    def can_give(mean: Array, variance: Array) -> Array:
+        is_inside = (mean >= 0) & (mean <= 1) & (variance < mean * (1 - mean) + 0.011)
+        return is_inside & support.can_give(mean, variance)
+
+    return Support(
+        f"{support.description} between 0 and 1, unless the policy is given their reward_range",
+        lambda reward: support.contains(reward) & (reward >= 0) & (reward <= 1),
+        can_give,
+        support.counts_zeros,
     )
 
 
@@ -74,7 +69,7 @@ class Categories:
         return 1 * (reward != 0) if self.values is None else nearest_category(self.values, reward)
 
 
-def nearest_category(values: Array, reward: Array) -> Array:
+def nearest_category(values: Array, reward: Numbers) -> Array:
     """The index of the value nearest to each reward."""
     xp = namespace(values, reward)
     order = xp.argsort(values)
@@ -82,7 +77,7 @@ def nearest_category(values: Array, reward: Array) -> Array:
     return order[xp.searchsorted((ordered[1:] + ordered[:-1]) / 2, reward)]
 
 
-def is_listed(values: Array, reward: Array) -> Array:
+def is_listed(values: Array, reward: Numbers) -> Array:
     """Whether each reward is one of the values, which a model may hold in single precision."""
     xp = namespace(values, reward)
     nearest = values[nearest_category(values, reward)]

@@ -3,5 +3,3 @@
 from probbandit.fitting.fit import fit_prior
 from probbandit.fitting.match import match_moments
 from probbandit.fitting.prior import Prior
-
-__all__ = ["Prior", "fit_prior", "match_moments"]

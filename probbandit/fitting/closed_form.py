@@ -8,9 +8,10 @@ from functools import cached_property
 import jax
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray, map_leaves
 from probbandit.checks import ModelError
 from probbandit.families import Categories, Conjugacy
+from probbandit.families.statistics import ZEROS
 from probbandit.fitting.sample import Sample
 from probbandit.structure import (
     BoundModel,
@@ -26,11 +27,11 @@ from probbandit.structure.formulas import Formulas, are_equal, is_shared, symbol
 @dataclass(frozen=True)
 class ClosedForm:
     bound: BoundModel
-    shared: Array
+    shared: NumpyArray
     """For each coordinate of the shared latents, whether it stands for a bounded value. Those come first."""
     read: Callable[[Array], tuple[Array, Conjugacy]]
     """From the shared latents to their log prior density and the arms' prior. Call it `with_params`."""
-    position: Array | None = None
+    position: NumpyArray | None = None
     """Each arm's place in the model, if that matters."""
 
     @cached_property
@@ -42,13 +43,10 @@ class ClosedForm:
                 log_prior, prior = self.read(shared)
             return log_prior, prior.hyperparameters()
 
-        bound = self.bound
-        examples = (
-            {name: bound.point[name] for name in bound.given_params},
-            np.zeros(len(self.shared)),
-        )
-        found: tuple[Array, dict[str, Array]] = Formulas(read, *examples)(*symbols(examples))
-        return found
+        params = {name: self.bound.point[name] for name in self.bound.given_params}
+        examples = params, np.zeros(len(self.shared))
+        log_prior, hyperparameters = Formulas(read, *examples)(*symbols(examples))
+        return log_prior, hyperparameters
 
     @property
     def by_arm(self) -> list[str]:
@@ -64,8 +62,7 @@ class ClosedForm:
         return Categories.of(self.example()[1].support, self.bound.values)
 
     def example(self) -> tuple[Array, Conjugacy]:
-        found: tuple[Array, Conjugacy] = jax.tree.map(np.asarray, self.read(np.full(len(self.shared), 0.37)))
-        return found
+        return map_leaves(np.asarray, self.read(np.full(len(self.shared), 0.37)))
 
 
 def closed_form(bound: BoundModel, sample: Sample) -> ClosedForm | None:
@@ -97,7 +94,7 @@ def _recognise(bound: BoundModel) -> ClosedForm:
         bounded, in_place = hierarchy.coordinates.bounded[order], np.argsort(order)
         return ClosedForm(bound, bounded, lambda shared: hierarchy.read(shared[in_place]))
     conjugate = recognise_mixture(bound)
-    return ClosedForm(bound, np.zeros(0, bool), lambda shared: (0.0, conjugate.read()))
+    return ClosedForm(bound, np.zeros(0, bool), lambda shared: (ZEROS, conjugate.read()))
 
 
 def _same(*forms: ClosedForm) -> bool:

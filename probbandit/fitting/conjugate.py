@@ -8,9 +8,9 @@ from functools import partial
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, namespace
+from probbandit.arrays import Array, NumpyArray, map_leaves, namespace
 from probbandit.checks import ModelError
-from probbandit.families import Estimable, Statistics
+from probbandit.families import Conjugacy, Estimable, Statistics
 from probbandit.families.spread import total_variance, typical_error
 from probbandit.fitting.closed_form import ClosedForm
 from probbandit.fitting.params import Estimate, Params
@@ -32,10 +32,9 @@ class Problem:
     def __init__(self, form: ClosedForm, params: Params, sample: Sample) -> None:
         position = np.zeros(1, int) if form.position is None else form.position
 
-        def family(point: Array) -> Estimable:
+        def family(point: Array) -> Conjugacy:
             with with_params(params.at(point)):
-                found: Estimable = jax.tree.map(lambda leaf: leaf[..., position], form.read(np.zeros(0))[1])
-            return found
+                return map_leaves(lambda leaf: leaf[..., position], form.read(np.zeros(0))[1])
 
         self.program = Program.of(family, params.start)
         """Gives the prior of each of the log's arms, or one that they all share."""
@@ -46,22 +45,22 @@ class Problem:
         self.has_one_prior = set(form.by_arm) <= example.of_likelihood
         self._base_measure = sample.log_base_measure(example)
 
-    def family(self, point: Array) -> Estimable:
+    def family(self, point: NumpyArray) -> Estimable:
         found: Estimable = jax.tree.map(np.asarray, _linearised(self.program, point, self.unit)[0])
         return found if self.se is None else found.with_noise(self.se)
 
-    def linearised(self, point: Array) -> tuple[Array, Array]:
+    def linearised(self, point: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
         """The prior's coordinates, and their Jacobian."""
         _, coordinates, jacobian = _linearised(self.program, point, self.unit)
         return np.asarray(coordinates), np.asarray(jacobian)
 
-    def log_evidence(self, point: Array) -> float:
+    def log_evidence(self, point: NumpyArray) -> float:
         return float(self.family(point).log_evidence(self.statistics).sum()) + self._base_measure
 
-    def coordinates(self, family: Estimable) -> tuple[Array, Array]:
+    def coordinates(self, family: Estimable) -> tuple[NumpyArray, NumpyArray]:
         """The family's coordinates as one vector, and how much each matters when matching moments."""
         sizes = [len(part) * self.n_priors for part in family.coordinates(self.unit)]
-        return _vector(family, self.unit, self.n_priors), np.repeat([_TYPICAL_FIRST, 1.0], sizes)
+        return np.asarray(_vector(family, self.unit, self.n_priors)), np.repeat([_TYPICAL_FIRST, 1.0], sizes)
 
 
 def _vector(family: Estimable, unit: float, n_priors: int) -> Array:
@@ -79,7 +78,7 @@ def _linearised(program: Program, point: Array, unit: float) -> tuple[Estimable,
     return program(point), coordinates(point), jax.jacfwd(coordinates)(point)
 
 
-def fit_moments(problem: Problem, regularize: bool) -> Array:
+def fit_moments(problem: Problem, regularize: bool) -> NumpyArray:
     """The point whose prior is nearest to the family's moment estimate."""
     point = problem.start
     # The noise taken out of the arms' means may itself be a param, which the first pass settles.
@@ -89,53 +88,43 @@ def fit_moments(problem: Problem, regularize: bool) -> Array:
     return point
 
 
-def jackknife(problem: Problem, point: Array, regularize: bool) -> Array:
+def jackknife(problem: Problem, point: NumpyArray, regularize: bool) -> NumpyArray:
     """A root of the estimate's covariance, from leaving out each of some groups of arms in turn."""
     n_arms, family = len(problem.statistics.count), problem.family(point)
     n_groups = min(n_arms, _JACKKNIFE_GROUPS)
     if n_arms < 3:
         return np.zeros((len(point), 1))
     group = np.random.default_rng(0).permutation(n_arms) % n_groups
-    targets, weights = zip(
-        *(
-            _target(
-                problem,
-                family,
-                jax.tree.map(partial(np.multiply, group != out), problem.statistics),
-                regularize,
-            )
-            for out in range(n_groups)
-        ),
-        strict=True,
-    )
+    rests = (map_leaves(partial(np.multiply, group != out), problem.statistics) for out in range(n_groups))
+    targets, weights = zip(*(_target(problem, family, rest, regularize) for rest in rests), strict=True)
     jacobian = weights[0][:, None] * problem.linearised(point)[1]
     steps = natural_steps(jacobian)
     deviations = weights[0] * (targets - np.mean(targets, axis=0))
-    return steps @ (jacobian @ steps).T @ deviations.T * (1 - 1 / n_groups) ** 0.5
+    return np.asarray(steps @ (jacobian @ steps).T @ deviations.T * (1 - 1 / n_groups) ** 0.5)
 
 
 def _target(
     problem: Problem, family: Estimable, statistics: Statistics, regularize: bool
-) -> tuple[Array, Array]:
+) -> tuple[NumpyArray, NumpyArray]:
     estimate = family.moment_estimate(statistics, regularize)
     if problem.se is not None:
-        estimate = estimate.with_noise(typical_error(problem.se))
+        estimate = estimate.with_noise(np.asarray(typical_error(problem.se)))
     return problem.coordinates(estimate)
 
 
-def natural_steps(jacobian: Array) -> Array:
+def natural_steps(jacobian: NumpyArray) -> NumpyArray:
     """Columns that each move the coordinates by 1, at right angles; params with no effect stay put."""
     scale = np.linalg.norm(jacobian, axis=0)
     scale[scale == 0] = np.inf
     _, strength, directions = np.linalg.svd(jacobian / scale, full_matrices=False)
     identified = strength > 1e-8 * strength[0]
-    return (directions[identified] / strength[identified, None] / scale).T
+    return np.transpose(directions[identified] / strength[identified, None] / scale)
 
 
-def _gauss_newton(problem: Problem, point: Array, target: Array, weight: Array) -> Array:
+def _gauss_newton(problem: Problem, point: NumpyArray, target: NumpyArray, weight: NumpyArray) -> NumpyArray:
     """Weighted least squares. Unlike a trust region, its steps do not depend on the params' units."""
 
-    def linearised(point: Array) -> tuple[Array, Array]:
+    def linearised(point: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
         coordinates, jacobian = problem.linearised(point)
         return weight * (target - coordinates), weight[:, None] * jacobian
 
@@ -158,7 +147,7 @@ def _gauss_newton(problem: Problem, point: Array, target: Array, weight: Array) 
     return point
 
 
-def fit_marginal(problem: Problem, start: Array, regularize: bool) -> Estimate | None:
+def fit_marginal(problem: Problem, start: NumpyArray, regularize: bool) -> Estimate | None:
     """The maximum near `start`, or None if the search does not settle on one."""
     import scipy.optimize  # Slow to import, and a bandit needs none of it.
 
@@ -169,7 +158,7 @@ def fit_marginal(problem: Problem, start: Array, regularize: bool) -> Estimate |
     jacobian = problem.linearised(start)[1]
     steps = natural_steps(jacobian) * problem.n_priors**0.5
 
-    def objective(offset: Array) -> tuple[float, Array]:
+    def objective(offset: NumpyArray) -> tuple[float, NumpyArray]:
         value, gradient = map(np.asarray, _loss(problem.program, regularize, start + steps @ offset, *data))
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return np.inf, np.zeros_like(offset)
@@ -198,25 +187,25 @@ def fit_marginal(problem: Problem, start: Array, regularize: bool) -> Estimate |
 def _loss(
     program: Program, regularize: bool, point: Array, statistics: Statistics, se: Array | None
 ) -> Array:
-    family = program(point) if se is None else program(point).with_noise(se)
+    family: Estimable = program(point) if se is None else program(point).with_noise(se)
     penalty = family.log_penalty().mean() if regularize else 0.0
     return -(family.log_evidence(statistics).sum() + penalty) / len(statistics.count)
 
 
-def _newton_step(objective: Callable[[Array], tuple[float, Array]], offset: Array) -> tuple[float, Array]:
+def _newton_step(
+    objective: Callable[[NumpyArray], tuple[float, NumpyArray]], offset: NumpyArray
+) -> tuple[float, NumpyArray]:
     """What one would gain, and a root of the inverse Hessian."""
     value, gradient = objective(offset)
     step = 1e-3
-    hessian = np.array(
-        [objective(offset + move)[1] - objective(offset - move)[1] for move in step * np.eye(len(offset))]
-    )
+    moves = step * np.eye(len(offset))
+    hessian = np.array([objective(offset + move)[1] - objective(offset - move)[1] for move in moves])
     curvature, directions = np.linalg.eigh((hessian + hessian.T) / (4 * step))
     slope = abs(gradient @ directions)
     # Along a flat direction, count what one unit of travel would gain.
     gain = (slope**2 / np.maximum(abs(curvature), slope + 1e-300)).sum()
-    return float(gain) if np.isfinite(value) else np.inf, directions / np.maximum(
-        abs(curvature), 1e-12
-    ) ** 0.5
+    cov_factor = directions / np.maximum(abs(curvature), 1e-12) ** 0.5
+    return float(gain) if np.isfinite(value) else np.inf, cov_factor
 
 
 def fit_conjugate(problem: Problem, method: str, regularize: bool) -> Estimate:

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from probbandit.arrays import Numbers
 from probbandit.checks import ModelError
 from probbandit.families import Estimable
 from probbandit.fitting.closed_form import ClosedForm, closed_form
@@ -86,12 +87,7 @@ def fit_prior(
 
 
 def _estimate(
-    bound: BoundModel,
-    form: ClosedForm | None,
-    params: Params,
-    sample: Sample,
-    method: str,
-    regularize: bool,
+    bound: BoundModel, form: ClosedForm | None, params: Params, sample: Sample, method: str, regularize: bool
 ) -> tuple[Estimate, str | None, int]:
     """With how it was approximated, and a number of arms that suits the model."""
     if form is not None and not len(form.shared) and isinstance(form.example()[1], Estimable):
@@ -125,11 +121,9 @@ def _require_variation(sample: Sample) -> None:
         )
 
 
-def fit_scales(reference: Trace, log: Log) -> dict[str, float]:
+def fit_scales(reference: Trace, log: Log) -> dict[str, Numbers]:
     """A value for each param that has its own rule."""
-    values = {
-        name: param.estimate(log) for name, param in reference.params.items() if param.estimate is not None
-    }
+    values = {name: param.estimate(log) for name, param in reference.params.items() if param.estimate}
     for name, value in values.items():
         if not np.all(reference.params[name].constraint(value)):
             raise ValueError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import NumpyArray
 from probbandit.checks import ModelError
 from probbandit.fitting.linear import LinearEvidence
 from probbandit.fitting.newton import find_mode, probe
@@ -21,7 +21,7 @@ _DISTANCES = (1, 2, 4, 7, 11, 16, 22, 30, 40)
 
 
 class Evidence:
-    def __init__(self, terms: Terms, sizes: Array) -> None:
+    def __init__(self, terms: Terms, sizes: NumpyArray) -> None:
         """`sizes` is the number of arms in each experiment."""
         self._terms, self._sizes = terms, sizes
         shared, own = terms.shared, terms.own
@@ -32,7 +32,7 @@ class Evidence:
             self._over_arms.append(self._of_arm)
         of_arms = summed(self._of_arm, sizes)
 
-        def joint(experiments: Array, points: Array) -> Array:
+        def joint(experiments: NumpyArray, points: NumpyArray) -> NumpyArray:
             return of_arms(experiments, points) + terms.of_experiment(experiments, points)
 
         # A location's posterior narrows with a scale, a funnel that no one grid fits. So where the cost
@@ -46,7 +46,7 @@ class Evidence:
             self._over_experiments.insert(0, of_experiment)
         self._total = summed(of_experiment, np.array([len(sizes)]))
 
-    def __call__(self, points: Array) -> tuple[Array, Array]:
+    def __call__(self, points: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
         """The log evidence at each row of unconstrained params, less a constant, and its gradient."""
         results = self._total(np.zeros(len(points), int), points)
         return results[:, 0], results[:, GRADIENT]
@@ -69,26 +69,25 @@ class Evidence:
         """Take finer rules where they are needed, once, and say whether any were."""
         return sum(integral.refine() for integral in self._over_arms + self._over_experiments) > 0
 
-    def concerns_arms(self, point: Array) -> Array:
+    def concerns_arms(self, point: NumpyArray) -> NumpyArray:
         """For each param, whether it matters once the shared latents are given."""
         latents = np.full(len(self._terms.shared) + len(self._terms.own), 0.37)
         pieces = np.arange(min(self._terms.pieces.sum(), 1000))
         slopes = self._terms.of_piece(pieces, np.tile(np.append(point, latents), (len(pieces), 1)))
-        return slopes[:, GRADIENT][:, : len(point)].any(axis=0)
+        return np.asarray(slopes[:, GRADIENT][:, : len(point)].any(axis=0))
 
-    def arm_means(self, point: Array) -> Array:
+    def arm_means(self, point: NumpyArray) -> NumpyArray:
         """The posterior mean of each arm's mean reward."""
         experiments = np.arange(len(self._sizes))
         arms, owner, _ = members(self._sizes, experiments)
 
-        def means(integrals: list[Integral], points: Array) -> Array:
+        def means(integrals: list[Integral], points: NumpyArray) -> NumpyArray:
             if not integrals:
                 return self._of_arm(arms, points[owner])[:, 1]
             nodes, weights = integrals[0].posterior(experiments, points)
-            return sum(
-                np.where(weight > 1e-12, weight * means(integrals[1:], at), 0)
-                for at, weight in zip(nodes.swapaxes(0, 1), weights[owner].T, strict=True)
-            )
+            pairs = zip(nodes.swapaxes(0, 1), weights[owner].T, strict=True)
+            terms = (np.where(weight > 1e-12, weight * means(integrals[1:], at), 0) for at, weight in pairs)
+            return sum(terms, np.zeros(len(arms)))
 
         return means(self._over_experiments, np.tile(point, (len(experiments), 1)))
 
@@ -135,7 +134,7 @@ def fit_integrated(
 class _Search:
     evidence: Evidence | LinearEvidence
     params: Params
-    free: Array
+    free: NumpyArray
     """The coordinates that have any effect."""
 
     @classmethod
@@ -155,19 +154,21 @@ class _Search:
     def names(self) -> list[str]:
         return [name for name, free in zip(self.params.names, self.free, strict=True) if free]
 
-    def whole(self, points: Array) -> Array:
+    def whole(self, points: NumpyArray) -> NumpyArray:
         whole = np.tile(self.params.start, (*points.shape[:-1], 1))
         whole[..., self.free] = points
         return whole
 
-    def objective(self, _: Array, points: Array) -> tuple[Array, Array]:
+    def objective(self, _: NumpyArray, points: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
         value, gradient = self.evidence(self.whole(points))
         return value, gradient[:, self.free]
 
-    def value(self, point: Array) -> float:
-        return float(self.objective(None, point[None])[0][0])
+    def value(self, point: NumpyArray) -> float:
+        return float(self.objective(np.zeros(1, int), point[None])[0][0])
 
-    def summit(self, start: Array, cov_factor: Array) -> tuple[Array, Array, dict[int, Array]]:
+    def summit(
+        self, start: NumpyArray, cov_factor: NumpyArray
+    ) -> tuple[NumpyArray, NumpyArray, dict[int, NumpyArray]]:
         """The peak, its root, and for each coordinate at an edge the move that takes it one error away.
 
         The likelihood is flat towards a variance of zero, so a climb that starts there must look further.
@@ -192,7 +193,9 @@ class _Search:
             "many arms have constant rewards. Check too that each numpyro.param declares its constraint."
         )
 
-    def _look_along(self, point: Array, direction: Array, best: float) -> tuple[Array | None, bool]:
+    def _look_along(
+        self, point: NumpyArray, direction: NumpyArray, best: float
+    ) -> tuple[NumpyArray | None, bool]:
         """A move to higher ground, and True; or else, if only one side falls away, to where it has."""
         reached, fallen = {1: 0.0, -1: 0.0}, dict[int, float]()
 
@@ -217,7 +220,7 @@ class _Search:
                 return side * middle * direction, True
         return side * reached[side] * direction, False
 
-    def error_factor(self, point: Array, cov_factor: Array) -> Array:
+    def error_factor(self, point: NumpyArray, cov_factor: NumpyArray) -> NumpyArray:
         """A root of the inverse of the curvature."""
         for _ in range(3):
             curvature = probe(self.objective, np.zeros(1, int), point[None], cov_factor[None], 0.3)[1][0]

@@ -6,7 +6,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray, map_leaves
 from probbandit.checks import ModelError, check_regression_size
 from probbandit.families import Design, Linear, Rewards
 from probbandit.fitting.params import Params
@@ -42,8 +42,7 @@ class LinearEvidence:
 
         def read(point: Array) -> Linear:
             with with_params(params.at(point)):
-                found: Linear = jax.tree.map(lambda leaf: leaf[position], form.read(traced=True))
-            return found
+                return map_leaves(lambda leaf: leaf[position], form.read(traced=True))
 
         rows, self.n_arms = sample.rows(), form.bound.n_arms
         design = Design.empty(len(sample), bound.n_features).added(rows.arm, rows.packed)
@@ -51,20 +50,19 @@ class LinearEvidence:
         data = jax.device_put((design, experiment))
         self._at = partial(_evidence, Program.of(read, params.start), len(sample.sizes), *data)
 
-    def __call__(self, points: Array) -> tuple[Array, Array]:
+    def __call__(self, points: Array) -> tuple[NumpyArray, NumpyArray]:
         values, gradients = zip(*map(self._at, points), strict=True)
         return np.array(values), np.array(gradients)
 
     def refine(self) -> bool:
         return False
 
-    def concerns_arms(self, point: Array) -> Array:
+    def concerns_arms(self, point: Array) -> NumpyArray:
         return np.ones(len(point), bool)
 
 
 @jax.jit(static_argnums=1)
 @partial(jax.value_and_grad, argnums=4)
 def _evidence(program: Program, n_experiments: int, design: Design, experiment: Array, point: Array) -> Array:
-    return program(point).log_evidence(
-        design, lambda terms: jax.ops.segment_sum(terms, experiment, n_experiments)
-    )
+    prior: Linear = program(point)
+    return prior.log_evidence(design, lambda terms: jax.ops.segment_sum(terms, experiment, n_experiments))

@@ -1,15 +1,13 @@
 """The Normal-Gamma prior that mimics another model."""
 
-from typing import Any
-
 import numpy as np
 
 from probbandit import models
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.families import NormalGamma
-from probbandit.fitting.prior import Prior, arms_of
-from probbandit.structure import Model, Trace, bind, map_prior
+from probbandit.fitting.prior import Prior, arms_of, prior_moments
+from probbandit.structure import Model, bind
 
 _CELLS = 3_000_000
 
@@ -25,11 +23,8 @@ def match_moments(model: Model, n_arms: int) -> Prior:
     if bound.is_contextual:
         raise ModelError("An arm of a contextual model has no one mean and variance to match.")
 
-    def moments(trace: Trace) -> Any:
-        return trace.moments(bound.values)
-
     n_draws = int(np.clip(_CELLS // n_arms, 100, 200_000))
-    mean, variance = map_prior(bound, moments, n_draws, np.random.default_rng(0))
+    mean, variance = prior_moments(bound, n_draws)
     with np.errstate(all="ignore"):
         matched: list[Array] = [mean.mean(0), mean.var(0), variance.mean(0), variance.var(0)]
     if not (np.isfinite(matched).all() and (matched[2] > 0).all()):

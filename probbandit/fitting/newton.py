@@ -4,14 +4,13 @@ Steps are measured by the curvature, so they do not depend on units.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import NumpyArray
 
-Objective: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
+Objective: TypeAlias = Callable[[NumpyArray, NumpyArray], tuple[NumpyArray, NumpyArray]]
 """From problems' indices, which may repeat, and a point for each, to values and gradients."""
 
 _LONGEST_STEP = 3.0
@@ -21,19 +20,13 @@ _WIDEST = 10.0
 _PATIENCE = 10
 
 
-@dataclass
-class GaussianApproximation:
-    """For each problem, the centre of a Normal and a root of its covariance."""
-
-    point: Array
-    cov_factor: Array
-    found: Array
-
-
 def fit_gaussians(
-    objective: Objective, point: Array, cov_factor: Array, bounded: Array
-) -> GaussianApproximation:
-    """Normals that fit log densities one deviation out, and so are not misled by skew or by a kink."""
+    objective: Objective, point: NumpyArray, cov_factor: NumpyArray, bounded: NumpyArray
+) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
+    """Normals that fit log densities one deviation out, and so are not misled by skew or by a kink.
+
+    It gives each one's centre, a root of its covariance, and whether it was found.
+    """
     walk = _Walk(objective, point, cov_factor, bounded)
     found, tries = np.zeros(len(point), bool), np.zeros(len(point))
     active = np.flatnonzero(walk.is_finite)
@@ -48,20 +41,19 @@ def fit_gaussians(
         walk.step_up(active[~is_near])
         near, slope = active[is_near], np.vecmat(around[is_near], walk.cov_factor[active[is_near]])
         distance = np.linalg.norm(slope, axis=1)
-        step = np.matvec(
-            walk.cov_factor[near], slope * (agility[is_near] / np.maximum(distance / 2, 1))[:, None]
-        )
+        pace = agility[is_near] / np.maximum(distance / 2, 1)
+        step = np.matvec(walk.cov_factor[near], slope * pace[:, None])
         tries[near] += 1
         found[near] = ((distance < 0.1) & (misfit[is_near] < 1.15)) | (tries[near] > _PATIENCE)
         walk.point[near] += step
         walk.look(near[~found[near]])
         active = active[~found[active] & walk.is_finite[active]]
-    return GaussianApproximation(walk.point, walk.cov_factor, found)
+    return walk.point, walk.cov_factor, found
 
 
 def find_mode(
-    objective: Objective, point: Array, cov_factor: Array, bounded: Array
-) -> tuple[Array, Array, float] | None:
+    objective: Objective, point: NumpyArray, cov_factor: NumpyArray, bounded: NumpyArray
+) -> tuple[NumpyArray, NumpyArray, float] | None:
     """One problem's maximum, a root of its inverse curvature, and its value; or None if there is none."""
     walk, only, setbacks = _Walk(objective, point[None], cov_factor[None], bounded), np.zeros(1, int), 0
     closest, height = np.inf, -np.inf
@@ -84,47 +76,46 @@ def find_mode(
 
 def probe(
     objective: Objective,
-    which: Array,
-    point: Array,
-    cov_factor: Array,
+    which: NumpyArray,
+    point: NumpyArray,
+    cov_factor: NumpyArray,
     reach: float,
-    gradient: Array | None = None,
-) -> tuple[Array, Array]:
+    gradient: NumpyArray | None = None,
+) -> tuple[NumpyArray, NumpyArray]:
     """The mean gradient `reach` out along the columns of `cov_factor`, and minus the Hessian along them.
 
     It looks both ways, unless the gradient at the point is given.
     """
     size = point.shape[1]
-    points = point[:, None] + reach * np.concatenate(
-        [cov_factor.mT] + [-cov_factor.mT] * (gradient is None), axis=1
-    )
-    gradients = objective(np.repeat(which, points.shape[1]), points.reshape(-1, size))[1].reshape(
-        points.shape
-    )
+    moves = np.concatenate([cov_factor.mT] + [-cov_factor.mT] * (gradient is None), axis=1)
+    points = point[:, None] + reach * moves
+    gradients = objective(np.repeat(which, moves.shape[1]), points.reshape(-1, size))[1].reshape(points.shape)
     before = gradients[:, size:] if gradient is None else gradient[:, None]
     change = (before - gradients[:, :size]) @ cov_factor / (reach * (2 if gradient is None else 1))
     return gradients.mean(axis=1), (change + change.mT) / 2
 
 
 class _Walk:
-    def __init__(self, objective: Objective, point: Array, cov_factor: Array, bounded: Array) -> None:
+    def __init__(
+        self, objective: Objective, point: NumpyArray, cov_factor: NumpyArray, bounded: NumpyArray
+    ) -> None:
         self._objective, self._bounded = objective, bounded
         self.point, self.cov_factor, self._stride = point.copy(), cov_factor.copy(), np.ones(len(point))
         self.value, self.gradient = objective(np.arange(len(point)), point)
 
     @property
-    def is_finite(self) -> Array:
+    def is_finite(self) -> NumpyArray:
         return np.isfinite(self.value) & np.isfinite(self.gradient).all(axis=1)
 
-    def distance(self, which: Array) -> Array:
+    def distance(self, which: NumpyArray) -> NumpyArray:
         """To the peak, in deviations."""
-        return np.linalg.norm(np.vecmat(self.gradient[which], self.cov_factor[which]), axis=1)
+        return np.asarray(np.linalg.norm(np.vecmat(self.gradient[which], self.cov_factor[which]), axis=1))
 
-    def look(self, which: Array) -> None:
+    def look(self, which: NumpyArray) -> None:
         if len(which):
             self.value[which], self.gradient[which] = self._objective(which, self.point[which])
 
-    def step_up(self, which: Array) -> None:
+    def step_up(self, which: NumpyArray) -> None:
         """Take Newton's step, or as much of it as helps."""
         cov_factor, distance = self.cov_factor[which], self.distance(which)
         step = np.matvec(cov_factor, np.vecmat(self.gradient[which], cov_factor)) * self._stride[which, None]
@@ -135,9 +126,8 @@ class _Walk:
             value, gradient = self._objective(which, self.point[which] + step)
             # Near the peak, a quadrature's value and gradient may disagree by a little.
             flatter = np.linalg.norm(np.vecmat(gradient, self.cov_factor[which]), axis=1) < 0.7 * distance
-            better = (
-                np.isfinite(gradient).all(axis=1) & np.isfinite(value) & (value > self.value[which] - flatter)
-            )
+            is_finite = np.isfinite(gradient).all(axis=1) & np.isfinite(value)
+            better = is_finite & (value > self.value[which] - flatter)
             # Down an exponential wall, Newton's own steps are all of one length.
             promise = np.vecdot(self.gradient[which], step)
             still_steep = better & (np.vecdot(gradient, step) > 0.3 * promise) & (attempt == 0)
@@ -149,11 +139,11 @@ class _Walk:
 
 
 def _rewhitened(
-    cov_factor: Array, curvature: Array, agility: Array, least: Array | None = None
-) -> tuple[Array, Array]:
+    cov_factor: NumpyArray, curvature: NumpyArray, agility: NumpyArray, least: NumpyArray | None = None
+) -> tuple[NumpyArray, NumpyArray]:
     """A better root, and the factor by which the old one's variances were off at worst."""
-    usable = np.isfinite(curvature).all(axis=(1, 2))
-    strength, axes = _eigh(np.where(usable[:, None, None], curvature, 100 * np.eye(cov_factor.shape[1])))
+    usable = np.isfinite(curvature).all(axis=(1, 2), keepdims=True)
+    strength, axes = _eigh(np.where(usable, curvature, 100 * np.eye(cov_factor.shape[1])))
     if least is not None:
         # Two params may do one job, which leaves a direction flat however far it is followed.
         curvature, inverse = (axes * abs(strength)[:, None]) @ axes.mT, np.linalg.inv(cov_factor)
@@ -165,6 +155,6 @@ def _rewhitened(
     return better, np.maximum(strength, 1 / strength).max(axis=1)
 
 
-def _eigh(matrices: Array) -> tuple[Array, Array]:
+def _eigh(matrices: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
     """LAPACK is slow on many matrices of one cell."""
     return (matrices[..., 0], np.ones_like(matrices)) if matrices.shape[-1] == 1 else np.linalg.eigh(matrices)

@@ -1,15 +1,16 @@
 """A model's `numpyro.param` sites as one unconstrained vector."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from jax.flatten_util import ravel_pytree
 from numpyro.distributions import biject_to
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray
 from probbandit.checks import ModelError
 from probbandit.structure import Trace, is_bounded
 from probbandit.structure.sites import Param
@@ -20,9 +21,9 @@ INTERVAL = 0.9
 
 @dataclass(frozen=True)
 class Estimate:
-    point: Array
-    cov_factor: Array
-    """Its covariance is `root @ root.T`."""
+    point: NumpyArray
+    cov_factor: NumpyArray
+    """Its covariance is `cov_factor @ cov_factor.T`."""
     log_evidence: float
     method: str = "marginal"
 
@@ -47,6 +48,7 @@ class Params:
         sites = {name: site for name, site in reference.params.items() if not site.is_measured}
         self._transforms = {name: biject_to(site.constraint) for name, site in sites.items()}
         free = {name: _start(name, site) for name, site in sites.items()}
+        self._unravel: Callable[..., dict[str, Array]]
         start, self._unravel = ravel_pytree(free)
         self.start = np.array(start, float)
         self.names = [name for name in sorted(free) for _ in range(np.size(free[name]))]
@@ -70,7 +72,7 @@ class Params:
         """For each param, its standard error and the ends of its interval, stacked on a first axis."""
         centre, unravel = ravel_pytree(self.at(estimate.point))
 
-        def flat(points: Array) -> Array:
+        def flat(points: Array) -> NumpyArray:
             return np.asarray(jax.vmap(lambda point: ravel_pytree(self.at(point))[0])(points))
 
         moves = np.diag(np.where(self.bounded, 1e-6, 1 + abs(estimate.point)))
@@ -80,6 +82,5 @@ class Params:
         se[se == 0] = np.nan  # The log says nothing about such a param.
         reach = scipy.special.ndtri((1 + INTERVAL) / 2) * (loadings / se[:, None]) @ estimate.cov_factor.T
         ends = [np.diag(flat(estimate.point + side * reach)) for side in (-1, 1)]
-        columns: list[Array] = [se, *ends]
-        parts: list[Any] = [unravel(part.reshape(centre.shape)) for part in columns]
+        parts = [unravel(jnp.reshape(part, centre.shape)) for part in (se, *ends)]
         return {name: np.array([part[name] for part in parts]) for name in self._transforms}

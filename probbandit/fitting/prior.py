@@ -1,7 +1,7 @@
 """A model with values for its hyperparameters, and what they mean."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from numpyro import handlers
 
 from probbandit import display, saving
-from probbandit.arrays import Array
+from probbandit.arrays import Array, Numbers, NumpyArray
 from probbandit.checks import ModelError, suggestion
 from probbandit.fitting.closed_form import closed_form
 from probbandit.fitting.integrated import Evidence
@@ -47,20 +47,20 @@ class Prior:
     def __init__(
         self,
         model: Model,
-        params: Mapping[str, Array],
+        params: Mapping[str, object],
         *,
         errors: Mapping[str, Array] | None = None,
         log_evidence: float | None = None,
         method: str = "given",
         approximation: str | None = None,
-        arms: list[Any] | None = None,
+        arms: list[Hashable] | None = None,
         n_arms: int | None = None,
         features: list[str] | int | None = None,
     ) -> None:
         if isinstance(model, Prior):
             features = model.features if features is None else features
             params, model = {**model.params, **model._labelled, **params}, model.model
-        self._labelled: dict[str, dict[Any, Any]] = {
+        self._labelled: dict[str, dict[Hashable, object]] = {
             name: found for name, value in params.items() if (found := by_label(name, value)) is not None
         }
         order = arms or next(map(list, self._labelled.values()), None)
@@ -83,7 +83,7 @@ class Prior:
         self.n_arms = len(labels) if (labels := arms_of(self)) else n_arms or 2
 
     @property
-    def params(self) -> dict[str, Array]:
+    def params(self) -> dict[str, Numbers]:
         """The values by site name, as floats or NumPy arrays."""
         return {name: value.copy() if value.ndim else float(value) for name, value in self._params.items()}
 
@@ -91,11 +91,11 @@ class Prior:
     def is_ready_made(self) -> bool:
         return bool(getattr(self.model, "is_ready_made", False))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         with handlers.substitute(data=self.params):
             return self.model(*args, **kwargs)
 
-    def replace(self, **values: Array) -> "Prior":
+    def replace(self, **values: Any) -> "Prior":
         """A copy with some of the values changed."""
         for name, value in values.items():
             if name not in self._params:
@@ -146,8 +146,9 @@ class Prior:
         table = pd.DataFrame({"arm": [log.labels[at] for at in sample.in_log]})
         if log.experiments != [None]:
             table.insert(0, "experiment", [log.experiments[at] for at in log.experiment[sample.in_log]])
-        means = {"raw": statistics.mean, "posterior": posterior_means(self, sample)}
-        return table.assign(n=statistics.count.astype(int), **means).set_index(list(table))
+        columns = {"n": statistics.count.astype(int), "raw": statistics.mean}
+        columns["posterior"] = posterior_means(self, sample)
+        return table.assign(**{name: np.asarray(own) for name, own in columns.items()}).set_index(list(table))
 
     def plot(self, log: Any, ax: "Axes | None" = None) -> "Axes":
         """The raw means of a log's arms against their posterior means."""
@@ -157,13 +158,8 @@ class Prior:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON. The file is replaced whole or not at all."""
-        FORMAT.write(
-            path,
-            {
-                **self.to_data(),
-                "model": describe_model(self.model, _size(self.n_arms, self.features), self._params),
-            },
-        )
+        model = describe_model(self.model, _size(self.n_arms, self.features), self._params)
+        FORMAT.write(path, {**self.to_data(), "model": model})
 
     @classmethod
     def load(
@@ -178,12 +174,8 @@ class Prior:
         with FORMAT.read(path) as data:
             params = {name: np.array(value, float) for name, value in data["params"].items()}
             model = model.model if isinstance(model, Prior) else model
-            prior = cls.from_data(
-                data,
-                restore_model(
-                    data["model"], model, _size(data["n_arms"], data.get("features")), params, carry_over
-                ),
-            )
+            size = _size(data["n_arms"], data.get("features"))
+            prior = cls.from_data(data, restore_model(data["model"], model, size, params, carry_over))
         # Errors and evidence belong to the model that was fitted.
         return prior.replace() if carry_over else prior
 
@@ -210,7 +202,7 @@ class Prior:
         return cls(model, data["params"], arms=arms, features=data.get("features"), **facts)
 
     def __repr__(self) -> str:
-        def brief(value: Array) -> str:
+        def brief(value: NumpyArray) -> str:
             text = np.array2string(value, separator=", ", threshold=8, formatter={"all": "{:.5g}".format})
             return " ".join(text.split())
 
@@ -223,19 +215,19 @@ class Prior:
         return display.as_html(repr(self)[1:-1], self.summary())
 
 
-def unwrapped(model: Model) -> tuple[Model, dict[str, Array]]:
+def unwrapped(model: Model) -> tuple[Model, dict[str, Numbers]]:
     """The function that declares the sites, and the values that its params have been given."""
     return (model.model, model.params) if isinstance(model, Prior) else (model, {})
 
 
-def arms_of(model: Model) -> list[Any] | None:
+def arms_of(model: Model) -> list[Hashable] | None:
     """The labels in the order of its values, if it knows them."""
     if isinstance(model, Prior):
         return model.arms or next(map(list, model._labelled.values()), None) or arms_of(model.model)
     return model.arms if isinstance(model, ReadyMade) else None
 
 
-def for_arms(model: Model, labels: list[Any]) -> Model:
+def for_arms(model: Model, labels: list[Hashable]) -> Model:
     """With the values that have labels put in this order. It is an error if they are for other arms."""
     if not isinstance(model, Prior):
         return model.for_arms(labels) if isinstance(model, ReadyMade) else model
@@ -257,7 +249,7 @@ def for_arms(model: Model, labels: list[Any]) -> Model:
 
 
 def with_values_of(
-    model: Model, fitted: Mapping[str, Array], size: Size, features: list[str] | int | None
+    model: Model, fitted: Mapping[str, Numbers], size: Size, features: list[str] | int | None
 ) -> Model:
     """A model that has no values of its own gets those that were fitted to another, where it has such params.
 
@@ -303,27 +295,27 @@ def meaning(model: Model, n_arms: int) -> dict[str, float]:
     found = {"typical reward": typical, "spread between arms": spread**0.5}
     if between is not None:
         found["spread between experiments"] = between**0.5
-    return {
-        name: float(value)
-        for name, value in {**found, "noise of a reward": noise**0.5, "worth in rewards": worth}.items()
-    }
+    found |= {"noise of a reward": noise**0.5, "worth in rewards": worth}
+    return {name: float(value) for name, value in found.items()}
 
 
-def _from_draws(bound: BoundModel) -> tuple[Any, ...]:
+def prior_moments(bound: BoundModel, n_draws: int) -> tuple[Array, Array]:
+    """Each arm's mean reward and reward variance, as draws by arms from a fixed stream."""
+    return map_prior(bound, lambda trace: trace.moments(bound.values), n_draws, np.random.default_rng(0))
+
+
+def _from_draws(bound: BoundModel) -> tuple[Numbers, Numbers, Numbers, Numbers | None]:
     """The typical reward, and the variances between arms, of the noise and between experiments."""
-    n_arms, generator = bound.n_arms, np.random.default_rng(0)
-    mean, variance = map_prior(
-        bound, lambda trace: trace.moments(bound.values), max(_CELLS // n_arms, 200), generator
-    )
+    n_arms = bound.n_arms
+    mean, variance = prior_moments(bound, max(_CELLS // n_arms, 200))
     level, within = mean.mean(axis=1), mean.var(axis=1, ddof=1) if n_arms > 1 else np.zeros(len(mean))
-    (typical, spread, noise), (level_sd, _, _) = sample_moments(
-        np.column_stack([level, within, variance.mean(axis=1)])
-    )
+    columns = np.column_stack([level, within, variance.mean(axis=1)])
+    (typical, spread, noise), (level_sd, _, _) = sample_moments(columns)
     between = max(level_sd**2 - spread / n_arms, 0) if bound.shared_latents() else None
     return typical, spread, noise, between
 
 
-def posterior_means(model: Model, sample: Sample) -> Array:
+def posterior_means(model: Model, sample: Sample) -> NumpyArray:
     """Of each arm's mean reward, given its experiment's rewards."""
     with jax.enable_x64(True), np.errstate(all="ignore"):
         bound = bind(model, sample.n_arms)

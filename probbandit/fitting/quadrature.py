@@ -11,10 +11,10 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import NumpyArray
 from probbandit.fitting.newton import fit_gaussians
 
-Batched: TypeAlias = Callable[[Array, Array], Array]
+Batched: TypeAlias = Callable[[NumpyArray, NumpyArray], NumpyArray]
 GRADIENT = slice(2, None)
 
 _START = 0.37
@@ -28,8 +28,8 @@ _POINTS_AN_AXIS = {1: (7, 14, 120), 2: (5, 8, 16), 3: (3, 5, 8)}
 class Rule:
     """Nodes for a standard Normal, with weights that integrate a density near to it."""
 
-    nodes: Array
-    log_weights: Array
+    nodes: NumpyArray
+    log_weights: NumpyArray
     effective_size: float
     """How many equal weights would be as even, on a Normal density."""
     name: str
@@ -56,19 +56,19 @@ class Rule:
         return cls(nodes[order], log_weights[order], weights.sum() ** 2 / (weights**2).sum(), name)
 
 
-def members(sizes: Array, groups: Array) -> tuple[Array, Array, Array]:
+def members(sizes: NumpyArray, groups: NumpyArray) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
     """For groups of consecutive units: their units, the entry of `groups` for each, and where each starts."""
     own = sizes[groups]
     starts, owner = own.cumsum() - own, np.repeat(np.arange(len(groups)), own)
     return ((sizes.cumsum() - sizes)[groups] - starts)[owner] + np.arange(len(owner)), owner, starts
 
 
-def summed(function: Batched, sizes: Array) -> Batched:
+def summed(function: Batched, sizes: NumpyArray) -> Batched:
     """The sum over each group of consecutive units."""
     if (sizes == 1).all():
         return function
 
-    def by_group(groups: Array, points: Array) -> Array:
+    def by_group(groups: NumpyArray, points: NumpyArray) -> NumpyArray:
         slab = sizes[groups].cumsum() * (points.shape[1] + 2) // _CELLS_AT_ONCE
         totals = []
         for part in np.split(np.arange(len(groups)), np.flatnonzero(np.diff(slab)) + 1):
@@ -82,7 +82,7 @@ def summed(function: Batched, sizes: Array) -> Batched:
 class Integral:
     """A `Batched` function with its last coordinates integrated out, about each unit's own peak."""
 
-    def __init__(self, function: Batched, n_units: int, bounded: Array, nested: bool) -> None:
+    def __init__(self, function: Batched, n_units: int, bounded: NumpyArray, nested: bool) -> None:
         self._function, self._bounded, self._size = function, bounded, len(bounded)
         self._fineness = 0 if nested else 1
         self.rule = Rule.of(self._size, self._fineness)
@@ -99,17 +99,17 @@ class Integral:
         self.rule = Rule.of(self._size, self._fineness)
         return True
 
-    def __call__(self, units: Array, points: Array) -> Array:
+    def __call__(self, units: NumpyArray, points: NumpyArray) -> NumpyArray:
         at_once = max(_CELLS_AT_ONCE // (len(self.rule.nodes) * (points.shape[1] + 3 * self._size)), 1)
         parts = [slice(start, start + at_once) for start in range(0, len(units), at_once)]
         return np.concatenate([self._integrate(units[part], points[part]) for part in parts])
 
-    def posterior(self, units: Array, points: Array) -> tuple[Array, Array]:
+    def posterior(self, units: NumpyArray, points: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
         """Whole points as units by nodes by coordinates, and the nodes' weights."""
         whole, _, weights, _, _ = self._at_nodes(units, points)
         return whole, weights
 
-    def _integrate(self, units: Array, points: Array) -> Array:
+    def _integrate(self, units: NumpyArray, points: NumpyArray) -> NumpyArray:
         _, results, weights, log_integral, cov_factor = self._at_nodes(units, points)
         results = np.where((weights > 1e-12)[..., None], results, 0)
         carried, slope = results[..., 1 : -self._size], results[..., -self._size :] @ cov_factor
@@ -126,7 +126,9 @@ class Integral:
         corrected = weights[:, None] - np.linalg.solve(gram, offset.mT).mT @ weighted
         return np.column_stack([log_integral, (corrected @ carried)[:, 0]])
 
-    def _at_nodes(self, units: Array, points: Array) -> tuple[Array, Array, Array, Array, Array]:
+    def _at_nodes(
+        self, units: NumpyArray, points: NumpyArray
+    ) -> tuple[NumpyArray, NumpyArray, NumpyArray, NumpyArray, NumpyArray]:
         centre, cov_factor = self._peaks(units, points)
         n_nodes = len(self.rule.nodes)
         latents = centre[:, None] + self.rule.nodes @ cov_factor.mT
@@ -140,20 +142,20 @@ class Integral:
         weights /= total[:, None]
         return whole, results, weights, top + np.log(total) + np.linalg.slogdet(cov_factor)[1], cov_factor
 
-    def _peaks(self, units: Array, points: Array) -> tuple[Array, Array]:
+    def _peaks(self, units: NumpyArray, points: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
         """The search starts where it last ended. Where it fails the centre is NaN."""
 
-        def search(among: Array, centre: Array, cov_factor: Array) -> tuple[Array, Array, Array]:
-            def objective(which: Array, latents: Array) -> tuple[Array, Array]:
+        def search(
+            among: NumpyArray, centre: NumpyArray, cov_factor: NumpyArray
+        ) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
+            def objective(which: NumpyArray, latents: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
                 results = self._function(units[among[which]], np.hstack([points[among[which]], latents]))
                 return results[:, 0], results[:, -self._size :]
 
-            peaks = fit_gaussians(objective, centre, cov_factor, self._bounded)
-            return peaks.point, peaks.cov_factor, peaks.found
+            return fit_gaussians(objective, centre, cov_factor, self._bounded)
 
-        centre, cov_factor, found = search(
-            np.arange(len(units)), self._centre[units], self._cov_factor[units]
-        )
+        last = self._centre[units], self._cov_factor[units]
+        centre, cov_factor, found = search(np.arange(len(units)), *last)
         if len(lost := np.flatnonzero(~found & (self._centre[units] != _START).any(axis=1))):
             fresh = np.full((len(lost), self._size), _START), np.tile(np.eye(self._size), (len(lost), 1, 1))
             centre[lost], cov_factor[lost], found[lost] = search(lost, *fresh)

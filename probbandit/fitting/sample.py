@@ -2,12 +2,10 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from typing import Any
 
-import jax
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray, map_leaves
 from probbandit.checks import ModelError
 from probbandit.families import Categories, Conjugacy, Rewards, Statistics
 from probbandit.logs import Arms, Log, Rows
@@ -37,7 +35,7 @@ class Sample:
         """Whether `n_arms` is right for every experiment."""
         return self.arms is not None or bool((np.bincount(self.log.experiment) == self.n_arms).all())
 
-    def positions(self, reason: str) -> Array:
+    def positions(self, reason: str) -> NumpyArray:
         """Each arm's place in the model, which needs them for this reason."""
         if self._position is None:
             raise ModelError(f"{reason}, so pass the labels in its order: fit_prior(model, log, arms=[...]).")
@@ -48,8 +46,7 @@ class Sample:
         if categories is not None:
             rows = self.rows()
             return Statistics.of_rows(len(self), rows.arm, rows.reward, categories, rows.count)
-        own: Statistics = jax.tree.map(lambda leaf: leaf[self.in_log], self.log.statistics)
-        return own
+        return map_leaves(lambda leaf: leaf[self.in_log], self.log.statistics)
 
     def rows(self) -> Rows:
         index = np.zeros(len(self.log.labels), int)
@@ -59,12 +56,12 @@ class Sample:
 
     def check(self, prior: Conjugacy, values: Array | None) -> None:
         if self.se is not None:
-            prior.with_noise(1.0)
+            prior.with_noise(np.ones(1))
         self.log.check(Rewards.checked(prior.support, values))
 
     def log_base_measure(self, prior: Conjugacy) -> float:
         """NaN if it needs rewards that the log does not have."""
-        measure: Any = prior.log_base_measure
+        measure = prior.log_base_measure
         if measure is None or not self.log.has_rewards:
             return 0.0 if measure is None else np.nan
         rows = self.log.rows

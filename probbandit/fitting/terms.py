@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, blocks_of, usable_cores
+from probbandit.arrays import Array, Numbers, NumpyArray, blocks_of, map_leaves, usable_cores
 from probbandit.checks import ModelError
 from probbandit.engines.mcmc import pseudo_observations
 from probbandit.engines.mcmc.observations import distinct
-from probbandit.families import Rewards
+from probbandit.families import Rewards, Statistics
 from probbandit.families.base import unknown_noise
 from probbandit.families.support import REAL
 from probbandit.fitting.closed_form import ClosedForm
@@ -46,13 +46,13 @@ MAX_JOINT_LATENTS = 200
 
 @dataclass(frozen=True)
 class Terms:
-    shared: Array
+    shared: NumpyArray
     """For each coordinate of the shared latents, whether it stands for a bounded value."""
-    own: Array
+    own: NumpyArray
     """The same for an arm's own latents, unless they are integrated out in closed form."""
     of_experiment: Batched
     of_piece: Batched
-    pieces: Array
+    pieces: NumpyArray
     """How many each arm has."""
     constant: float
     """The rest of the log density."""
@@ -63,26 +63,20 @@ class Terms:
 def conjugate_terms(form: ClosedForm, params: Params, sample: Sample) -> Terms:
     n_params = len(params.start)
 
-    def read(point: Array) -> Any:
+    def read(point: Array) -> object:
         with with_params(params.at(point[:n_params])):
             return form.read(point[n_params:])
 
     program = Program.of(read, np.append(params.start, np.zeros(len(form.shared))))
 
-    def of_arm(point: Array, data: Any) -> tuple[Array, Array]:
+    def of_arm(point: Array, data: tuple[Statistics, Array, Array | None]) -> tuple[Array, Array]:
         statistics, position, se = data
-        prior = jax.tree.map(
-            lambda leaf: jnp.asarray(leaf)[..., position % leaf.shape[-1]], program(point)[1]
-        )
+        prior = map_leaves(lambda leaf: jnp.asarray(leaf)[..., position % leaf.shape[-1]], program(point)[1])
         prior = prior if se is None else prior.with_noise(se)
         return prior.log_evidence(statistics), prior.updated(statistics).moments()[0]
 
     position = np.zeros(len(sample), int) if form.position is None else form.position
-    by_arm = (
-        jax.tree.map(lambda leaf: leaf.T, sample.statistics(form.categories)),
-        position,
-        sample.se,
-    )
+    by_arm = (jax.tree.map(lambda leaf: leaf.T, sample.statistics(form.categories)), position, sample.se)
     size = n_params + len(form.shared)
     return Terms(
         form.shared,
@@ -96,13 +90,13 @@ def conjugate_terms(form: ClosedForm, params: Params, sample: Sample) -> Terms:
 
 
 def batched(
-    function: Callable[[Array, Any], tuple[Array, Array]], size: int, data: Any, cost: int
+    function: Callable[[Array, Any], tuple[Numbers, Numbers]], size: int, data: object, cost: int
 ) -> Batched:
     """From a function of a point and one unit's data, which takes about `cost` operations on a row."""
     n_units = len(jax.tree.leaves(data)[0])
     width = int(np.clip(1 << (4 * n_units).bit_length(), 256, max(65_536 // cost, 256)))
 
-    def one(point: Array, own: Any) -> Array:
+    def one(point: Array, own: object) -> Array:
         def as_floats(point: Array) -> tuple[Array, ...]:
             return tuple(jnp.asarray(part, float) for part in function(point, own))
 
@@ -112,7 +106,7 @@ def batched(
     program = Program.of(one, np.zeros(size), jax.tree.map(lambda leaf: leaf[0], data))
     data = jax.device_put(data)
 
-    def call(units: Array, points: Array) -> Array:
+    def call(units: Array, points: Array) -> NumpyArray:
         results = np.empty((len(units), size + 2))
 
         def fill(start: int) -> None:
@@ -136,7 +130,7 @@ def batched(
 
 
 @jax.jit
-def _over_units(program: Program, points: Array, units: Array, data: Any) -> Array:
+def _over_units(program: Program, points: Array, units: Array, data: object) -> object:
     return jax.vmap(program)(points, jax.tree.map(lambda leaf: leaf[units], data))
 
 
@@ -161,18 +155,16 @@ def general_terms(bound: BoundModel, params: Params, sample: Sample) -> Terms:
     likelihood, known = Likelihood.of(bound), bound.with_given(latents)
     reward_type = int if bound.reference.reward.support.is_discrete else float
 
-    def trace_at(point: Array) -> tuple[Any, Array, Array]:
+    def trace_at(point: Array) -> tuple[Trace, Numbers, Numbers]:
         with with_params(params.at(point[:n_params])):
             trace, terms = coordinates.terms(point[n_params:])
-        shared, by_arm = (
-            sum(terms[name] for name in terms if (name in own) == side) for side in (False, True)
-        )
-        return trace, shared, by_arm
+        shared = sum(term for name, term in terms.items() if name not in own)
+        return trace, shared, sum(term for name, term in terms.items() if name in own)
 
-    def of_experiment(point: Array, _: Array) -> tuple[Array, float]:
+    def of_experiment(point: Array, _: Array) -> tuple[Numbers, float]:
         return trace_at(jnp.append(point, np.zeros(is_own.sum())))[1], 0.0
 
-    def of_piece(point: Array, data: Any) -> tuple[Array, Array]:
+    def of_piece(point: Array, data: tuple[Array, Array, Array, Array, Array | None]) -> tuple[Array, Array]:
         at, is_first, reward, count, se = data
         trace, _, log_prior = trace_at(point)
         mean = trace.moments(bound.values)[0][at]
@@ -210,14 +202,10 @@ def general_terms(bound: BoundModel, params: Params, sample: Sample) -> Terms:
 
 def _single_arm(bound: BoundModel) -> tuple[BoundModel, set[str]] | None:
     """The model of one arm and the sites that are that arm's own, if that is the whole story."""
-
     with suppress(ModelError):
-        single = resized(bound, 1)
-        if are_copies(bound, single):
-            sites = bound.reference.sites
-            return single, {
-                name for name, site in single.reference.sites.items() if site.shape != sites[name].shape
-            }
+        if are_copies(bound, single := resized(bound, 1)):
+            sites, few = bound.reference.sites, single.reference.sites
+            return single, {name for name in few if few[name].shape != sites[name].shape}
     return None
 
 
@@ -227,18 +215,17 @@ def _observed_rows(bound: BoundModel, params: Params, sample: Sample, position: 
     if sample.se is not None:
         if known_noise(bound) is None:
             raise unknown_noise()
-        return Rows(np.arange(len(sample)), sample.statistics().mean), 0.0
+        return Rows(np.arange(len(sample)), np.asarray(sample.statistics().mean)), 0.0
     is_plain = bound.observes_reward_itself
-    pseudo_observe, support = (
-        pseudo_observations.BY_LIKELIHOOD.get(type(distribution), (None, REAL)) if is_plain else (None, REAL)
-    )
+    known = pseudo_observations.BY_LIKELIHOOD.get(type(distribution)) if is_plain else None
+    pseudo_observe, support = known or (None, REAL)
     rewards = Rewards.checked(support, bound.values)
     log.check(rewards)
     is_poisson = type(distribution) is dist.Poisson
     if pseudo_observe is not None and not (bound.is_contextual or (is_poisson and log.has_rewards)):
         _, reward, count = pseudo_observe(sample.statistics(rewards.categories))
         arm = np.repeat(np.arange(len(sample)), reward.shape[1])
-        return Rows(arm, reward.ravel(), count.ravel()), np.nan if is_poisson else 0.0
+        return Rows(arm, np.ravel(reward), np.ravel(count)), np.nan if is_poisson else 0.0
     rows = sample.rows()
     if (context := rows.context if bound.is_contextual else None) is not None:
         Lookups.of(bound).check(context, log.contexts.names)
@@ -249,7 +236,7 @@ def _observed_rows(bound: BoundModel, params: Params, sample: Sample, position: 
         with with_params(params.at(params.start)):
             declared = bound.trace(bound.point, position[rows.arm], reward).observed
         reward = np.asarray(bound.trace(bound.point, position[rows.arm], reward).observed)
-        if not np.array_equal(declared, reward, equal_nan=True):
+        if not np.array_equal(np.asarray(declared), reward, equal_nan=True):
             raise ModelError(
                 "A param changes what the site 'reward' observes, so likelihoods cannot be compared."
             )
@@ -258,19 +245,16 @@ def _observed_rows(bound: BoundModel, params: Params, sample: Sample, position: 
     if not allowed.all():
         row = int(allowed.argmin())
         raise rewards.refusal(rows.reward.item(row), f"in {log.describer(log.rows)(row)}")
-    return Rows(rows.arm, reward, rows.count, context), 0.0
+    return Rows(rows.arm, np.asarray(reward), rows.count, context), 0.0
 
 
 def _in_pieces(rows: Rows) -> tuple[Array, Array, Array]:
     """Distinct rewards and their counts in blocks of one width, and the arm of each block."""
-    arm, reward, count = distinct(
-        rows.arm, rows.packed, np.ones(len(rows.arm)) if rows.count is None else rows.count
-    )
+    weight = np.ones(len(rows.arm)) if rows.count is None else rows.count
+    arm, reward, count = distinct(rows.arm, rows.packed, weight)
     sizes = np.bincount(arm)
     # Each block costs about as much as eight rows.
-    width = min(
-        (1 << power for power in range(8)), key=lambda width: (-(-sizes // width)).sum() * (width + 8)
-    )
+    width = min((1 << power for power in range(8)), key=lambda each: (-(-sizes // each)).sum() * (each + 8))
     block, slot = blocks_of(arm, width)
     rewards, counts = np.repeat(reward[slot == 0, None], width, axis=1), np.zeros((block[-1] + 1, width))
     rewards[block, slot], counts[block, slot] = reward, count

@@ -4,5 +4,3 @@ from probbandit.logs.arms import Arms
 from probbandit.logs.features import Contexts, Features, read_contexts
 from probbandit.logs.log import Log, Rows
 from probbandit.logs.read import as_log, read_log
-
-__all__ = ["Arms", "Contexts", "Features", "Log", "Rows", "as_log", "read_contexts", "read_log"]

@@ -122,11 +122,8 @@ def _moments(frame: Lazy, layout: Layout) -> pd.DataFrame:
         )
 
     first = to_pandas(frame.select("value").head(1))["value"].to_numpy(float, na_value=np.nan)
-    cells = about(
-        frame.with_columns(
-            reference=nw.lit(float(np.nan_to_num(first, posinf=0, neginf=0).sum()), nw.Float64)
-        )
-    )
+    reference = float(np.nan_to_num(first, posinf=0, neginf=0).sum())
+    cells = about(frame.with_columns(reference=nw.lit(reference, nw.Float64)))
     if cells["imprecise"].any():
         cells = about(frame.join(frame.group_by(keys).agg(reference=nw.col("value").mean()), on=keys))
     return cells.assign(variance=cells["m2"] / (cells["count"] - 1).clip(lower=1))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray
 from probbandit.checks import MAX_ARMS, suggestion, whole_number
 from probbandit.logs.log import Log
 
@@ -24,19 +24,17 @@ class Arms:
         if not isinstance(arms, Iterable):
             arms = range(whole_number("The number of arms", arms, most=MAX_ARMS))
         if isinstance(arms, str | bytes | set | frozenset):
-            raise TypeError(
-                f"arms must be a count or an ordered list of labels, not a {type(arms).__name__}."
-            )
+            kind = type(arms).__name__
+            raise TypeError(f"arms must be a count or an ordered list of labels, not a {kind}.")
         given = itertools.islice(arms, MAX_ARMS + 1)
-        self.labels: list[Any] = [
+        self.labels: list[Hashable] = [
             label.item() if isinstance(label, np.number | np.str_) else label for label in given
         ]
         whole_number("The number of arms", len(self.labels), most=MAX_ARMS)
         self._indices = {label: index for index, label in enumerate(self.labels)}
         if len(self._indices) < len(self.labels):
-            raise ValueError(
-                f"Arm labels must be distinct, but {Counter(self.labels).most_common(1)[0][0]!r} is repeated."
-            )
+            repeated = Counter(self.labels).most_common(1)[0][0]
+            raise ValueError(f"Arm labels must be distinct, but {repeated!r} is repeated.")
         if any(label != label for label in self.labels):
             raise ValueError("An arm's label cannot be NaN.")
         self._array = np.fromiter(self.labels, object, len(self.labels))
@@ -57,7 +55,7 @@ class Arms:
         except (KeyError, TypeError):
             raise ValueError(f"Unknown arm {label!r}. {suggestion(label, self.labels)}") from None
 
-    def take(self, indices: Array) -> list[Any]:
+    def take(self, indices: Array) -> list[Hashable]:
         return list(self._array[indices].tolist())
 
     def with_arm(self, label: Hashable) -> "Arms":
@@ -72,7 +70,7 @@ class Arms:
         mixed = len(set(map(type, self.labels))) > 1
         return pd.Index(self.labels, name="arm", tupleize_cols=False, dtype=object if mixed else None)
 
-    def locate(self, log: Log) -> Array:
+    def locate(self, log: Log) -> NumpyArray:
         """For each of the log's arms, its index among these, or -1."""
         if log.path is None:
             return np.array([self._indices.get(label, -1) for label in log.labels], int)
@@ -81,17 +79,16 @@ class Arms:
             raise ValueError("Two arms have labels that look the same in a file. Pass a data frame instead.")
         return np.array([indices.get(str(label), -1) for label in log.labels], int)
 
-    def positions(self, log: Log) -> Array:
+    def positions(self, log: Log) -> NumpyArray:
         """As `locate`, where an arm that is not among these is an error."""
         position = self.locate(log)
         if (position < 0).any():
             arm = int(position.argmin())
-            raise ValueError(
-                f"Unknown arm in {log.describe(arm)}. {suggestion(log.labels[arm], self.labels)}"
-            )
+            advice = suggestion(log.labels[arm], self.labels)
+            raise ValueError(f"Unknown arm in {log.describe(arm)}. {advice}")
         return position
 
 
-def clean_label(label: Any) -> Any:
+def clean_label(label: Hashable) -> Hashable:
     """A file's label without surrounding spaces, or None if it is empty."""
     return unicodedata.normalize("NFC", label).strip() or None if isinstance(label, str) else label

@@ -1,13 +1,13 @@
 """From checked tables to a `Log`."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probbandit.arrays import Array
+from probbandit.arrays import NumpyArray
 from probbandit.families import Statistics
 from probbandit.logs.layout import Layout
 from probbandit.logs.log import Decided, Log, Rows, describe_row
@@ -24,10 +24,10 @@ class Held:
 
     witnesses: Rows | None
     """All the rewards."""
-    arm: Array
+    arm: NumpyArray
     """For each row of the source."""
-    reward: Array | None
-    numbers: list[tuple[str | None, Any]]
+    reward: NumpyArray | None
+    numbers: list[tuple[str | None, "pd.Index[int]"]]
     """Each table's path and row numbers."""
 
     def rows(self, log: Log) -> Rows:
@@ -83,7 +83,7 @@ def build_log(tables: Iterable[Table], path: str | None) -> Log:
     return Log(labels, experiment, experiments, statistics, layout.shape, detail, se, path, None, decisions)
 
 
-def number_arms(cells: pd.DataFrame) -> tuple[Array, list[Any], Array, list[Any]]:
+def number_arms(cells: pd.DataFrame) -> tuple[NumpyArray, list[Hashable], NumpyArray, list[Hashable]]:
     """Each row's arm, the arms' labels, each arm's experiment, and the experiments' labels."""
     arm, labels = _factorize(cells["arm"] if "arm" in cells else pd.Series(range(len(cells))))
     if "experiment" not in cells or not len(cells):
@@ -94,7 +94,7 @@ def number_arms(cells: pd.DataFrame) -> tuple[Array, list[Any], Array, list[Any]
     return arm, labels[label].tolist(), experiment, experiments.tolist()
 
 
-def _factorize(column: Any) -> tuple[Array, Any]:
+def _factorize(column: Any) -> tuple[NumpyArray, Any]:
     """As pandas does it. Small integers that all turn up early are looked up, to spare the hashing."""
     if column.dtype != int:
         return pd.factorize(column)
@@ -109,8 +109,8 @@ def _factorize(column: Any) -> tuple[Array, Any]:
 
 
 def _without_repeats(
-    layout: Layout, arm: Array, columns: dict[str, Array], places: Held, labels: list[Any]
-) -> Array:
+    layout: Layout, arm: NumpyArray, columns: dict[str, NumpyArray], places: Held, labels: list[Hashable]
+) -> NumpyArray | slice:
     """The rows that count."""
     if layout.shape == "rewards" or layout.repeats == "sum":
         return slice(None)
@@ -131,7 +131,7 @@ def _without_repeats(
     return slice(None)
 
 
-def _latest(key: Array, size: str, columns: dict[str, Array], places: Held) -> Array:
+def _latest(key: NumpyArray, size: str, columns: dict[str, NumpyArray], places: Held) -> NumpyArray:
     """A running total only grows, so its largest count is its latest however the rows are sorted."""
     count = pd.Series(columns[size])
     by_key = count.groupby(key)
@@ -153,12 +153,16 @@ def _latest(key: Array, size: str, columns: dict[str, Array], places: Held) -> A
 
 
 def _rewards(
-    shape: str, n_arms: int, arm: Array, columns: dict[str, Array]
-) -> tuple[Rows | None, Statistics, Array | None]:
+    shape: str, n_arms: int, arm: NumpyArray, columns: dict[str, NumpyArray]
+) -> tuple[Rows | None, Statistics, NumpyArray | None]:
     """The rewards if they are known, their statistics, and for estimates the standard errors."""
     if shape == "estimates":
         pooled = Statistics.of_rows(n_arms, arm, columns["mean"], count=columns["se"] ** -2)
-        return None, Statistics(np.ones(n_arms), pooled.mean, np.zeros(n_arms)), pooled.count**-0.5
+        return (
+            None,
+            Statistics(np.ones(n_arms), pooled.mean, np.zeros(n_arms)),
+            np.asarray(pooled.count) ** -0.5,
+        )
     if shape == "summaries":
         count = columns["count"]
         variance = columns["variance"] if "variance" in columns else columns["sd"] ** 2
@@ -170,6 +174,5 @@ def _rewards(
     else:
         rows = Rows(arm, columns["reward"], columns.get("count"))
     if rows.count is not None:
-        seen = rows.count > 0
-        rows = Rows(rows.arm[seen], rows.reward[seen], rows.count[seen])
+        rows = rows.take(rows.count > 0)
     return rows, Statistics.of_rows(n_arms, rows.arm, rows.reward, count=rows.count), None

@@ -5,16 +5,19 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import duckdb
 
 from probbandit.logs.layout import Layout
 from probbandit.logs.tables import ROWS_AT_ONCE, Table
 
+Connection: TypeAlias = duckdb.DuckDBPyConnection
+Relation: TypeAlias = duckdb.DuckDBPyRelation
+
 
 @contextmanager
-def connected() -> Iterator[tuple[duckdb.DuckDBPyConnection, str]]:
+def connected() -> Iterator[tuple[Connection, str]]:
     """A connection that downloads nothing, and the scratch folder to which it spills."""
     with tempfile.TemporaryDirectory(prefix="probbandit-") as folder:
         settings: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": folder}
@@ -31,13 +34,13 @@ def blamed_on(path: str) -> Iterator[None]:
         raise ValueError(f"{path} cannot be read: {' '.join(str(error).split()[:60])}") from error
 
 
-def select(relation: duckdb.DuckDBPyRelation, names: dict[str, Any]) -> duckdb.DuckDBPyRelation:
+def select(relation: Relation, names: dict[str, Any]) -> Relation:
     """Columns under their roles' names. Doubling quotes keeps a name from being read as SQL."""
     quoted = {role: name.replace('"', '""') for role, name in names.items()}
     return relation.project(", ".join(f'"{name}" AS "{role}"' for role, name in quoted.items()))
 
 
-def read_parquet(connection: duckdb.DuckDBPyConnection, paths: list[str]) -> duckdb.DuckDBPyRelation:
+def read_parquet(connection: Connection, paths: list[str]) -> Relation:
     """A folder named as in experiment=007 gives a column of text."""
     listed = ", ".join(str(duckdb.ConstantExpression(glob.escape(path))) for path in paths)
     return connection.sql(f"FROM read_parquet([{listed}], union_by_name = true, hive_types_autocast = false)")
@@ -52,9 +55,7 @@ class TypedFile:
     layout: Layout
 
     @classmethod
-    def of(
-        cls, connection: duckdb.DuckDBPyConnection, path: str, is_parquet: bool, layout: Layout
-    ) -> "TypedFile":
+    def of(cls, connection: Connection, path: str, is_parquet: bool, layout: Layout) -> "TypedFile":
         with blamed_on(path):
             if is_parquet:
                 header = read_parquet(connection, [path]).columns
@@ -62,16 +63,14 @@ class TypedFile:
                 header = connection.read_json(glob.escape(path), format="newline_delimited").columns
         return cls(path, is_parquet, layout.found(header, path)[0])
 
-    def relation(self, connection: duckdb.DuckDBPyConnection, number_type: str) -> duckdb.DuckDBPyRelation:
+    def relation(self, connection: Connection, number_type: str) -> Relation:
         names = dict(self.layout.columns)
         if self.is_parquet:
             return select(read_parquet(connection, [self.path]), names)
-        types = {
-            str(name): "VARCHAR" if role in self.layout.keys else number_type for role, name in names.items()
-        }
-        return select(
-            connection.read_json(glob.escape(self.path), columns=types, format="newline_delimited"), names
-        )
+        keys = self.layout.keys
+        types = {str(name): "VARCHAR" if role in keys else number_type for role, name in names.items()}
+        lines = connection.read_json(glob.escape(self.path), columns=types, format="newline_delimited")
+        return select(lines, names)
 
     def tables(self) -> Iterator[Table]:
         with connected() as (connection, _), blamed_on(self.path):

@@ -4,20 +4,20 @@ import math
 import operator
 import reprlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import NumpyArray
 from probbandit.checks import MAX_FEATURE, MAX_FEATURES, as_float, whole_number
 
 
 @dataclass(frozen=True)
 class Contexts:
-    values: Array
+    values: NumpyArray
     """Rows by features, all finite."""
     names: tuple[str, ...] | None
     is_batch: bool = True
@@ -56,7 +56,7 @@ class Features:
     def _by_name(self) -> Callable[[Any], Any] | None:
         return operator.itemgetter(*self.names) if self.names and self.size > 1 else None
 
-    def one_row(self, given: Any) -> Array | None:
+    def one_row(self, given: Any) -> NumpyArray | None:
         """A short cut for one context that is just as it should be. Any other gives None."""
         try:
             if type(given) is np.ndarray and given.dtype.kind in "biuf":
@@ -76,7 +76,7 @@ class Features:
         is_alike = contexts.names is None or set(contexts.names) == set(self.names or ())
         return is_alike and contexts.n_features == self.size
 
-    def arranged(self, contexts: Contexts) -> Array:
+    def arranged(self, contexts: Contexts) -> NumpyArray:
         """The values with their columns in this order, or an error that says how they differ."""
         given, own = contexts.names, self.names
         if not self.suit(contexts):
@@ -98,9 +98,8 @@ class Features:
                 "order is not known. Pass an array, or name them with Bandit(..., features=[...])."
             )
         advice = " A batch is rows by features." * (self.size == 1 and not contexts.is_batch)
-        return (
-            f"The context has {count_features(contexts.n_features)}, but the model takes {self.size}.{advice}"
-        )
+        given = count_features(contexts.n_features)
+        return f"The context has {given}, but the model takes {self.size}.{advice}"
 
 
 def size_of(features: Features | None) -> int | None:
@@ -135,7 +134,7 @@ def read_contexts(given: Any) -> Contexts:
     return Contexts(values, names, is_batch)
 
 
-def _labelled(given: Any) -> tuple[list[Any] | None, Array]:
+def _labelled(given: Any) -> tuple[list[Any] | None, NumpyArray]:
     if hasattr(given, "to_frame") and isinstance(given.name, str) and _is_numbered(given):
         given = given.to_frame()  # A column, where a row would have names down its side.
     if hasattr(given, "_asdict"):
@@ -195,22 +194,18 @@ def require_same_order(one: Any, other: Any) -> None:
             )
 
 
-def _as_cells(given: Any) -> Array:
+def _as_cells(given: Any) -> NumpyArray:
     try:
         cells = np.ma.filled(given.astype(float), np.nan) if np.ma.isMA(given) else np.asarray(given)
     except ValueError:
         raise ValueError("The context's rows or columns differ in length.") from None
     # NumPy would turn the numbers beside a text into text too.
-    return (
-        np.array(given, object)
-        if cells.dtype.kind in "SU"
-        else cells.astype(str)
-        if cells.dtype.kind in "Mm"
-        else cells
-    )
+    if cells.dtype.kind in "SU":
+        return np.array(given, object)
+    return cells.astype(str) if cells.dtype.kind in "Mm" else cells
 
 
-def _distinct_names(labels: Iterable[Any]) -> tuple[str, ...]:
+def _distinct_names(labels: Iterable[Hashable]) -> tuple[str, ...]:
     names = tuple(map(str, labels))
     whole_number("The number of features", len(names), least=0, most=MAX_FEATURES)
     if len(set(names)) < len(names):
@@ -218,7 +213,7 @@ def _distinct_names(labels: Iterable[Any]) -> tuple[str, ...]:
     return names
 
 
-def is_column_names(context: Any) -> bool:
+def is_column_names(context: object) -> bool:
     """Whether a `context=` names columns of a log, rather than holding the features themselves."""
     if hasattr(context, "items") or hasattr(context, "columns") or not isinstance(context, Iterable):
         return False

@@ -13,7 +13,7 @@ import narwhals as nw
 import pandas as pd
 
 from probbandit.logs import aggregate, database
-from probbandit.logs.database import TypedFile
+from probbandit.logs.database import Connection, Relation, TypedFile
 from probbandit.logs.file_order import in_natural_order
 from probbandit.logs.layout import Layout
 from probbandit.logs.sheets import Sheet
@@ -51,9 +51,13 @@ class Files:
     def layout(self) -> Layout:
         return self.files[0].layout
 
+    @property
+    def _are_parquet(self) -> bool:
+        return all(isinstance(file, TypedFile) and file.is_parquet for file in self.files)
+
     def tables(self) -> Iterator[Table]:
         # Labels that are numbers in one file and text in another must still match.
-        as_text = not all(isinstance(file, TypedFile) and file.is_parquet for file in self.files)
+        as_text = not self._are_parquet
         for file in self.files:
             for table in checked(file.tables()):
                 if as_text and isinstance(file, TypedFile):
@@ -66,7 +70,7 @@ class Files:
         """DuckDB scans clean files itself. Any others are tidied in pieces, into a scratch folder."""
         with database.connected() as (connection, folder):
 
-            def reduce(relation: duckdb.DuckDBPyRelation) -> tuple[pd.DataFrame, Layout]:
+            def reduce(relation: Relation) -> tuple[pd.DataFrame, Layout]:
                 frame = aggregate.as_floats(nw.from_native(relation), self.layout)
                 return aggregate.reduce(frame, self.layout, tally=tally)
 
@@ -84,27 +88,22 @@ class Files:
                     database.read_parquet(connection, pieces) if pieces else connection.from_df(table.cells)
                 )
 
-    def _scanned(self, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
-        if all(
-            isinstance(file, TypedFile) and file.is_parquet and file.layout == self.layout
-            for file in self.files
-        ):
+    def _scanned(self, connection: Connection) -> Relation:
+        if self._are_parquet and all(file.layout == self.layout for file in self.files):
             whole = database.read_parquet(connection, [file.path for file in self.files])
             relation = database.select(whole, dict(self.layout.columns))
             if any(str(kind) == "VARCHAR" for kind in relation.select(*self.layout.numbers).types):
                 raise aggregate.Irregular
             return relation
-        relations = [
-            _scan(connection, file).select(*map(duckdb.ColumnExpression, self.layout.columns))
-            for file in self.files
-        ]
+        columns = list(map(duckdb.ColumnExpression, self.layout.columns))
+        relations = [_scan(connection, file).select(*columns) for file in self.files]
         # In pairs, since DuckDB limits the depth of a query.
         while len(relations) > 1:
             relations = [*relations[2:], relations[0].union(relations[1])]
         return relations[0]
 
 
-def _scan(connection: duckdb.DuckDBPyConnection, file: File) -> duckdb.DuckDBPyRelation:
+def _scan(connection: Connection, file: File) -> Relation:
     """A file whose numbers are all plain. Scanning any other is an error."""
     if file.layout.decimal == "," and isinstance(file, TypedFile):
         raise aggregate.Irregular

@@ -80,14 +80,14 @@ class Layout:
     def without(self, role: str) -> Self:
         return replace(self, columns={own: name for own, name in self.columns.items() if own != role})
 
-    def likeness(self, header: Sequence[Any]) -> tuple[int, bool]:
+    def likeness(self, header: Sequence[str]) -> tuple[int, bool]:
         """How many of the wanted names a would-be header has, and whether that is all that are needed."""
         present = set(map(tidy, header))
         wanted = self._with_shape(present).columns.items()
         found = sum(tidy(role if name is None else name) in present for role, name in wanted)
         return found, all(name is None or tidy(name) in present for _, name in wanted)
 
-    def found(self, header: Sequence[Any], where: str | None) -> tuple[Self, dict[str, int]]:
+    def found(self, header: Sequence[str], where: str | None) -> tuple[Self, dict[str, int]]:
         """The layout under the header's own names, and each role's position in it."""
         positions = {}
         shaped = self._with_shape(set(map(tidy, header)))

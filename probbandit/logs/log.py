@@ -1,14 +1,14 @@
 """Logged rewards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, cast
+from typing import Protocol
 
 import jax
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import NumpyArray
 from probbandit.checks import ModelError
 from probbandit.families import Rewards, Statistics
 from probbandit.logs.features import Contexts, Features, count_features
@@ -17,25 +17,25 @@ from probbandit.logs.layout import NO_PROBABILITY
 
 @dataclass(frozen=True)
 class Rows:
-    arm: Array
+    arm: NumpyArray
     """An index into the log's labels."""
-    reward: Array
-    count: Array | None = None
+    reward: NumpyArray
+    count: NumpyArray | None = None
     """How many rewards each row stands for, if that is not 1."""
-    context: Array | None = None
+    context: NumpyArray | None = None
 
     @property
-    def packed(self) -> Array:
+    def packed(self) -> NumpyArray:
         """As an engine takes them: rewards, or rows of [features, reward]."""
         return self.reward if self.context is None else np.column_stack([self.context, self.reward])
 
     @classmethod
-    def unpacked(cls, arm: Array, packed: Array, count: Array | None) -> "Rows":
+    def unpacked(cls, arm: NumpyArray, packed: NumpyArray, count: NumpyArray | None) -> "Rows":
         return cls(arm, packed, count) if packed.ndim == 1 else cls(arm, packed[:, -1], count, packed[:, :-1])
 
-    def take(self, rows: Array) -> "Rows":
-        parts: list[Any] = [None if part is None else part[rows] for part in vars(self).values()]
-        return Rows(*parts)
+    def take(self, rows: NumpyArray | slice) -> "Rows":
+        count, context = (None if part is None else part[rows] for part in (self.count, self.context))
+        return Rows(self.arm[rows], self.reward[rows], count, context)
 
     def at_most(self, most: int, generator: np.random.Generator) -> "Rows":
         """One row for each reward, in order; or for a random `most` of them."""
@@ -64,10 +64,10 @@ class Detail(Protocol):
 class Decided:
     """Goes with a log whose `rows` are in memory and in the source's order."""
 
-    propensity: Array | None
+    propensity: NumpyArray | None
     describe: Callable[[int], str]
 
-    def checked_propensity(self) -> Array:
+    def checked_propensity(self) -> NumpyArray:
         if self.propensity is None:
             raise ValueError(
                 "The log has no propensities. Log each one that decide() gives in a column named "
@@ -87,16 +87,16 @@ class Decided:
 class Log:
     """Rewards by arm, as `read_log` returns them. An arm's label is local to its experiment."""
 
-    labels: list[Any]
+    labels: list[Hashable]
     """One for each arm."""
-    experiment: Array
+    experiment: NumpyArray
     """For each arm, an index into `experiments`."""
-    experiments: list[Any]
+    experiments: list[Hashable]
     statistics: Statistics
     shape: str
     """What the source's rows were: "rewards", "trials", "histogram", "summaries" or "estimates"."""
     detail: Detail
-    se: Array | None = None
+    se: NumpyArray | None = None
     """For estimates, each arm's standard error. Such an arm counts as one reward."""
     path: str | None = None
     """The file or pattern, if there was one. Its labels match others by how they print."""
@@ -136,6 +136,7 @@ class Log:
                 "The model needs a context for each reward, and the log has none. Name its columns with "
                 "context=."
             )
+        assert self.rows.context is not None
         return Contexts(self.rows.context, self.features.names, is_listed=self.features.is_fixed)
 
     def in_order(self) -> "tuple[Log, Decided]":
@@ -149,7 +150,8 @@ class Log:
     @property
     def observations(self) -> Rows:
         """What a likelihood scores: the rewards, or one estimate for each arm."""
-        return self.rows if self.se is None else Rows(np.arange(len(self.labels)), self.statistics.mean)
+        means = np.asarray(self.statistics.mean)
+        return self.rows if self.se is None else Rows(np.arange(len(means)), means)
 
     def describe(self, arm: int, reward: float | None = None) -> str:
         return f"{self.detail.place(self, arm, reward)} (arm {self.labels[arm]!r})"
@@ -187,7 +189,7 @@ def describe_row(number: int, path: str | None) -> str:
     return f"{f'row {number}' if number >= 0 else 'a row'} of {path or 'the table'}"
 
 
-def part_of(log: Log, arms: Array, labels: list[Any]) -> Log:
+def part_of(log: Log, arms: NumpyArray, labels: list[Hashable]) -> Log:
     """The arms at these indices, under new labels."""
     statistics = jax.tree.map(lambda leaf: leaf[arms], log.statistics)
     se = None if log.se is None else log.se[arms]
@@ -198,7 +200,7 @@ def part_of(log: Log, arms: Array, labels: list[Any]) -> Log:
 @dataclass(frozen=True)
 class _Part:
     whole: Log
-    arms: Array
+    arms: NumpyArray
 
     @property
     def witnesses(self) -> Rows | None:
@@ -220,6 +222,11 @@ class _Part:
 
 def rows_between(log: Log, start: int, end: int) -> Log:
     """Of a log that is `in_order`."""
-    rows, detail = log.rows.take(slice(start, end)), cast(Any, log.detail)
+    rows = log.rows.take(slice(start, end))
     statistics = Statistics.of_rows(len(log.labels), rows.arm, rows.reward)
-    return replace(log, statistics=statistics, detail=replace(detail, witnesses=rows))
+    return replace(with_rows(log, rows), statistics=statistics)
+
+
+def with_rows(log: Log, rows: Rows) -> Log:
+    """Of a log that is `in_order`, whose detail holds all of its rows."""
+    return replace(log, detail=replace(log.detail, witnesses=rows))  # type: ignore[type-var]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import NumpyArray
 
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _NO_NUMBER = {"", "#n/a", "n/a", "na", "nan", "none", "null"}
@@ -30,19 +30,18 @@ class Notation:
     separator: str
     whole: bool
 
-    def read(self, cells: list[str], describe: Callable[[int], str]) -> Array:
+    def read(self, cells: list[str], describe: Callable[[int], str]) -> NumpyArray:
         """Distinct texts as floats: NaN if empty, inf if unreadable, and an error if ambiguous."""
         if not _PLAIN.fullmatch("".join(cells)):
             cells = [cell.strip().casefold().replace("\u2212", "-") for cell in cells]
         filled = np.flatnonzero([cell not in _NO_NUMBER for cell in cells])
         texts = cells if len(filled) == len(cells) else [cells[at] for at in filled]
         numbers = np.full(len(cells), np.nan)
-        numbers[filled] = np.nan_to_num(
-            self._filled(texts, lambda at: describe(filled[at])), nan=np.inf, posinf=np.inf, neginf=np.inf
-        )
+        found = self._filled(texts, lambda at: describe(filled[at]))
+        numbers[filled] = np.nan_to_num(found, nan=np.inf, posinf=np.inf, neginf=np.inf)
         return numbers
 
-    def _filled(self, texts: list[str], describe: Callable[[int], str]) -> Array:
+    def _filled(self, texts: list[str], describe: Callable[[int], str]) -> NumpyArray:
         if "%" not in "".join(texts):
             return self._plain(texts, describe)
         numbers = self._plain([text.removesuffix("%").rstrip() for text in texts], describe)
@@ -51,7 +50,7 @@ class Notation:
             raise ValueError(f"{describe(int(bare.argmax()))}, among percentages. Write them all one way.")
         return numbers / 100
 
-    def _plain(self, texts: list[str], describe: Callable[[int], str]) -> Array:
+    def _plain(self, texts: list[str], describe: Callable[[int], str]) -> NumpyArray:
         if self.decimal:
             return _read(texts, self.decimal)
         joined = "".join(texts)
@@ -75,7 +74,7 @@ class Notation:
         return by_point if lead >= 0 else by_comma
 
 
-def _read(texts: list[str], decimal: str) -> Array:
+def _read(texts: list[str], decimal: str) -> NumpyArray:
     """Each text as a number under one decimal mark, or NaN."""
     if decimal == "." and _PLAIN.fullmatch("".join(texts)):
         with suppress(ValueError):

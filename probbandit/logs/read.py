@@ -15,7 +15,7 @@ from probbandit.logs.features import (
     read_rows,
 )
 from probbandit.logs.layout import FEATURE, Layout
-from probbandit.logs.log import Log
+from probbandit.logs.log import Log, with_rows
 from probbandit.logs.slips import check_for_slips
 
 
@@ -83,10 +83,8 @@ def read_log(
     if whole:
         names = () if features is None else features.names or ()
         columns = {"reward": "reward", **columns, **{f"{FEATURE}{at}": name for at, name in enumerate(names)}}
-    optional = {"experiment": experiment, "propensity": propensity}
-    layout = Layout(
-        {**columns, **optional}, repeats, drop_missing, decimal, encoding, sheet, bool(propensity)
-    )
+    roles = {**columns, "experiment": experiment, "propensity": propensity}
+    layout = Layout(roles, repeats, drop_missing, decimal, encoding, sheet, bool(propensity))
     if isinstance(source, str | os.PathLike):
         from probbandit.logs.files import Files, matching
 
@@ -144,6 +142,5 @@ def with_context(log: Log, contexts: Contexts) -> Log:
             f"The log has {len(log):,} rewards, but the context has {len(values):,} rows. To drop rows from "
             "both, make the features columns of the log."
         )
-    detail: Any = log.detail
-    detail = replace(detail, witnesses=replace(log.rows, context=values))
-    return replace(log, detail=detail, features=Features(values.shape[1], contexts.names, is_fixed=False))
+    log = with_rows(log, replace(log.rows, context=values))
+    return replace(log, features=Features(values.shape[1], contexts.names, is_fixed=False))

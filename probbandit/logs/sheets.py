@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook
@@ -48,19 +47,16 @@ def _sheets(path: str, wanted: str | None, n_rows: int | None = None) -> dict[st
         with CalamineWorkbook.from_path(path) as book:
             if wanted is not None and wanted not in book.sheet_names:
                 raise ValueError(f"{path} has no sheet {wanted!r}. {suggestion(wanted, book.sheet_names)}")
-            return {
-                name: [
-                    list(map(_as_typed, row))
-                    for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                        skip_empty_area=False, nrows=n_rows
-                    )
-                ]
-                for name in (book.sheet_names if wanted is None else [wanted])
-            }
+            sheets = {}
+            for name in book.sheet_names if wanted is None else [wanted]:
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                rows = sheet.to_python(skip_empty_area=False, nrows=n_rows)
+                sheets[name] = [list(map(_as_typed, row)) for row in rows]
+            return sheets
     except CalamineError as error:
         raise ValueError(f"{path} cannot be read as a spreadsheet: {error}") from error
 
 
-def _as_typed(cell: Any) -> str:
+def _as_typed(cell: object) -> str:
     """A sheet holds every number as a float, the label 7 included."""
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)

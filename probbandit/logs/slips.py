@@ -45,9 +45,8 @@ def _warn_of_look_alikes(log: Log) -> None:
         seen: dict[tuple[int, str], str] = {}
         for label, group in zip(labels, groups, strict=True):
             if isinstance(label, str):
-                other = seen.setdefault(
-                    (group, tidy(unicodedata.normalize("NFKC", label)).rstrip(".")), label
-                )
+                plain = tidy(unicodedata.normalize("NFKC", label)).rstrip(".")
+                other = seen.setdefault((group, plain), label)
                 if other != label:
                     warnings.warn(
                         f"{log.path} has the labels {other!r} and {label!r}, which are read as different "

@@ -40,7 +40,7 @@ def read_source(opened: Callable[[Layout], Source], wanted: Layout, *, whole: bo
     one_row_an_arm = layout.shape != "rewards" and layout.repeats == "error"
     whole |= not source.is_large or one_row_an_arm or layout.shape == "estimates"
     if whole or "arm" not in layout.columns:
-        return build_log(source.tables(), source.path)
+        return _read_whole(source)
     if "propensity" in layout.columns:
         source = opened(wanted.without("propensity"))
     log, cells = _reduced(source, tally=False)
@@ -82,11 +82,8 @@ class _Unfetched:
         return again.rows
 
     def place(self, log: Log, arm: int, reward: float | None) -> str:
-        wanted = {
-            "experiment": log.experiments[log.experiment[arm]],
-            "arm": log.labels[arm],
-            "reward": reward,
-        }
+        experiment = log.experiments[log.experiment[arm]]
+        wanted = {"experiment": experiment, "arm": log.labels[arm], "reward": reward}
         for table in self.source.numbered_tables():
             tests = [table.cells[role] == value for role, value in wanted.items() if value is not None]
             if (matches := np.logical_and.reduce(tests)).any():

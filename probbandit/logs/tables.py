@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from probbandit.arrays import Array
+from probbandit.arrays import NumpyArray
 from probbandit.logs.arms import clean_label
 from probbandit.logs.layout import WHOLE, Layout
 from probbandit.logs.log import describe_row
@@ -33,16 +33,15 @@ class Table:
             where = f" (arm {self.cell('arm', position)!r})"
         return f"Column {self.layout.columns[role]!r} in {describe_row(number, self.path)}{where}"
 
-    def cell(self, role: str, position: int) -> Any:
+    def cell(self, role: str, position: int) -> object:
         return self.cells[role].iloc[[position]].tolist()[0]
 
     def with_clean_labels(self) -> Self:
         """A file's labels without surrounding spaces, and None where they are empty."""
         if self.path is None:
             return self
-        return replace(
-            self, cells=self.cells.assign(**{key: _clean(self.cells[key]) for key in self.layout.keys})
-        )
+        labels = {key: _clean(self.cells[key]) for key in self.layout.keys}
+        return replace(self, cells=self.cells.assign(**labels))
 
 
 def _clean(column: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -58,20 +57,14 @@ def checked(tables: Iterable[Table]) -> Iterator[Table]:
     """One source's tables with every number a float that its role allows, or an error that names the cell."""
     notations: dict[str, Notation] = {}
     for table in tables:
-        layout = table.layout
-        table = table.with_clean_labels()
-        numbers = {
-            role: _numbers(
-                table,
-                role,
-                notations.setdefault(role, Notation(layout.decimal, table.separator, role in WHOLE)),
-            )
-            for role in layout.numbers
-        }
+        table, layout = table.with_clean_labels(), table.layout
+        for role in layout.numbers:
+            notations.setdefault(role, Notation(layout.decimal, table.separator, role in WHOLE))
+        numbers = {role: _numbers(table, role, notations[role]) for role in layout.numbers}
         yield _without_gaps(table, numbers)
 
 
-def _numbers(table: Table, role: str, notation: Notation) -> Array:
+def _numbers(table: Table, role: str, notation: Notation) -> NumpyArray:
     """NaN where a cell is empty."""
     column = table.cells[role]
     if column.dtype.kind in "biuf":
@@ -91,10 +84,10 @@ def _numbers(table: Table, role: str, notation: Notation) -> Array:
     return numbers
 
 
-def _without_gaps(table: Table, numbers: dict[str, Array]) -> Table:
+def _without_gaps(table: Table, numbers: dict[str, NumpyArray]) -> Table:
     layout = table.layout
 
-    def is_empty(role: str) -> Array:
+    def is_empty(role: str) -> NumpyArray:
         return np.isnan(numbers[role]) if role in numbers else table.cells[role].isna().to_numpy()
 
     gaps = layout.gaps(numbers.__getitem__, is_empty)
@@ -117,9 +110,8 @@ def _without_gaps(table: Table, numbers: dict[str, Array]) -> Table:
     return replace(table, cells=pd.DataFrame(columns, table.cells.index, copy=False))
 
 
-def _refuse(table: Table, role: str, wrong: Array, reason: str) -> None:
+def _refuse(table: Table, role: str, wrong: NumpyArray, reason: str) -> None:
     if wrong.any():
         position = int(wrong.argmax())
-        raise ValueError(
-            f"{table.describe_cell(role, position)} is {table.cell(role, position)!r}, which {reason}."
-        )
+        value = table.cell(role, position)
+        raise ValueError(f"{table.describe_cell(role, position)} is {value!r}, which {reason}.")

@@ -149,11 +149,8 @@ class TextFile:
 def _opened(path: str, encoding: str | None) -> Iterator[Any]:
     try:
         with OPENERS.get(Path(path).suffix.lower(), open)(path, "rb") as file:
-            yield (
-                file
-                if encoding is None
-                else io.TextIOWrapper(file, encoding.replace("ascii", "utf-8"), newline="")
-            )
+            codec = encoding and encoding.replace("ascii", "utf-8")
+            yield file if encoding is None else io.TextIOWrapper(file, codec, newline="")
     except (UnicodeError, LookupError) as error:
         raise ValueError(
             f"{path} is not {encoding} text. Save it as CSV in UTF-8, or name its encoding, as in "
@@ -163,19 +160,13 @@ def _opened(path: str, encoding: str | None) -> Iterator[Any]:
         raise ValueError(
             f"{path} is not a regular table, counting lines from its header: {str(error).strip()}"
         ) from error
-    except (
-        EOFError,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-        zlib.error,
-        OSError,
-    ) as error:
+    except (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, OSError) as error:
         if getattr(error, "errno", None):  # From the file system, not the decompressor.
             raise
         raise ValueError(f"{path} is damaged or cut short: {error}") from error
 
 
-def best_header(candidates: Sequence[Sequence[Any]], layout: Layout) -> int:
+def best_header(candidates: Sequence[Sequence[str]], layout: Layout) -> int:
     """The first with all the wanted names; or else, for the sake of the error, the nearest to a header."""
 
     def likeness(at: int) -> tuple[bool, int, int]:

@@ -24,10 +24,7 @@ from probbandit.models.ready_made import (
 
 @ready_made
 def normal_gamma(
-    mu: ByArm = None,
-    kappa: ByArm = None,
-    alpha: ByArm = None,
-    beta: ByArm = None,
+    mu: ByArm = None, kappa: ByArm = None, alpha: ByArm = None, beta: ByArm = None
 ) -> Callable[..., None]:
     """Normal rewards with an unknown mean and variance for each arm. Thompson sampling on it is VarTS.
 
@@ -136,7 +133,7 @@ def _dirichlet_categorical(values: ArrayLike, concentration: ByArm = None) -> Ca
     return dirichlet_categorical
 
 
-def _gamma_rate(likelihood: Any, shape: ByArm, rate: ByArm) -> Callable[..., None]:
+def _gamma_rate(likelihood: type[dist.Distribution], shape: ByArm, rate: ByArm) -> Callable[..., None]:
     shape_for, rate_for = hyperparameter("shape", shape), hyperparameter("rate", rate)
 
     def model(n_arms: int, arm: Array, reward: Array | None = None) -> None:

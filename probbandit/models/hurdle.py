@@ -7,7 +7,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, Numbers
 from probbandit.checks import open_probability, positive_numbers
 from probbandit.families import Statistics
 from probbandit.families.revenue import WINDFALL_SIZE, ZeroOrAmount
@@ -45,14 +45,12 @@ def revenue(
     if typical_rate is not None:
         given["typical_rate"] = open_probability("typical_rate", typical_rate)
 
-    def value(name: str, default: Array, measure: Callable[[Log], float]) -> Array:
+    def value(name: str, default: Numbers, measure: Callable[[Log], float]) -> Numbers:
         return given.get(name) or param(name, default, placeholder=name == "typical_amount", measure=measure)
 
     def revenue(n_arms: int, arm: Array, reward: Array | None = None) -> None:
-        amount, rate = (
-            value("typical_amount", 1.0, _typical_amount),
-            value("typical_rate", 0.05, _typical_rate),
-        )
+        amount = value("typical_amount", 1.0, _typical_amount)
+        rate = value("typical_rate", 0.05, _typical_rate)
         amount_sd = value("amount_sd", amount, _amount_sd)
         # A typical value that was fitted to many experiments is no longer rough.
         experiments = value("experiments", 1.0, lambda log: log.n_experiments)
@@ -62,13 +60,11 @@ def revenue(
         amount_variance = amount**2 * (amount_error + value("amount_spread", 0.3, _amount_spread) ** 2)
         with numpyro.plate("arms", n_arms):
             # The variance of a beta variate's log odds is about 1/alpha + 1/beta.
-            sold = numpyro.sample(
-                "rate", dist.Beta(1 / (rate_variance * (1 - rate)), 1 / (rate_variance * rate))
-            )
+            alpha, beta = 1 / (rate_variance * (1 - rate)), 1 / (rate_variance * rate)
+            sold = numpyro.sample("rate", dist.Beta(alpha, beta))
             sd = numpyro.sample("precision", dist.Gamma(2.0, amount_sd**2)) ** -0.5
-            mean = numpyro.sample(
-                "amount", dist.Normal(amount - _PRIOR_GAIN * amount_sd, sd * amount_variance**0.5 / amount_sd)
-            )
+            centre = amount - _PRIOR_GAIN * amount_sd
+            mean = numpyro.sample("amount", dist.Normal(centre, sd * amount_variance**0.5 / amount_sd))
             windfall = numpyro.sample("windfall", dist.Beta(*_WINDFALL_PRIOR))
         numpyro.sample("reward", ZeroOrAmount(sold[arm], mean[arm], sd[arm], windfall[arm]), obs=reward)
 

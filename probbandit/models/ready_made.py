@@ -10,7 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpy.typing import ArrayLike
 
-from probbandit.arrays import Array, namespace
+from probbandit.arrays import Array, Numbers, NumpyArray, namespace
 from probbandit.checks import ModelError, open_probability, positive_numbers
 from probbandit.labels import by_label, in_order
 from probbandit.logs import Log
@@ -20,7 +20,7 @@ ByArm: TypeAlias = ArrayLike | Mapping[Any, ArrayLike] | None
 
 Arguments = ParamSpec("Arguments")
 MAKERS: dict[str, Callable[..., "ReadyMade"]] = {}
-Estimate = Callable[[Log], float]
+Estimate = Callable[[Log], Numbers]
 """A value by simple moments, for a model with no closed form to fit."""
 
 
@@ -32,9 +32,9 @@ class ReadyMade:
     def __init__(
         self,
         name: str,
-        arguments: dict[str, Any],
+        arguments: dict[str, object],
         function: Callable[..., None],
-        labelled: dict[str, dict[Hashable, Any]],
+        labelled: dict[str, dict[Hashable, ArrayLike]],
     ) -> None:
         self.__name__, self.arguments, self.__wrapped__, self._labelled = name, arguments, function, labelled
 
@@ -50,16 +50,15 @@ class ReadyMade:
         }
         return MAKERS[self.__name__](**self.arguments | ordered) if ordered else self
 
-    def __call__(self, n_arms: int, arm: Array, *args: Any, **kwargs: Any) -> None:
+    def __call__(self, n_arms: int, arm: Array, *args: Array | None, **kwargs: Array | None) -> None:
         self.__wrapped__(n_arms, arm, *args, **kwargs)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[], "ReadyMade"], tuple[()]]:
         return functools.partial(MAKERS[self.__name__], **self.arguments | self._labelled), ()
 
     def __repr__(self) -> str:
-        values = (
-            np.array2string(np.array(value), separator=", ", threshold=8) for value in self.arguments.values()
-        )
+        arrays = map(np.array, self.arguments.values())
+        values = (np.array2string(array, separator=", ", threshold=8) for array in arrays)
         return f"{self.__name__}({', '.join(map('{}={}'.format, self.arguments, values))})"
 
 
@@ -100,13 +99,13 @@ def hyperparameter(
     positive: bool = True,
     placeholder: bool = True,
     estimate: Estimate | None = None,
-) -> Callable[[int], Array]:
+) -> Callable[[int], Numbers]:
     """A function from the number of arms to the given value, or to a param site."""
     if given is None:
         return lambda n_arms: param(name, 1.0, positive=positive, placeholder=placeholder, estimate=estimate)
     value = positive_numbers(name, given) if positive else finite_numbers(name, given)
 
-    def checked(n_arms: int) -> Array:
+    def checked(n_arms: int) -> Numbers:
         if value.shape not in [(), (n_arms,)]:
             raise ModelError(
                 f"{name} has {value.size} values, but there are {n_arms} arms. Give one number, or one "
@@ -120,27 +119,28 @@ def hyperparameter(
 
 def param(
     name: str,
-    start: Array,
+    start: Numbers,
     *,
     positive: bool = True,
     placeholder: bool = True,
     estimate: Estimate | None = None,
-    measure: Callable[[Log], Array] | None = None,
-) -> Array:
+    measure: Estimate | None = None,
+) -> Numbers:
     """A param with a `measure` takes that from the log, and no search moves it."""
     constraint = dist.constraints.positive if positive else dist.constraints.real
     rules = {"placeholder": placeholder, "estimate": estimate or measure, "measured": measure is not None}
-    return numpyro.param(name, start, constraint=constraint, **rules)
+    value: Numbers = numpyro.param(name, start, constraint=constraint, **rules)
+    return value
 
 
-def finite_numbers(name: str, given: ByArm) -> Array:
+def finite_numbers(name: str, given: ByArm) -> NumpyArray:
     value = np.array(given, float)
     if not np.isfinite(value).all():
         raise ValueError(f"{name} must be finite, not {given!r}.")
     return value
 
 
-def spread_of(name: str, given: float | None, default: float) -> Callable[[], Array]:
+def spread_of(name: str, given: float | None, default: float) -> Callable[[], Numbers]:
     """A function that gives a deviation with no units: the given one, or a param's."""
     value = None if given is None else float(positive_numbers(name, given, ndim=0))
     return lambda: value or param(name, default, placeholder=False, estimate=lambda log: default)
@@ -151,7 +151,7 @@ def log_odds(name: str, given: float | None, default: float, successes: Estimate
     if given is not None:
         open_probability(name, given)
 
-    def smoothed_rate(log: Log) -> float:
+    def smoothed_rate(log: Log) -> Numbers:
         return (successes(log) + 0.5) / (len(log) + 1)
 
     def read() -> Array:

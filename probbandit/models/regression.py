@@ -8,7 +8,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpy.typing import ArrayLike
 
-from probbandit.arrays import Array, namespace
+from probbandit.arrays import Array, Numbers, namespace
 from probbandit.checks import ModelError, positive_numbers
 from probbandit.families.spread import grand_mean, noise_variance
 from probbandit.logs import Log
@@ -87,22 +87,22 @@ def logistic(
     return logistic
 
 
-def _line(n_arms: int, arm: Array, features: Array, intercept_prior: dist.Normal, slope_sd: Array) -> Array:
+def _line(n_arms: int, arm: Array, features: Array, intercept_prior: dist.Normal, slope_sd: Numbers) -> Array:
     with numpyro.plate("arms", n_arms):
-        intercept = numpyro.sample("intercept", intercept_prior)
+        intercept: Array = numpyro.sample("intercept", intercept_prior)
         slopes = numpyro.sample("slopes", dist.Normal(0, slope_sd * np.ones(features.shape[1])).to_event(1))
     return intercept[arm] + namespace(slopes, features).vecdot(slopes[arm], features)
 
 
 def _for_slopes(
     name: str, given: ArrayLike | None, start: Callable[[int], float]
-) -> Callable[[Array], tuple[Array, Array]]:
+) -> Callable[[Array | None], tuple[Array, Numbers]]:
     """A function from the context to the features, and the hyperparameter that goes with their units."""
     if hasattr(given, "keys"):
         raise TypeError(f"{name} goes by the order of the features, not by their names. Pass a list.")
     value = None if given is None else positive_numbers(name, given)
 
-    def read(context: Array) -> tuple[Array, Array]:
+    def read(context: Array | None) -> tuple[Array, Numbers]:
         if context is None:
             raise ModelError("The model needs a context.")
         size = context.shape[1]
@@ -118,7 +118,7 @@ def _for_slopes(
 
 
 def _centres(log: Log) -> Array:
-    return log.contexts.values.mean(axis=0)
+    return np.asarray(log.contexts.values.mean(axis=0))
 
 
 def _units(log: Log) -> Array:

@@ -18,9 +18,8 @@ _PROBLEMS = ("bernoulli", "beta", "gaussian")
 
 def _race(problem: str, n_arms: int, runs: int, seed: int) -> pd.DataFrame:
     truth, prior = problems.truth_and_prior(problem, n_arms)
-    simulation = simulate(
-        truth, varts_and_baselines(prior, n_arms), horizon=VARTS_HORIZON, runs=runs, seed=seed
-    )
+    bandits = varts_and_baselines(prior, n_arms)
+    simulation = simulate(truth, bandits, horizon=VARTS_HORIZON, runs=runs, seed=seed)
     return simulation.curves().assign(panel=f"{problem.capitalize()} bandit", arms=n_arms)
 
 
@@ -46,18 +45,12 @@ def regret_and_bounds(runs: int, seed: int) -> pd.DataFrame:
             "Gap-free": bounds.gap_free(n_arms, VARTS_HORIZON),
         }
         case = {"panel": f"{n_arms} arms", "gamma": gamma}
-        rows.append(
-            {**case, "bandit": "VarTS", "regret": measured["regret"].item(), "se": measured["se"].item()}
-        )
+        rows.append({**case, "bandit": "VarTS", **{key: measured[key].item() for key in ("regret", "se")}})
         rows += [{**case, "bandit": name, "regret": value} for name, value in terms.items()]
     return pd.DataFrame(rows)
 
 
 def heteroscedastic_regret(regime: str, runs: int, seed: int) -> pd.DataFrame:
-    bandits = moss_and_baselines(regime, 10, MOSS_HORIZON)
-    simulation = simulate(
-        problems.heteroscedastic(regime), bandits, horizon=MOSS_HORIZON, runs=runs, seed=seed
-    )
-    return simulation.curves().assign(
-        panel="Variances from {:g} to {:g}".format(*problems.VARIANCE_RANGES[regime])
-    )
+    truth, bandits = problems.heteroscedastic(regime), moss_and_baselines(regime, 10, MOSS_HORIZON)
+    curves = simulate(truth, bandits, horizon=MOSS_HORIZON, runs=runs, seed=seed).curves()
+    return curves.assign(panel="Variances from {:g} to {:g}".format(*problems.VARIANCE_RANGES[regime]))

@@ -45,9 +45,8 @@ def reproduce(name: str, folder: Path, runs: int, seed: int) -> pd.DataFrame:
 def _draw(table: pd.DataFrame, recipe: Recipe) -> Figure:
     panels = table.groupby("panel", sort=False)
     figure = Figure(figsize=(max(3.7 * panels.ngroups, 7.5), 4.2), layout="constrained")
-    for (title, panel), ax in zip(
-        panels, figure.subplots(1, panels.ngroups, squeeze=False).flat, strict=True
-    ):
+    axes = figure.subplots(1, panels.ngroups, squeeze=False).flat
+    for (title, panel), ax in zip(panels, axes, strict=True):
         plots.regret(panel, ax=ax, x=recipe.x, band=recipe.band).set_title(str(title))
         if recipe.logarithmic:
             ticks = panel[recipe.x].unique()

@@ -15,7 +15,8 @@ VARIANCE_RANGES = {"low-variance": (1.0, 5.0), "high-variance": (20.0, 50.0)}
 def _ranked_rates(n_arms: int) -> Array:
     rank = np.arange(1.0, n_arms + 1)
     with numpyro.plate("arms", n_arms):
-        return numpyro.sample("mean", dist.Beta(rank, n_arms + 1 - rank))
+        mean: Array = numpyro.sample("mean", dist.Beta(rank, n_arms + 1 - rank))
+    return mean
 
 
 def bernoulli(n_arms: int, arm: Array, reward: Array | None = None) -> None:

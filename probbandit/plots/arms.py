@@ -1,10 +1,12 @@
 """Pictures of a bandit's arms. Of many arms, the `top` most likely to be best get a row each."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from probbandit.arrays import NumpyArray
 from probbandit.checks import whole_number
 from probbandit.plots.style import COLOURS, GREY, axes, label_rows, legend
 
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def _leaders(table: pd.DataFrame, top: int) -> tuple[pd.DataFrame, pd.DataFrame, list[Any]]:
+def _leaders(table: pd.DataFrame, top: int) -> tuple[pd.DataFrame, pd.DataFrame, list[Hashable]]:
     """The arms with a row each, the rest, and the rows' labels."""
     n_shown = whole_number("top", top) + (len(table) == top + 1)
     order = np.lexsort((table["expected_loss"], -table["prob_best"]))
@@ -57,32 +59,27 @@ def prior_posterior(
     if site not in tree["posterior"] or tree["posterior"][site].dims != ("chain", "draw", "arm"):
         raise ValueError(f"The model has no site {site!r} with one value for each arm.")
     names = tree["posterior"]["arm"].to_numpy()
-    prior, posterior = (
-        tree[group][site].to_numpy().reshape(-1, len(names)) for group in ("prior", "posterior")
-    )
+    prior = tree["prior"][site].to_numpy().reshape(-1, len(names))
+    posterior = tree["posterior"][site].to_numpy().reshape(-1, len(names))
     ranks = np.linspace(0, len(names) - 1, min(whole_number("top", top), len(names))).round().astype(int)
     arms = np.argsort(-np.median(posterior, axis=0))[ranks]
     ax = axes(ax, list(names[arms]))
-    ends = np.append(
-        np.quantile(prior[:, arms], [0.02, 0.98]), np.quantile(posterior[:, arms], [0.002, 0.998])
-    )
+    ends = [*np.quantile(prior[:, arms], [0.02, 0.98]), *np.quantile(posterior[:, arms], [0.002, 0.998])]
     for row, arm in enumerate(arms):
         fills = []
         for draws, colour, alpha in [(prior[:, arm], GREY, 0.4), (posterior[:, arm], COLOURS[0], 0.8)]:
-            x, height = _density(draws, ends.min(), ends.max())
-            fills.append(
-                ax.fill_between(x, row + 0.4, row + 0.4 - 0.8 * height, color=colour, alpha=alpha, lw=0)
-            )
-    legend(
-        ax, fills, ["Prior", "Posterior"], loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0
-    )
+            x, height = _density(draws, np.min(ends), np.max(ends))
+            base = row + 0.4
+            fills.append(ax.fill_between(x, base, base - 0.8 * height, color=colour, alpha=alpha, lw=0))
+    above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 2, "borderaxespad": 0}
+    legend(ax, fills, ["Prior", "Posterior"], **above)
     some = f"; {len(arms)} of {len(names):,} arms" * (len(arms) < len(names))
     ax.set_xlabel(f"{site} (densities scaled to one height{some})", parse_math=False)
     label_rows(ax, list(names[arms]))
     return ax
 
 
-def _density(draws: Any, low: float, high: float) -> tuple[Any, Any]:
+def _density(draws: NumpyArray, low: float, high: float) -> tuple[NumpyArray, NumpyArray]:
     """A smoothed histogram, with a peak of 1, over the part of the draws' bulk that is within the limits."""
     from scipy.ndimage import gaussian_filter1d
 

@@ -23,14 +23,13 @@ def shrinkage(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     table = table.sort_values("n")
     many = len(table) > 1000
     style: dict[str, Any] = {"s": 6 if many else 28, "linewidths": 0, "rasterized": many}
+    raw, posterior = table["raw"], table["posterior"]
     if table["n"].nunique() > 1:
-        points = ax.scatter(
-            table["raw"], table["posterior"], c=table["n"], norm=LogNorm(), cmap="viridis_r", **style
-        )
+        points = ax.scatter(raw, posterior, c=table["n"], norm=LogNorm(), cmap="viridis_r", **style)
         ax.figure.colorbar(points, ax=ax, label="Rewards")
     else:
-        ax.scatter(table["raw"], table["posterior"], color=COLOURS[0], **style)
-    ends = [table["raw"].min(), table["raw"].max()]
+        ax.scatter(raw, posterior, color=COLOURS[0], **style)
+    ends = [raw.min(), raw.max()]
     ax.plot(ends, ends, color=GREY, linestyle="--", linewidth=1, zorder=0, label="No shrinkage")
     ax.set(xlabel="Raw mean", ylabel="Posterior mean")
     ax.legend(frameon=False, loc="upper left")
@@ -43,7 +42,7 @@ def predictive_check(
     """A statistic of the log against its values in replicates, without their outer 1% at each end."""
     ax, values = axes(ax), np.asarray(replicates, float)
     values = values[np.isfinite(values)]
-    ends: Any = np.quantile(values, [0.01, 0.99]) if len(values) else []
+    ends = list(np.quantile(values, [0.01, 0.99])) if len(values) else []
     low, high = min([*ends, observed]), max([*ends, observed])
     margin = 0.05 * (high - low or abs(high) or 1)
     ax.hist(values, 30, range=(low - margin, high + margin), color=GREY, label="Replicates")

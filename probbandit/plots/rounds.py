@@ -35,11 +35,9 @@ def regret(
     ax, lines, names = axes(ax), [], []
     styles = zip(itertools.cycle(COLOURS), itertools.cycle(_LINES))
     for (name, curve), (colour, line) in zip(curves.groupby("bandit", sort=False), styles, strict=False):
-        lines += ax.plot(curve[x], curve["regret"], color=colour, linestyle=line)
-        margin = widths * curve[band].fillna(0)
-        ax.fill_between(
-            curve[x], curve["regret"] - margin, curve["regret"] + margin, color=colour, alpha=0.2, lw=0
-        )
+        mean, margin = curve["regret"], widths * curve[band].fillna(0)
+        lines += ax.plot(curve[x], mean, color=colour, linestyle=line)
+        ax.fill_between(curve[x], mean - margin, mean + margin, color=colour, alpha=0.2, lw=0)
         names.append(name)
     at = np.unique(curves[x]).tolist()
     for (name, bound), line in zip((bounds or {}).items(), itertools.cycle(_LINES), strict=False):

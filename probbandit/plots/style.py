@@ -2,10 +2,11 @@
 
 import functools
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.text import Text
 
@@ -15,7 +16,7 @@ GREY = COLOURS[-1]
 _LINE_LENGTH = 40
 
 
-def axes(ax: "Axes | None", labels: Sequence[Any] = ()) -> "Axes":
+def axes(ax: "Axes | None", labels: Sequence[Hashable] = ()) -> "Axes":
     """New axes, unless some are given, with room for a row for each label."""
     if ax is None:
         import matplotlib.pyplot as plt
@@ -27,14 +28,14 @@ def axes(ax: "Axes | None", labels: Sequence[Any] = ()) -> "Axes":
     return ax
 
 
-def label_rows(ax: "Axes", labels: Sequence[Any]) -> None:
+def label_rows(ax: "Axes", labels: Sequence[Hashable]) -> None:
     """The first is at the top."""
     ax.set_yticks(range(len(labels)), list(map(_wrapped, labels)))
     ax.set(ylim=(len(labels) - 0.5, -0.5), ylabel="Arm")
     _as_typed(ax.get_yticklabels())
 
 
-def legend(ax: "Axes", handles: Sequence[Any], labels: Sequence[Any], **options: Any) -> None:
+def legend(ax: "Axes", handles: Sequence["Artist"], labels: Sequence[Hashable], **options: Any) -> None:
     # Labels are set afterwards, since Matplotlib drops those that begin with "_".
     texts = ax.legend(handles, ["name"] * len(handles), frameon=False, **options).get_texts()
     for text, label in zip(texts, labels, strict=True):
@@ -42,7 +43,7 @@ def legend(ax: "Axes", handles: Sequence[Any], labels: Sequence[Any], **options:
     _as_typed(texts)
 
 
-def _wrapped(label: Any) -> str:
+def _wrapped(label: Hashable) -> str:
     text = str(label)
     return text if len(text) <= _LINE_LENGTH else textwrap.fill(text, _LINE_LENGTH)
 
@@ -53,9 +54,8 @@ def _as_typed(texts: Iterable["Text"]) -> None:
 
     for text in texts:
         usual = get_font(findfont(text.get_fontproperties()))
-        lacking = {
-            code for code in map(ord, text.get_text()) if code > 127 and not usual.get_char_index(code)
-        }
+        codes = map(ord, text.get_text())
+        lacking = {code for code in codes if code > 127 and not usual.get_char_index(code)}
         families = sorted({family for code in lacking if (family := _family_with(code))})
         text.set(parse_math=False, usetex=False, fontfamily=[*text.get_fontfamily(), *families])
 

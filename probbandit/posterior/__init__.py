@@ -3,5 +3,3 @@
 from probbandit.posterior.best_arm import integrated_best_arm
 from probbandit.posterior.draws import blocks, draws
 from probbandit.posterior.summary import Summary
-
-__all__ = ["Summary", "blocks", "draws", "integrated_best_arm"]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray
 from probbandit.engines import Posterior
 from probbandit.posterior.draws import blocks, draws
 from probbandit.variates import NumpyVariates
@@ -18,8 +18,8 @@ _MOST_SAMPLED_CELLS = 20_000_000
 
 @dataclass(frozen=True)
 class BestArm:
-    prob_best: Array
-    loss: Array
+    prob_best: NumpyArray
+    loss: NumpyArray
 
 
 def integrated_best_arm(posterior: Posterior, available: Array, with_loss: bool = True) -> BestArm | None:
@@ -40,18 +40,18 @@ def integrated_best_arm(posterior: Posterior, available: Array, with_loss: bool 
     if not (scale := (high - low) / 2) > 0:
         return None
 
-    def log_cdfs(at: Array, needed: Array) -> Array:
+    def log_cdfs(at: NumpyArray, needed: NumpyArray) -> NumpyArray:
         """Arms by points."""
         arm, point = np.nonzero(needed)
         found, pairs = np.zeros(needed.shape), rivals.of_arms(arm)
         assert pairs is not None
-        below: Array = pairs.cdf(centre + scale * np.sinh(at[point]))
+        below = np.asarray(pairs.cdf(centre + scale * np.sinh(at[point])))
         found[arm, point] = np.log(np.maximum(below, 1e-300))
         return found
 
-    def shortfall(at: Array, logs: Array) -> Array:
+    def shortfall(at: NumpyArray, logs: NumpyArray) -> NumpyArray:
         """The leader's loss is the integral of this."""
-        return (np.exp(logs[leader]) - np.exp(logs.sum(axis=0))) * scale * np.cosh(at)
+        return np.asarray((np.exp(logs[leader]) - np.exp(logs.sum(axis=0))) * scale * np.cosh(at))
 
     logs = log_cdfs(_KNOTS, np.ones((len(arms), len(_KNOTS)), bool))
     if not np.diff(np.exp(logs[:, [0, -1]].sum(axis=0))).item() > 1 - 1e-4:
@@ -79,20 +79,18 @@ def integrated_best_arm(posterior: Posterior, available: Array, with_loss: bool 
                 losses = loss + np.where(np.arange(len(arms)) == leader, 0, mean[leader] - mean)
             return _among_all(available, chance / chance.sum(), losses)
         left, right = np.append(left[~done], middle[~done]), np.append(middle[~done], right[~done])
-        at_left, at_right = (
-            np.hstack([first[:, ~done], second[:, ~done]])
-            for first, second in [(at_left, at_middle), (at_middle, at_right)]
-        )
+        at_left = np.hstack([at_left[:, ~done], at_middle[:, ~done]])
+        at_right = np.hstack([at_middle[:, ~done], at_right[:, ~done]])
     return None
 
 
-def _shares(at_left: Array, at_right: Array) -> Array:
+def _shares(at_left: NumpyArray, at_right: NumpyArray) -> NumpyArray:
     rise = np.exp(at_right.sum(axis=0)) - np.exp(at_left.sum(axis=0))
     own = np.maximum(at_right - at_left, 0)
-    return own * (np.maximum(rise, 0) / np.maximum(own.sum(axis=0), 1e-300))
+    return np.asarray(own * (np.maximum(rise, 0) / np.maximum(own.sum(axis=0), 1e-300)))
 
 
-def sampled_best_arm(posterior: Posterior, available: Array, sample: Array) -> BestArm:
+def sampled_best_arm(posterior: Posterior, available: Array, sample: NumpyArray) -> BestArm:
     """From a sample of draws by arms and, if the posterior's draws are exact, as many more as it takes."""
     arms = np.flatnonzero(available)
     wins, shortfall = _tally(sample[:, arms])
@@ -114,14 +112,14 @@ def sampled_best_arm(posterior: Posterior, available: Array, sample: Array) -> B
     return _among_all(available, chance, loss)
 
 
-def _tally(sample: Array) -> tuple[Array, Array]:
+def _tally(sample: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
     best = sample.max(axis=1, keepdims=True)
     is_best = sample == best
     with np.errstate(invalid="ignore"):
         return (1 / is_best.sum(axis=1)) @ is_best, (best - sample).sum(axis=0)
 
 
-def _among_all(available: Array, chance: Array, loss: Array) -> BestArm:
+def _among_all(available: Array, chance: NumpyArray, loss: NumpyArray) -> BestArm:
     best_arm = BestArm(np.zeros(len(available)), np.full(len(available), np.nan))
     best_arm.prob_best[available], best_arm.loss[available] = chance, loss
     return best_arm

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import NumpyArray
 from probbandit.engines import Posterior
 from probbandit.variates import NumpyVariates
 
@@ -19,7 +19,7 @@ def blocks(n_draws: int, n_arms: int) -> Iterator[int]:
         yield min(size, n_draws - start)
 
 
-def draws(posterior: Posterior, n_arms: int, n_draws: int, generator: np.random.Generator) -> Array:
+def draws(posterior: Posterior, n_arms: int, n_draws: int, generator: np.random.Generator) -> NumpyArray:
     """Joint draws of worth, as draws by arms."""
     columns = posterior.in_columns()
     result = np.empty((n_draws, n_arms))

@@ -21,11 +21,8 @@ def as_observed(bound: BoundModel, arm: Array, reward: Array) -> Array:
     """Rewards after any transform that the model makes before it observes them."""
     if bound.values is not None or bound.observes_reward_itself:
         return reward
-    given = (
-        reward.astype(int)
-        if bound.reference.reward.support.is_discrete and not (reward % 1).any()
-        else reward
-    )
+    is_whole = bound.reference.reward.support.is_discrete and not (reward % 1).any()
+    given = reward.astype(int) if is_whole else reward
     return np.asarray(bound.trace(bound.point, arm, given).observed, float)
 
 
@@ -62,7 +59,7 @@ class Predictive:
         """Rows by draws."""
 
         def block(leaves: list[Array], _: Array) -> Array:
-            return _sample(self.likelihood, leaves, self.values, seed_words(generator))
+            return np.asarray(_sample(self.likelihood, leaves, self.values, seed_words(generator)))
 
         return self._in_blocks(arm, block)
 

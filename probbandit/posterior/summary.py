@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.special
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray
 from probbandit.engines import Negated, Posterior
 from probbandit.posterior.best_arm import BestArm, integrated_best_arm, sampled_best_arm
 from probbandit.posterior.draws import draws
@@ -25,20 +25,20 @@ _REACH = 4.6
 class Summary:
     """Closed forms and quadrature where they serve, and otherwise estimates from a fixed stream of draws."""
 
-    def __init__(self, posterior: Posterior, available: Array, minimize: bool) -> None:
+    def __init__(self, posterior: Posterior, available: NumpyArray, minimize: bool) -> None:
         self._posterior, self._available, self._sign = posterior, available, -1 if minimize else 1
-        self.mean, self.sd = posterior.moments() or np.hstack(
-            [sample_moments(part[:, 1:]) for part in self._parts(0)]
-        )
+        moments = posterior.moments() or np.hstack([sample_moments(part[:, 1:]) for part in self._parts(0)])
+        self.mean, self.sd = np.asarray(moments[0]), np.asarray(moments[1])
 
     @cached_property
-    def _sample(self) -> Array:
+    def _sample(self) -> NumpyArray:
         n_arms, own = len(self._available), self._posterior.own_draws()
         fewest = 100 if self._posterior.among(np.zeros(1, int)) else _FEWEST_DRAWS // 4
         n_draws = int(np.clip(_SAMPLE_CELLS // n_arms, fewest, 200_000))
-        return draws(self._posterior, n_arms, n_draws, np.random.default_rng(0)) if own is None else own
+        generator = np.random.default_rng(0)
+        return draws(self._posterior, n_arms, n_draws, generator) if own is None else np.asarray(own)
 
-    def _parts(self, control: int) -> Iterator[Array]:
+    def _parts(self, control: int) -> Iterator[NumpyArray]:
         """Draws by arms, for some of the arms at a time, after a first column for the control."""
         n_arms, generator = len(self._available), np.random.default_rng(0)
         is_small = n_arms * _FEWEST_DRAWS <= _SAMPLE_CELLS
@@ -66,12 +66,13 @@ class Summary:
         levels, n_arms = [(1 - interval) / 2, (1 + interval) / 2], len(self.mean)
         lower, upper = map(self._posterior.quantile, levels)
         lift = None if control is None else tabulated_lift(self._posterior, n_arms, control, levels)
-        if lower is None or (control is not None and lift is None):
+        if lower is None or upper is None or (control is not None and lift is None):
             ends, lifts = [], []
             for part in self._parts(control or 0):
                 ends.append(np.quantile(part[:, 1:], levels, axis=0, method="inverted_cdf"))
                 lifts += [] if control is None else [sampled_lift(part[:, 1:], part[:, 0], levels)]
-            lower, upper = np.hstack(ends) if lower is None else (lower, upper)
+            if lower is None or upper is None:
+                lower, upper = np.hstack(ends)
             lift = np.hstack(lifts) if lifts else None
         columns = {"mean": self.mean, "sd": self.sd, "lower": lower, "upper": upper}
         columns |= {"prob_best": self.best_arm.prob_best, "expected_loss": self.best_arm.loss}
@@ -81,14 +82,11 @@ class Summary:
         with np.errstate(all="ignore"):
             gain = np.where(np.arange(n_arms) == control, 0, self.mean - self.mean[control])
             columns |= {"lift": gain, "relative_lift": gain / abs(self.mean[control])}
-        return columns | {
-            "lift_lower": lift[0],
-            "lift_upper": lift[1],
-            "prob_beats_control": lift[2 if self._sign > 0 else 3],
-        }
+        beats = lift[2 if self._sign > 0 else 3]
+        return columns | {"lift_lower": lift[0], "lift_upper": lift[1], "prob_beats_control": beats}
 
 
-def tabulated_lift(posterior: Posterior, n_arms: int, control: int, levels: list[float]) -> Array | None:
+def tabulated_lift(posterior: Posterior, n_arms: int, control: int, levels: list[float]) -> NumpyArray | None:
     """As `sampled_lift`, from the arms' quantiles, if they have any and are independent."""
     from scipy.interpolate import PchipInterpolator  # Slow to import.
 
@@ -102,14 +100,15 @@ def tabulated_lift(posterior: Posterior, n_arms: int, control: int, levels: list
     if own is None or (own_table := own.quantile(level)) is None:
         return None
 
-    def at_points(table: Array) -> Array:
-        return PchipInterpolator(z, table.clip(-1e150, 1e150))(scipy.special.ndtri(points))
+    def at_points(table: Array) -> NumpyArray:
+        return np.asarray(PchipInterpolator(z, table.clip(-1e150, 1e150))(scipy.special.ndtri(points)))
 
     of_control, parts = at_points(own_table)[np.arange(size) * step % size, 0], []
     for arms in np.array_split(np.arange(n_arms), min(-(-n_arms * size // _CELLS_AT_ONCE), n_arms)):
         some = posterior.of_arms(arms)
         assert some is not None
         table = some.quantile(level)
+        assert table is not None
         parts.append(sampled_lift(at_points(table), of_control, levels))
         above, below = own.cdf(table), some.cdf(own_table)
         if above is not None and below is not None:
@@ -122,7 +121,7 @@ def tabulated_lift(posterior: Posterior, n_arms: int, control: int, levels: list
     return np.hstack(parts)
 
 
-def sampled_lift(sample: Array, of_control: Array, levels: list[float]) -> Array:
+def sampled_lift(sample: NumpyArray, of_control: NumpyArray, levels: list[float]) -> NumpyArray:
     """From draws by arms: rows for the ends of its interval, and its chances of being above and below 0."""
     with np.errstate(invalid="ignore"):
         difference = np.subtract(sample.T, of_control, order="C")

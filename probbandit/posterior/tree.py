@@ -1,9 +1,10 @@
 """Draws as ArviZ's data tree."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -11,7 +12,7 @@ import arviz_base
 import numpy as np
 import xarray
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray
 from probbandit.checks import ModelError
 from probbandit.engines.mcmc import SAMPLE_STATS, Fit
 from probbandit.logs import Features, Rows
@@ -32,8 +33,8 @@ def sites_of(trace: Trace, bound: BoundModel) -> dict[str, Array]:
 
 def data_tree(
     bound: BoundModel,
-    labels: list[Any],
-    draws: Mapping[str, Mapping[str, Array]],
+    labels: list[Hashable],
+    draws: Mapping[str, Mapping[str, NumpyArray]],
     fit: Fit | None,
     rows: Rows | None,
     features: Features | None,
@@ -52,36 +53,28 @@ def data_tree(
     }
     if fit is not None:
         n_draws = next(iter(groups["posterior"].values())).shape[1]
-        groups["sample_stats"] = _thinned(fit.sample_stats[0], n_draws)
+        groups["sample_stats"] = _thinned(np.asarray(fit.sample_stats[0]), n_draws)
     if rows is not None:
         values = bound.values
         if bound.reference.reward.support.is_discrete and (values is None or not (values % 1).any()):
             rows = replace(rows, reward=rows.reward.round().astype(int))
             # A vague model may draw counts that no integer holds.
-            groups["posterior_predictive"] = {
-                "reward": groups["posterior_predictive"]["reward"].clip(-1e18, 1e18).astype(int)
-            }
+            drawn = groups["posterior_predictive"]["reward"]
+            groups["posterior_predictive"] = {"reward": drawn.clip(-1e18, 1e18).astype(int)}
         groups["observed_data"], dims["reward"] = {"reward": rows.reward}, ["row"]
         groups["constant_data"], dims["row_arm"] = {"row_arm": arms[rows.arm]}, ["row"]
     coords: dict[Any, Any] = {"arm": arms}
     if features is not None:
         coords["feature"] = list(features.names or range(features.size))
         if rows is not None:
-            groups["constant_data"]["context"], dims["context"] = rows.context, ["row", "feature"]
+            groups["constant_data"]["context"], dims["context"] = np.asarray(rows.context), ["row", "feature"]
     attrs = {"inference_library": "probbandit", "inference_library_version": version("probbandit")}
-    return xarray.DataTree.from_dict(
-        {
-            group: arviz_base.dict_to_dataset(
-                arrays,
-                coords=coords,
-                dims=dims,
-                attrs=attrs,
-                sample_dims=[] if group.endswith("_data") else ["chain", "draw"],
-                check_conventions=False,
-            )
-            for group, arrays in groups.items()
-        }
+    dataset = partial(
+        arviz_base.dict_to_dataset, coords=coords, dims=dims, attrs=attrs, check_conventions=False
     )
+    sample_dims = {group: [] if group.endswith("_data") else ["chain", "draw"] for group in groups}
+    datasets = {group: dataset(arrays, sample_dims=sample_dims[group]) for group, arrays in groups.items()}
+    return xarray.DataTree.from_dict(datasets)
 
 
 def _variable_names(dims: Mapping[str, list[str]]) -> dict[str, str]:
@@ -96,14 +89,14 @@ def _variable_names(dims: Mapping[str, list[str]]) -> dict[str, str]:
     return names
 
 
-def _thinned(stats: Array, n_draws: int) -> dict[str, Array]:
+def _thinned(stats: NumpyArray, n_draws: int) -> dict[str, NumpyArray]:
     """Thinning hides no divergence."""
     blocks = stats.reshape(len(stats), n_draws, -1, len(SAMPLE_STATS))
     named = dict(zip(SAMPLE_STATS, np.moveaxis(blocks[:, :, 0], -1, 0), strict=True))
-    return named | {"diverging": blocks[..., 0].any(axis=-1), "n_steps": named["n_steps"].astype(int)}
+    return named | {"diverging": np.any(blocks[..., 0], axis=-1), "n_steps": named["n_steps"].astype(int)}
 
 
-def _as_coordinate(labels: list[Any]) -> Array:
+def _as_coordinate(labels: list[Hashable]) -> NumpyArray:
     """Labels of one plain type as they are, and any others as text."""
     kinds = set(map(type, labels))
     if kinds in ({int}, {float}):

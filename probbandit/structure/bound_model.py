@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
 from numpyro.distributions import biject_to
+from numpyro.distributions.constraints import Constraint
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
@@ -107,16 +108,11 @@ class BoundModel:
         arm = np.arange(self.n_arms)
         examples = self.point, self.rows(self.n_arms)[1]
         point, reward = symbols(examples)
-        observed = Formulas(lambda point, reward: self.trace(point, arm, reward).observed, *examples)(
-            point, reward
-        )
-        return np.array_equal(observed, reward)
+        observed = Formulas(lambda point, reward: self.trace(point, arm, reward).observed, *examples)
+        return np.array_equal(observed(point, reward), reward)
 
     def observed_at_probes(self) -> list[float]:
-        """What the likelihood sees of some fixed rewards.
-
-        Saved files hold these, to tell transforms apart.
-        """
+        """What the likelihood sees of some fixed rewards. Saved files hold these to tell transforms apart."""
         powers = 10.0 ** np.arange(-9, 16)
         rewards = np.concatenate([[-3, 0.02, 0.7, 30, 5000], powers, -powers])
         if self.reference.reward.support.is_discrete:
@@ -127,14 +123,11 @@ class BoundModel:
     def shared_latents(self) -> list[str]:
         """Those that do not hold one value, or one Dirichlet vector, for each arm."""
 
-        def batch_shape(latent: Latent) -> tuple[int, ...]:
-            return (
-                latent.shape[:-1] if latent.standard and latent.standard.kind == "dirichlet" else latent.shape
-            )
+        def is_own(latent: Latent) -> bool:
+            is_vector = latent.standard and latent.standard.kind == "dirichlet"
+            return (latent.shape[:-1] if is_vector else latent.shape) == (self.n_arms,)
 
-        return [
-            name for name, latent in self.reference.latents.items() if batch_shape(latent) != (self.n_arms,)
-        ]
+        return [name for name, latent in self.reference.latents.items() if not is_own(latent)]
 
     def describe_latents(self) -> str:
         latents = self.reference.latents.items()
@@ -162,12 +155,13 @@ def arbitrary_value(latent: Latent, generator: np.random.Generator) -> Array:
     if latent.standard is not None:
         value = generator.uniform(0.1, 0.9, latent.shape)
         return value / value.sum(-1, keepdims=True) if latent.standard.kind == "dirichlet" else value
-    return inside_support(
-        latent.distribution.support, latent.shape, lambda free: generator.uniform(-1, 1, free)
-    )
+    support = latent.distribution.support
+    return inside_support(support, latent.shape, lambda free: generator.uniform(-1, 1, free))
 
 
-def inside_support(support: Any, shape: tuple[int, ...], free: Callable[[tuple[int, ...]], Array]) -> Array:
+def inside_support(
+    support: Constraint, shape: tuple[int, ...], free: Callable[[tuple[int, ...]], Array]
+) -> Array:
     """From unconstrained numbers of any shape. It is a NumPy array, even inside a `scan`."""
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
         if support.is_discrete:

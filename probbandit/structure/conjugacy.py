@@ -7,7 +7,7 @@ compared.
 """
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, TypeVar
@@ -15,7 +15,7 @@ from typing import Generic, TypeVar
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, namespace
+from probbandit.arrays import Array, Numbers, NumpyArray, namespace
 from probbandit.checks import ModelError
 from probbandit.families import FAMILIES, Conjugacy, Family
 from probbandit.families.base import ONE, Monomial, Parameters, Standardise, monomial
@@ -41,9 +41,8 @@ class NotConjugate(ModelError):
 
 def require_plain_sites(trace: Trace) -> None:
     if trace.other_observed:
-        raise NotConjugate(
-            f"the site {next(iter(trace.other_observed))!r} is a factor or a second observation"
-        )
+        name = next(iter(trace.other_observed))
+        raise NotConjugate(f"the site {name!r} is a factor or a second observation")
     if trace.reweighted:
         raise NotConjugate(f"the site {trace.reweighted[0]!r} is scaled or masked")
 
@@ -68,10 +67,8 @@ def candidate(bound: BoundModel, trace: Trace) -> tuple[type[Family], dict[str, 
     for family in families:
         if sorted(kinds.values()) == family.form.variates:
             return family, kinds
-    priors = bound.describe_latents()
-    raise NotConjugate(
-        f"no conjugate family for {likelihood.__name__} rewards has the latents: {priors or 'none'}"
-    )
+    priors = bound.describe_latents() or "none"
+    raise NotConjugate(f"no conjugate family for {likelihood.__name__} rewards has the latents: {priors}")
 
 
 def check_form(family: type[Family], kinds: dict[str, str], found: Dependence) -> None:
@@ -132,10 +129,8 @@ class Probe:
         return {name: _filled(getattr(trace.reward, name), shape).T for name in self.family.form.terms}
 
     def at(self, **variates: float) -> Parameters:
-        n_arms = self.bound.n_arms
-        return self.parameters(
-            self.trace({kind: np.full(n_arms, variates.get(kind, 0.5)) for kind in self.kinds.values()})
-        )
+        filled = {kind: np.full(self.bound.n_arms, variates.get(kind, 0.5)) for kind in self.kinds.values()}
+        return self.parameters(self.trace(filled))
 
     def shapes(self, variate: str) -> tuple[Array, ...]:
         trace = self.bound.trace(self.bound.point)
@@ -144,11 +139,11 @@ class Probe:
         return tuple(_filled(shape, latent.shape).T for shape in latent.standard.shapes)
 
     @property
-    def values(self) -> Array:
+    def values(self) -> Array | None:
         return self.bound.values
 
     def random_variates(self, generator: np.random.Generator, low: float, high: float) -> dict[str, Array]:
-        variates = {}
+        variates: dict[str, Array] = {}
         for name, kind in self.kinds.items():
             value = generator.uniform(low, high, self.bound.point[name].shape[::-1])
             variates[kind] = value / value.sum(axis=0) if kind == "dirichlet" else value
@@ -157,7 +152,7 @@ class Probe:
         return variates
 
 
-def _filled(array: Array, shape: tuple[int, ...]) -> Array:
+def _filled(array: Numbers, shape: tuple[int, ...]) -> Array:
     xp = namespace(array) if isinstance(array, jax.core.Tracer) else np
     return xp.array(xp.broadcast_to(xp.asarray(array, float), shape))
 
@@ -203,7 +198,11 @@ def _check_form_on_many_rows(probe: Probe, few: Dependence) -> None:
     arm, reward, trace = check_many_rows(bound, few)
     candidate(bound, trace)
     check_form(probe.family, probe.kinds, dependence(bound, arm, reward))
-    if not (trace.observed is reward or np.array_equal(trace.observed, reward)):
+    require_observed(trace, reward)
+
+
+def require_observed(trace: Trace, reward: Array) -> None:
+    if not (trace.observed is reward or np.array_equal(np.asarray(trace.observed), reward)):
         raise NotConjugate("the reward is transformed before it is observed")
 
 
@@ -235,25 +234,20 @@ def _worth_ignores_shared(bound: BoundModel) -> bool:
         trace = known.trace(point)
         return leaves_of((trace.reward, trace.expected_reward))
 
-    reaching = (
-        itertools.compress(sorted(known.point), Jaxpr.of(rows, known.point).inputs_of()) if shared else ()
-    )
-    return shared.isdisjoint(reaching)
+    reached = Jaxpr.of(rows, known.point).inputs_of() if shared else []
+    return shared.isdisjoint(itertools.compress(sorted(known.point), reached))
 
 
 def _worth(probe: Probe, prior: Family, trace: Callable[[Parameters], Trace], found: Dependence) -> Worth:
-    n_arms = probe.bound.n_arms
     if found.expected_reward is None:
-        return AffineWorth(np.ones(n_arms), np.zeros(n_arms))
-    if not np.isfinite(probe.bound.reference.expected_reward).all():
+        return AffineWorth(np.ones(probe.bound.n_arms), np.zeros(probe.bound.n_arms))
+    if not np.isfinite(np.asarray(probe.bound.reference.expected_reward)).all():
         raise ValueError('"expected_reward" is not finite')
     if is_sum_of(found.expected_reward, {ONE, probe.family.form.mean}, probe.kinds):
         affine = _affine_worth(probe, prior)
         if affine is not None and _worth_ignores_shared(probe.bound):
             return affine
-    return ModelWorth(
-        lambda parameters: trace(parameters).expected_reward, probe.parameters(probe.bound.reference)
-    )
+    return ModelWorth(trace, probe.parameters(probe.bound.reference))
 
 
 def _affine_worth(probe: Probe, prior: Family) -> AffineWorth | None:
@@ -267,10 +261,10 @@ def _affine_worth(probe: Probe, prior: Family) -> AffineWorth | None:
     return line_through(means, worths)
 
 
-def line_through(means: list[Array], worths: list[Array]) -> AffineWorth | None:
+def line_through(means: Sequence[Array], worths: Sequence[NumpyArray]) -> AffineWorth | None:
     """The line through two points, if a third lies on it."""
     slope = (worths[1] - worths[0]) / (means[1] - means[0])
     line = AffineWorth(slope, worths[0] - slope * means[0])
-    error = abs(line.of(means[2]) - worths[2])
+    error = np.abs(line.of(means[2]) - worths[2])
     span = np.minimum(abs(worths[1] - worths[0]), abs(worths[2] - worths[0]))
     return line if (error <= 1e-8 * span + 1e-13 * abs(worths[2])).all() else None

@@ -107,9 +107,8 @@ class _Trials:
             self._sizes.update(latent.shape)
             return arbitrary_value(latent, generator)
 
-        trace = trace_model(
-            self._model, self._n_arms, source, np.arange(_ROWS) % self._n_arms, context=context
-        )
+        arm = np.arange(_ROWS) % self._n_arms
+        trace = trace_model(self._model, self._n_arms, source, arm, context=context)
         leaves = jax.tree.leaves((trace.reward, trace.reward_scale, trace.expected_reward))
         return leaves if trace.reward_shape == (_ROWS,) else None
 

@@ -5,7 +5,6 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -23,6 +22,7 @@ from probbandit.structure.sites import Latent, Model, Trace, require_working_jax
 _MANY_ROWS = 1_000_003
 _MOST_CELLS = 12_000_000
 _SOME_ROWS = np.array([7, 2, 3])
+_ROW_FIELDS = "reward", "reward_scale", "expected_reward"
 _SHARES_ROWS = (
     'A row of the site "{}" depends on more than its own arm: on other rows, on their number or order, or on '
     "the rewards. Rows must be independent given the latents."
@@ -210,13 +210,9 @@ def check_rows(bound: BoundModel, arm: Array, reward: Array) -> Trace:
                 f'The site {name!r} depends on the data, which only the site "reward" may observe.'
             )
     rounding = 1e-9 if bound.is_contextual else 1e-13  # Sums over features may be taken in any order.
-    for name, field in [
-        ("reward", "reward"),
-        ("reward", "reward_scale"),
-        ("expected_reward", "expected_reward"),
-    ]:
+    for field in _ROW_FIELDS:
         if not _agree(getattr(reference, field), getattr(trace, field), arm, rounding):
-            raise ModelError(_SHARES_ROWS.format(name))
+            raise ModelError(_SHARES_ROWS.format(field.removesuffix("_scale")))
     return trace
 
 
@@ -225,8 +221,7 @@ def check_contexts(bound: BoundModel, context: Array) -> None:
     arm, some = bound.rows(len(context))[0], _SOME_ROWS
     whole, part = (bound.trace(bound.point, arm[rows], context=context[rows]) for rows in (slice(None), some))
     check_shapes(whole, len(arm))
-    fields = "reward", "reward_scale", "expected_reward"
-    if not all(_agree(getattr(whole, name), getattr(part, name), some, 1e-9) for name in fields):
+    if not all(_agree(getattr(whole, name), getattr(part, name), some, 1e-9) for name in _ROW_FIELDS):
         raise ModelError(_SHARES_CONTEXTS)
 
 
@@ -236,11 +231,10 @@ def row_axis(reference: Array, rows: Array) -> int | None:
     return next((axis for axis, (one, other) in enumerate(sizes) if one != other), None)
 
 
-def _agree(reference: Any, rows: Any, arm: Array | None = None, rounding: float = 1e-13) -> bool:
+def _agree(reference: object, rows: object, arm: Array | None = None, rounding: float = 1e-13) -> bool:
     expected_leaves, leaves = jax.tree.leaves(reference), jax.tree.leaves(rows)
-    if (hasattr(reference, "support") and type(reference) is not type(rows)) or len(expected_leaves) != len(
-        leaves
-    ):
+    is_other_type = hasattr(reference, "support") and type(reference) is not type(rows)
+    if is_other_type or len(expected_leaves) != len(leaves):
         return False
     for expected, found in zip(map(np.asarray, expected_leaves), map(np.asarray, leaves), strict=True):
         axis = row_axis(expected, found)
@@ -250,9 +244,8 @@ def _agree(reference: Any, rows: Any, arm: Array | None = None, rounding: float 
             return False
         # Vectorised functions may round the same input differently at different lengths.
         tolerance = 1e-6 if found.dtype == np.float32 else rounding
-        if not (
-            np.array_equal(expected, found) or np.allclose(expected, found, tolerance, 0, equal_nan=True)
-        ):
+        is_equal = np.array_equal(expected, found)
+        if not (is_equal or np.allclose(expected, found, tolerance, 0, equal_nan=True)):
             return False
     return True
 
@@ -265,23 +258,19 @@ def check_row_formulas(bound: BoundModel) -> None:
     arm = bound.rows(11)[0]
     context = None if bound.context is None else np.tile(bound.context, (len(arm), 1)).T
 
-    def of_rows(arm: Array, point: dict[str, Array], context: Array | None) -> Any:
+    def of_rows(arm: Array, point: dict[str, Array], context: Array | None) -> list[Array]:
         trace = bound.trace(point, arm, context=None if context is None else context.T)
         return jax.tree.leaves((trace.reward, trace.reward_scale, trace.expected_reward))
 
-    def traced(rows: Array) -> Formulas:
+    def traced(rows: Array | slice) -> Formulas:
         # NumPy may round one input differently in arrays of different lengths.
         own = None if context is None else context[:, rows]
         return Formulas(partial(of_rows, arm[rows]), bound.point, own, precision=np.float32)
 
     among_others, alone = traced(slice(None)), traced(_SOME_ROWS)
     point, context = symbols((bound.point, context))
-    pairs = zip(
-        among_others(point, context),
-        alone(point, jax.tree.map(lambda it: it[:, _SOME_ROWS], context)),
-        strict=True,
-    )
-    for whole, part in pairs:
+    some = jax.tree.map(lambda it: it[:, _SOME_ROWS], context)
+    for whole, part in zip(among_others(point, context), alone(point, some), strict=True):
         axis = row_axis(whole, part)
         is_same = np.array_equal(whole if axis is None else whole.take(_SOME_ROWS, axis), part)
         if not is_same and among_others.is_complete:

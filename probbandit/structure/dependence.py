@@ -16,7 +16,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, Numbers
 from probbandit.families.base import ONE, Monomial, monomial
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.jaxprs import Jaxpr, Operation
@@ -50,7 +50,7 @@ class Polynomial:
 
 
 def polynomials(
-    function: Callable[[dict[str, Array]], Any],
+    function: Callable[[dict[str, Array]], object],
     inputs: Mapping[str, Array],
     positive: set[str],
     given: frozenset[str],
@@ -64,12 +64,10 @@ def polynomials(
         has_loops |= operation.name in ("scan", "cond")
         return [_apply(operation, operands, positive)] * len(operation.outputs)
 
-    variables = [
-        Polynomial(varies=True)
-        if name in given
-        else Polynomial(frozenset({monomial(**{name: 1})}), frozenset({name}))
-        for name in sorted(inputs)
-    ]
+    def variable(name: str) -> Polynomial:
+        return Polynomial(frozenset({monomial(**{name: 1})}), frozenset({name}))
+
+    variables = [Polynomial(varies=True) if name in given else variable(name) for name in sorted(inputs)]
     outputs = traced.propagate(variables, _constant, rule)
     # One loop may compute many things, each from its own inputs.
     for at, output in enumerate(outputs if has_loops else []):
@@ -78,7 +76,7 @@ def polynomials(
     return jax.tree.unflatten(traced.structure, outputs), largest
 
 
-def _constant(value: Any) -> Polynomial:
+def _constant(value: Numbers) -> Polynomial:
     array = np.asarray(value)
     if array.size == 0 or array.flat[0] != array.flat[-1] or (array != array.flat[0]).any():
         return Polynomial()
@@ -178,7 +176,7 @@ class Dependence:
 
 
 def dependence(bound: BoundModel, arm: Array, reward: Array) -> Dependence:
-    def parts(inputs: dict[str, Array]) -> dict[str, Any]:
+    def parts(inputs: dict[str, Array]) -> dict[str, object]:
         trace = bound.trace(inputs, arm, inputs["reward"], inputs.get("context"))
         latents = trace.latents.items()
         return {
@@ -199,11 +197,8 @@ def dependence(bound: BoundModel, arm: Array, reward: Array) -> Dependence:
             "reward_values": None if trace.reward_values is None else jax.numpy.asarray(trace.reward_values),
         }
 
-    positive = {
-        name
-        for name, latent in bound.reference.latents.items()
-        if latent.standard and latent.standard.kind != "normal"
-    }
+    standards = {name: latent.standard for name, latent in bound.reference.latents.items()}
+    positive = {name for name, standard in standards.items() if standard and standard.kind != "normal"}
     inputs = {**bound.point, "reward": np.asarray(reward)}
     if bound.context is not None:
         inputs["context"] = np.broadcast_to(bound.context, (len(arm), bound.n_features))

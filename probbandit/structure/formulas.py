@@ -13,13 +13,14 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.lax import DotDimensionNumbers, GatherDimensionNumbers
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray, T
 from probbandit.structure.jaxprs import Jaxpr, Operation
 
 _SMALL = 1 << 24
 
-_EXACT: dict[str, Callable[..., Array]] = {
+_EXACT: dict[str, Callable[..., NumpyArray | list[NumpyArray]]] = {
     "add": np.add,
     "add_any": np.add,
     "sub": np.subtract,
@@ -48,7 +49,7 @@ _EXACT: dict[str, Callable[..., Array]] = {
 }
 """Operations that do to symbols what they do to numbers."""
 
-_ON_WHOLE_NUMBERS: dict[str, Callable[..., Array]] = {
+_ON_WHOLE_NUMBERS: dict[str, Callable[..., NumpyArray]] = {
     "lt": np.less,
     "le": np.less_equal,
     "gt": np.greater,
@@ -65,21 +66,8 @@ _ON_WHOLE_NUMBERS: dict[str, Callable[..., Array]] = {
 }
 _ELEMENTWISE = {
     *_ON_WHOLE_NUMBERS,
-    *(
-        "acos",
-        "acosh",
-        "asin",
-        "asinh",
-        "atan",
-        "atan2",
-        "atanh",
-        "cos",
-        "cosh",
-        "sin",
-        "sinh",
-        "tan",
-        "tanh",
-    ),
+    *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh"),
+    *("cos", "cosh", "sin", "sinh", "tan", "tanh"),
     *("cbrt", "div", "exp", "exp2", "expm1", "integer_pow", "log", "log1p", "pow", "rsqrt", "sqrt", "square"),
     *("digamma", "erf", "erf_inv", "erfc", "igamma", "igammac", "lgamma", "logistic", "polygamma"),
     *("ceil", "clamp", "convert_element_type", "floor", "is_finite", "not", "round", "select_n", "xor"),
@@ -91,28 +79,30 @@ _ON_MATRICES = {"cholesky", "triangular_solve"}
 class Formulas:
     """A function, traced at some examples, to be called on `symbols` of their shapes."""
 
-    def __init__(self, function: Callable[..., Any], *examples: Any, precision: type = np.float64) -> None:
+    def __init__(
+        self, function: Callable[..., object], *examples: object, precision: type = np.float64
+    ) -> None:
         """Constants count as equal if they are so in this `precision`."""
         self.traced, self._precision = Jaxpr.of(function, *examples), precision
         self.is_complete = True
         """False once it meets an operation that it cannot follow, and past which equal values may differ."""
-        self.lookups: list[tuple[Array, int]] = []
+        self.lookups: list[tuple[NumpyArray, int]] = []
         """The indices into each array that it has met, and how many are in range."""
         self.has_negative_index = False
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: object) -> Any:
         self.lookups = []
         with np.errstate(all="ignore"):
             outputs = self.traced.propagate(jax.tree.leaves(inputs), self._constant, self._apply)
         return jax.tree.unflatten(self.traced.structure, outputs)
 
-    def _constant(self, value: Array) -> Array:
+    def _constant(self, value: Array) -> NumpyArray:
         value = np.asarray(value, float)
         bits = value.astype(self._precision).astype(float).view(np.int64)
         is_whole = (abs(value) < _SMALL) & (value == value.round())
         return np.where(is_whole, value.astype(np.int64), _hashed("constant", bits))
 
-    def _apply(self, operation: Operation, operands: list[Array]) -> list[Array]:
+    def _apply(self, operation: Operation, operands: list[NumpyArray]) -> list[NumpyArray]:
         name, params = operation.name, operation.params
         if name in _EXACT:
             result = _EXACT[name](*operands, **params)
@@ -125,38 +115,35 @@ class Formulas:
         elif name == "dot_general":
             result = _contracted(operands[0], operands[1], params["dimension_numbers"])
         elif name == "gather":
-            result = self._gathered(
-                operands[0], operands[1], params["dimension_numbers"], params["slice_sizes"]
-            )
+            numbers = params["dimension_numbers"]
+            result = self._gathered(operands[0], operands[1], numbers, params["slice_sizes"])
         elif name == "dynamic_slice":
             axes = tuple(range(operands[0].ndim))
-            numbers = jax.lax.GatherDimensionNumbers(axes, (), axes)
+            numbers = GatherDimensionNumbers(axes, (), axes)
             result = self._gathered(operands[0], np.array(operands[1:]), numbers, params["slice_sizes"])
         else:
             self.is_complete &= name in _ON_MATRICES
             result = _unfollowed(operation, operands)
         results = result if isinstance(result, list) else [result]
-        return [
-            np.broadcast_to(*pair)
-            for pair in zip(results, (out.shape for out in operation.outputs), strict=True)
-        ]
+        pairs = zip(results, operation.outputs, strict=True)
+        return [np.broadcast_to(result, output.shape) for result, output in pairs]
 
-    def _gathered(self, array: Array, indices: Array, numbers: Any, sizes: tuple[int, ...]) -> Array:
+    def _gathered(
+        self, array: NumpyArray, indices: NumpyArray, numbers: GatherDimensionNumbers, sizes: tuple[int, ...]
+    ) -> NumpyArray:
         """As `lax.gather`. An index that is not known may read anywhere along its axis."""
         dropped = {*numbers.collapsed_slice_dims, *numbers.operand_batching_dims}
         kept = [axis for axis in range(array.ndim) if axis not in dropped]
         n_batch, unknown = indices.ndim - 1, []
         grid = np.indices((*indices.shape[:-1], *(sizes[axis] for axis in kept)), sparse=True)
-        places: list[Array] = [0] * array.ndim
+        places: list[NumpyArray | int] = [0] * array.ndim
         for axis, offsets in zip(kept, grid[n_batch:], strict=True):
             places[axis] = offsets
         for axis, own in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True):
             places[axis] = grid[own]
         for at, axis in enumerate(numbers.start_index_map):
-            index, n_starts = (
-                indices[..., at][(..., *[None] * len(kept))],
-                array.shape[axis] - sizes[axis] + 1,
-            )
+            index = indices[..., at][(..., *[None] * len(kept))]
+            n_starts = array.shape[axis] - sizes[axis] + 1
             self.lookups.append((index, n_starts))
             if is_known(index).all():
                 places[axis] = places[axis] + index.clip(0, n_starts - 1)
@@ -164,9 +151,8 @@ class Formulas:
                 array = _with_places(array, (axis,))
                 unknown.append(index)
         found = array[tuple(places)]
-        found = np.broadcast_to(
-            _hashed("gather", found, *unknown) if unknown else found, np.broadcast(0, *grid).shape
-        )
+        found = _hashed("gather", found, *unknown) if unknown else found
+        found = np.broadcast_to(found, np.broadcast(0, *grid).shape)
         return np.moveaxis(found, range(n_batch, found.ndim), numbers.offset_dims)
 
 
@@ -176,12 +162,12 @@ def symbols(examples: Any, seed: int = 0) -> Any:
     return jax.tree.map(lambda leaf: generator.integers(1 << 62, size=np.shape(leaf)) * 2 + 1, examples)
 
 
-def is_known(symbol: Array) -> Array:
+def is_known(symbol: NumpyArray) -> NumpyArray:
     """Whether it is a whole number that stands for itself."""
     return (symbol > -_SMALL) & (symbol < _SMALL)
 
 
-def are_equal(one: Any, other: Any) -> bool:
+def are_equal(one: object, other: object) -> bool:
     return len({jax.tree.structure(one), jax.tree.structure(other)}) == 1 and all(
         map(np.array_equal, jax.tree.leaves(one), jax.tree.leaves(other))
     )
@@ -192,7 +178,7 @@ def is_shared(symbol: Array) -> bool:
     return not symbol.ndim or bool((symbol == symbol[..., :1]).all())
 
 
-def keeps_apart(function: Callable[[Any], Any], inputs: Any, size: int) -> bool:
+def keeps_apart(function: Callable[[T], object], inputs: T, size: int) -> bool:
     """Whether each entry along the outputs' last axis reads only the same entry along the inputs'.
 
     Any two entries differ in some bit of their index, so each bit needs two trials.
@@ -207,7 +193,7 @@ def keeps_apart(function: Callable[[Any], Any], inputs: Any, size: int) -> bool:
     return True
 
 
-def _hashed(label: str, *parts: Array) -> Array:
+def _hashed(label: str, *parts: NumpyArray) -> NumpyArray:
     """Odd, so that products of hashes never come to 0."""
     state = np.asarray(zlib.crc32(label.encode()), np.uint64)
     for part in parts:
@@ -218,7 +204,7 @@ def _hashed(label: str, *parts: Array) -> Array:
     return np.asarray(state | np.uint64(1)).astype(np.int64)
 
 
-def _elementwise(operation: Operation, operands: list[Array]) -> Array:
+def _elementwise(operation: Operation, operands: list[NumpyArray]) -> NumpyArray:
     name, first = operation.name, operands[0]
     source, target = operation.inputs[0].dtype.kind, operation.outputs[0].dtype.kind
     if name == "convert_element_type" and (target in (source, "f") or source == "b"):
@@ -234,37 +220,34 @@ def _elementwise(operation: Operation, operands: list[Array]) -> Array:
     return unknown
 
 
-def _contracted(left: Array, right: Array, numbers: Any) -> Array:
+def _contracted(left: NumpyArray, right: NumpyArray, numbers: DotDimensionNumbers) -> NumpyArray:
     """As `lax.dot_general`."""
     (left_summed, right_summed), (left_batch, right_batch) = numbers
     pairs = dict(zip([*right_summed, *right_batch], [*left_summed, *left_batch], strict=True))
     of_right = [pairs.get(axis, left.ndim + axis) for axis in range(right.ndim)]
     free = [axis for axis in [*range(left.ndim), *of_right] if axis not in pairs.values()]
-    return np.einsum(left, list(range(left.ndim)), right, of_right, [*left_batch, *free])
+    return np.asarray(np.einsum(left, list(range(left.ndim)), right, of_right, [*left_batch, *free]))
 
 
-def _with_places(array: Array, axes: tuple[int, ...]) -> Array:
+def _with_places(array: NumpyArray, axes: tuple[int, ...]) -> NumpyArray:
     """Each element becomes a hash of its place along these axes, and of all the elements there in order."""
     places = [np.indices(array.shape, sparse=True)[axis] for axis in axes]
     return _hashed("all", _hashed("one", array, *places).sum(axes, keepdims=True), *places)
 
 
-def _unfollowed(operation: Operation, operands: list[Array]) -> list[Array]:
+def _unfollowed(operation: Operation, operands: list[NumpyArray]) -> list[NumpyArray]:
     """Each result may read all of the operands; or all of one matrix of each, in a batch of them."""
     # Two loops are known to be the same only if they are one object.
     label = f"{operation.name} {[body.identity for body in operation.bodies] or operation.params}"
     n_batch = operands[0].ndim - 2 if operation.name in _ON_MATRICES else 0
-    digests = [
-        _hashed("sum", _with_places(part, axes).sum(axes))
-        for part in operands
-        for axes in [tuple(range(n_batch, part.ndim))]
-    ]
-    whole = _hashed(label, *digests)
-    return [
-        _hashed(
-            str(at),
-            np.expand_dims(whole, tuple(range(n_batch, len(output.shape)))),
-            *np.indices(output.shape[n_batch:], sparse=True),
-        )
-        for at, output in enumerate(operation.outputs)
-    ]
+
+    def digest(part: NumpyArray) -> NumpyArray:
+        axes = tuple(range(n_batch, part.ndim))
+        return _hashed("sum", _with_places(part, axes).sum(axes))
+
+    def result(at: int, shape: tuple[int, ...]) -> NumpyArray:
+        places = np.indices(shape[n_batch:], sparse=True)
+        return _hashed(str(at), np.expand_dims(whole, tuple(range(n_batch, len(shape)))), *places)
+
+    whole = _hashed(label, *map(digest, operands))
+    return [result(at, output.shape) for at, output in enumerate(operation.outputs)]

@@ -38,7 +38,6 @@ class Hierarchy:
 
 
 def recognise_hierarchy(bound: BoundModel) -> Hierarchy:
-    reference = bound.reference
     shared = bound.shared_latents()
     if not shared:
         raise NotConjugate("it has no latent that the arms share")
@@ -64,8 +63,6 @@ def recognise_hierarchy(bound: BoundModel) -> Hierarchy:
         probe = probe_given(shared_at(parameters["position"])[0])
         return probe.trace(probe.family.read(probe)[1](parameters))
 
-    example = {**conjugate.probe.parameters(reference), "position": np.zeros(len(coordinates.sites))}
-    worth = conjugate.worth
-    if not isinstance(worth, AffineWorth):
-        worth = ModelWorth(lambda parameters: trace(parameters).expected_reward, example)
+    example = {**conjugate.probe.parameters(bound.reference), "position": np.zeros(len(coordinates.sites))}
+    worth = conjugate.worth if isinstance(conjugate.worth, AffineWorth) else ModelWorth(trace, example)
     return Hierarchy(coordinates, conjugate.prior, describe, worth, trace)

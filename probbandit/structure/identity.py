@@ -10,8 +10,9 @@ from typing import Any, Self, TypeAlias
 
 import jax
 import numpy as np
+from numpyro.distributions.constraints import Constraint
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, Numbers
 from probbandit.checks import ModelError
 from probbandit.models.ready_made import MAKERS, ReadyMade
 from probbandit.structure.bound_model import BoundModel, changed_model, inside_support
@@ -36,12 +37,9 @@ class Imprint:
 
     @classmethod
     def of(cls, bound: BoundModel) -> Self:
-        known, (arm, reward) = (
-            bound.with_given(bound.reference.latents),
-            bound.rows(bound.n_arms),
-        )
+        known, (arm, reward) = (bound.with_given(bound.reference.latents), bound.rows(bound.n_arms))
 
-        def parts(point: dict[str, Array], reward: Array, context: Array | None) -> Any:
+        def parts(point: dict[str, Array], reward: Array, context: Array | None) -> object:
             trace = known.trace(point, np.arange(len(arm)), reward, context)
             return parts_of(trace), trace.observed
 
@@ -81,13 +79,12 @@ def _starts_with(new: Array, old: Array, n_arms: int) -> bool:
     before = (*[1] * new.ndim, *old.shape)[-new.ndim :] if new.ndim else ()
     kept = [slice(size - (size == n_arms != was)) for size, was in zip(new.shape, before, strict=True)]
     with suppress(ValueError):
-        return np.allclose(
-            new[tuple(kept)], old, 1e-6, 1e-12 * np.nanmax(abs(1.0 * old), initial=0), equal_nan=True
-        )
+        slack = 1e-12 * np.nanmax(np.abs(1.0 * old), initial=0)
+        return np.allclose(new[tuple(kept)], old, 1e-6, slack, equal_nan=True)
     return False
 
 
-def describe_model(model: Model, size: Size, fitted: Mapping[str, Array]) -> dict[str, Any]:
+def describe_model(model: Model, size: Size, fitted: Mapping[str, Numbers]) -> dict[str, Any]:
     """`fitted` are the params whose values are saved beside it."""
     if isinstance(model, ReadyMade):
         return {"name": model.__name__, "arguments": model.arguments}
@@ -95,7 +92,7 @@ def describe_model(model: Model, size: Size, fitted: Mapping[str, Array]) -> dic
 
 
 def restore_model(
-    saved: Mapping[str, Any], model: Model | None, size: Size, fitted: Mapping[str, Array], carry_over: bool
+    saved: Mapping[str, Any], model: Model | None, size: Size, fitted: Mapping[str, Numbers], carry_over: bool
 ) -> Model:
     """The model to use with what was saved, which must be the same one unless `carry_over`."""
     original = MAKERS[saved["name"]](**saved["arguments"]) if "arguments" in saved else None
@@ -118,21 +115,19 @@ def restore_model(
     return model
 
 
-def check_values(model: Model, size: Size, fitted: Mapping[str, Array]) -> None:
+def check_values(model: Model, size: Size, fitted: Mapping[str, Numbers]) -> None:
     sites = sketch(model, *size).reference.params
     for name, value in fitted.items():
         if name not in sites:
             raise ModelError(f"A value was saved for {name!r}, but the model has no param of that name.")
         if np.shape(value) not in (np.shape(sites[name].value), size[:1]):
-            raise ModelError(
-                f"The value of {name!r} has shape {np.shape(value)}, which does not suit the model."
-            )
+            shape = np.shape(value)
+            raise ModelError(f"The value of {name!r} has shape {shape}, which does not suit the model.")
+        constraint = sites[name].constraint
         with jax.enable_x64(True):
-            if not (np.isfinite(value).all() and np.all(sites[name].constraint(value))):
+            if not (np.isfinite(value).all() and np.all(constraint(value))):
                 shown = np.array2string(np.asarray(value), formatter={"all": "{:g}".format})
-                raise ModelError(
-                    f"The value of {name!r} is {shown}, outside its constraint, {sites[name].constraint}."
-                )
+                raise ModelError(f"The value of {name!r} is {shown}, outside its constraint, {constraint}.")
 
 
 def _wave(shape: tuple[int, ...], phase: float) -> Array:
@@ -140,11 +135,11 @@ def _wave(shape: tuple[int, ...], phase: float) -> Array:
     return np.sin(phase + 2.4 * np.arange(np.prod(shape, dtype=int))).reshape(shape)
 
 
-def _inside(support: Any, shape: tuple[int, ...], phase: float) -> Array:
+def _inside(support: Constraint, shape: tuple[int, ...], phase: float) -> Array:
     return inside_support(support, shape, lambda free: _wave(free, phase))
 
 
-def _signature(model: Model, size: Size, fitted: Mapping[str, Array]) -> dict[str, list[Any]]:
+def _signature(model: Model, size: Size, fitted: Mapping[str, Numbers]) -> dict[str, list[Any]]:
     """For each site, its kind and a few numbers that any change to it would move."""
     bound = sketch(model, *size)
     reference, n_arms = bound.reference, bound.n_arms
@@ -153,7 +148,7 @@ def _signature(model: Model, size: Size, fitted: Mapping[str, Array]) -> dict[st
     def source(name: str, latent: Latent) -> Array:
         return _inside(latent.distribution.support, latent.shape, phases[name])
 
-    def digest(kind: str, parts: Any) -> list[Any]:
+    def digest(kind: str, parts: list[Array]) -> list[Any]:
         arrays = [np.nan_to_num(np.asarray(part, float), posinf=0, neginf=0) for part in parts]
         sums = [[(each * (2 + _wave(each.shape, 0.5))).sum(), abs(each).sum()] for each in arrays]
         return [kind, *np.nan_to_num(sums).tolist()]
@@ -175,9 +170,8 @@ def _signature(model: Model, size: Size, fitted: Mapping[str, Array]) -> dict[st
         }
         # Unflattening drops NumPyro's check of the support, which the made-up rewards may fail.
         likelihood = jax.tree.map(lambda leaf: leaf, trace.reward)
-        log_prob = likelihood.log_prob(trace.observed) * (
-            1 if trace.reward_scale is None else trace.reward_scale
-        )
+        scale = 1 if trace.reward_scale is None else trace.reward_scale
+        log_prob = likelihood.log_prob(trace.observed) * scale
         sites["reward"] = digest(type(likelihood).__name__, [log_prob, *trace.moments(bound.values)])
         if trace.expected_reward is not None:
             sites["expected_reward"] = digest("deterministic", [trace.expected_reward])

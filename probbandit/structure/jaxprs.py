@@ -43,7 +43,9 @@ class Operation:
         """The programs of a loop or a branch."""
         return [Jaxpr(part) for part in jax.tree.leaves(self.params) if _is_jaxpr(part)]
 
-    def apply(self, operands: Sequence[Array], body: Callable[["Jaxpr"], Callable[..., Any]]) -> list[Array]:
+    def apply(
+        self, operands: Sequence[Array], body: Callable[["Jaxpr"], Callable[..., object]]
+    ) -> list[Array]:
         """Run it under JAX, with each of its bodies replaced by a function of the same inputs and outputs."""
 
         def replaced(part: Any) -> Any:
@@ -68,7 +70,7 @@ class Jaxpr:
     """The tree of the function's outputs."""
 
     @classmethod
-    def of(cls, function: Callable[..., Any], *examples: Any) -> Self:
+    def of(cls, function: Callable[..., object], *examples: object) -> Self:
         with jax.enable_x64(True):
             program, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
             if any(map(_is_key, program.consts)):
@@ -131,9 +133,8 @@ class Jaxpr:
         def rewritten(equation: Any) -> Any:
             # A known exponent compiles to something far cheaper.
             n_lifted = 1 if equation.primitive.name == "pow" else len(equation.invars)
-            return equation.replace(
-                invars=[*map(lifted, equation.invars[:n_lifted]), *equation.invars[n_lifted:]]
-            )
+            operands = [*map(lifted, equation.invars[:n_lifted]), *equation.invars[n_lifted:]]
+            return equation.replace(invars=operands)
 
         equations, outputs = list(map(rewritten, jaxpr.eqns)), list(map(lifted, jaxpr.outvars))
         inputs = [*variables, *_variables(jaxpr)]
@@ -157,15 +158,13 @@ def _is_jaxpr(part: object) -> bool:
     return hasattr(_open(part), "eqns")
 
 
-def _is_key(constant: Any) -> bool:
+def _is_key(constant: object) -> bool:
     return isinstance(constant, jax.Array) and jax.numpy.issubdtype(constant.dtype, jax.dtypes.prng_key)
 
 
 def _with_keys_as_data(program: Any) -> Callable[..., Any]:
     """NumPy cannot hold the key that `handlers.seed` leaves among a program's constants."""
-    data: list[Array] = [
-        np.asarray(jax.random.key_data(each)) if _is_key(each) else each for each in program.consts
-    ]
+    data: list[Any] = [np.asarray(jax.random.key_data(it)) if _is_key(it) else it for it in program.consts]
 
     def evaluate(*inputs: Array) -> Any:
         consts = [

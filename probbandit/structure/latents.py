@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable, Container, Iterable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import biject_to, constraints
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray, T, map_leaves
 from probbandit.checks import ModelError
+from probbandit.families.statistics import ZEROS
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.program import Program, map_draws
 from probbandit.structure.sites import Latent, Standard, Trace
@@ -19,12 +19,12 @@ from probbandit.variates import NumpyVariates, seed_words
 
 
 def map_prior(
-    bound: BoundModel, function: Callable[[Trace], Any], n_draws: int, generator: np.random.Generator
-) -> Any:
+    bound: BoundModel, function: Callable[[Trace], T], n_draws: int, generator: np.random.Generator
+) -> T:
     """Apply a function to the model at each of `n_draws` prior draws; the results stack on a first axis."""
     trace_at = prior_traces(bound, n_draws, generator, bound.reference.latents)
     with jax.enable_x64(True):
-        return jax.tree.map(np.asarray, jax.vmap(lambda draw: function(trace_at(draw)))(np.arange(n_draws)))
+        return map_leaves(np.asarray, jax.vmap(lambda draw: function(trace_at(draw)))(np.arange(n_draws)))
 
 
 def prior_traces(
@@ -36,12 +36,10 @@ def prior_traces(
         if name not in only:
             return bound.point[name]
         # NumPy's samplers compile nothing, and serve wherever the shapes are the same in every draw.
-        if (standard := latent.standard) and not any(
-            isinstance(shape, jax.core.Tracer) for shape in standard.shapes
-        ):
-            return jnp.take(
-                _numpy_draws(standard, (n_draws, *latent.shape), generator), draw, axis=0, mode="clip"
-            )
+        standard = latent.standard
+        if standard and not any(isinstance(shape, jax.core.Tracer) for shape in standard.shapes):
+            draws = _numpy_draws(standard, (n_draws, *latent.shape), generator)
+            return jnp.take(draws, draw, axis=0, mode="clip")
         words = jnp.take(seed_words(generator, (n_draws,)), draw, axis=0, mode="clip")
         return _jax_draw(latent, jax.random.wrap_key_data(words, impl="threefry2x32"))
 
@@ -52,26 +50,26 @@ def _numpy_draws(standard: Standard, shape: tuple[int, ...], generator: np.rando
     shapes = [np.asarray(parameter, float) for parameter in standard.shapes]
     if standard.kind == "dirichlet":
         concentration = np.moveaxis(np.broadcast_to(shapes[0], shape), -1, 0)
-        return np.moveaxis(NumpyVariates(generator, shape[:-1]).dirichlet(concentration), 0, -1)
-    return getattr(NumpyVariates(generator, shape), standard.kind)(*shapes)
+        return np.moveaxis(np.asarray(NumpyVariates(generator, shape[:-1]).dirichlet(concentration)), 0, -1)
+    return np.asarray(getattr(NumpyVariates(generator, shape), standard.kind)(*shapes))
 
 
 def _jax_draw(latent: Latent, key: Array) -> Array:
     if latent.standard and latent.standard.kind == "gamma":
         return jax.random.gamma(key, latent.standard.shapes[0], latent.shape)
     # Beta and Dirichlet values are their own standard variates.
-    distribution = latent.distribution
-    return distribution.expand(latent.shape[: len(latent.shape) - distribution.event_dim]).sample(key)
+    batch_shape = latent.shape[: len(latent.shape) - latent.distribution.event_dim]
+    return jnp.asarray(latent.distribution.expand(batch_shape).sample(key))
 
 
-def is_bounded(support: Any) -> bool:
+def is_bounded(support: constraints.Constraint) -> bool:
     """Whether its unconstrained coordinates are logs or logits, which have no units."""
     while isinstance(support, constraints.independent):
         support = support.base_constraint
     return support is not constraints.real
 
 
-def _arms_of(shape: tuple[int, ...], n_arms: int) -> Array:
+def _arms_of(shape: tuple[int, ...], n_arms: int) -> NumpyArray:
     return (np.indices(shape)[shape.index(n_arms)] if n_arms in shape else np.full(shape, -1)).ravel()
 
 
@@ -102,7 +100,7 @@ class Coordinates:
     def trace(self, position: Array) -> tuple[Trace, Array]:
         """The model at a position, and the log density there of all but the reward."""
         trace, terms = self.terms(position)
-        return trace, sum(terms.values())
+        return trace, sum(terms.values(), ZEROS)
 
     def terms(self, position: Array) -> tuple[Trace, dict[str, Array]]:
         """As `trace`, with the log density by site."""
@@ -111,15 +109,12 @@ class Coordinates:
         parts = {name: part.reshape(self.shapes[name]) for name, part in parts.items()}
 
         def source(name: str, latent: Latent) -> Array:
-            if name not in parts:
-                return self._bound.point[name]
-            return biject_to(latent.distribution.support)(parts[name])
+            support = latent.distribution.support
+            return biject_to(support)(parts[name]) if name in parts else self._bound.point[name]
 
         trace = self._bound.trace_from(source, frozenset(parts))
-        terms = {
-            name: trace.sites[name].log_density(trace.values[name])
-            for name in [*parts, *trace.other_observed]
-        }
+        names = [*parts, *trace.other_observed]
+        terms = {name: trace.sites[name].log_density(trace.values[name]) for name in names}
         for name, free in parts.items():
             transform = biject_to(trace.latents[name].distribution.support)
             terms[name] += transform.log_abs_det_jacobian(free, trace.values[name]).sum()
@@ -133,11 +128,8 @@ class Coordinates:
         def position(draw: Array) -> Array:
             with jax.ensure_compile_time_eval():  # Shapes that are constants must stay so.
                 trace = trace_at(draw)
-            free = [
-                biject_to(trace.latents[name].distribution.support).inv(trace.values[name])
-                for name in self.shapes
-            ]
-            return jnp.concatenate([part.ravel() for part in free])
+            transforms = {name: biject_to(trace.latents[name].distribution.support) for name in self.shapes}
+            return jnp.concatenate([transforms[name].inv(trace.values[name]).ravel() for name in self.shapes])
 
         try:
             positions = map_draws(Program.of(position, np.int64(0)), np.arange(n_draws)).T

@@ -1,6 +1,7 @@
 """The rewards' distribution by arm or at a context, so that rows are scored and drawn without the model."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -37,18 +38,18 @@ class Likelihood:
 
     def by_arm(self, trace: Trace) -> list[Array]:
         """A run's leaves, each with the arms on a new last axis, which has size 1 if they share the leaf."""
-        arranged = []
+        arranged: list[Array] = []
         for leaf, shape in zip(leaves_of((trace.reward, trace.reward_scale)), self.shapes, strict=True):
             axis = row_axis(leaf, np.empty(shape))
             arms_last = jnp.asarray(leaf) if axis is None else jnp.moveaxis(leaf, axis, -1)
             arranged.append(arms_last.reshape(*shape, arms_last.size // max(math.prod(shape), 1)))
         return arranged
 
-    def _row(self, leaves: list[Array]) -> Any:
+    def _row(self, leaves: Sequence[Array]) -> Any:
         places = leaves_of(jax.tree.unflatten(self.structure, range(len(leaves))))
         return jax.tree.unflatten(self.structure, [leaves[at] for at in np.argsort(places)])
 
-    def distribution(self, leaves: list[Array]) -> Any:
+    def distribution(self, leaves: Sequence[Array]) -> dist.Distribution:
         """The distribution of one row, from one arm's leaves."""
         return self._row(leaves)[0]
 
@@ -66,34 +67,36 @@ class Likelihood:
         return jax.vmap(over_draws, in_axes=(-2, 0))(leaves, reward[:, None])[..., 0]
 
 
-def draw_rewards(distribution: Any, values: Array | None, random: JaxVariates) -> Array:
+def draw_rewards(distribution: dist.Distribution, values: Array | None, random: JaxVariates) -> Array:
     """One for each row. The distribution's leaves have the rows first, and categories become `values`."""
     kind = type(distribution)
+
+    def by_row(name: str) -> Array:
+        parameter: Array = getattr(distribution, name)
+        return parameter.ravel()
+
     if kind is dist.Normal:
-        return distribution.loc.ravel() + distribution.scale.ravel() * random.normal()
+        return by_row("loc") + by_row("scale") * random.normal()
     if kind is dist.StudentT:
-        deviation = random.student_t(distribution.df.ravel().astype(float))
-        return distribution.loc.ravel() + distribution.scale.ravel() * deviation
+        return by_row("loc") + by_row("scale") * random.student_t(by_row("df").astype(float))
     if kind is dist.BernoulliProbs:
-        return (random.uniform() < distribution.probs.ravel()).astype(float)
+        return (random.uniform() < by_row("probs")).astype(float)
     if kind is dist.Beta:
-        return random.beta(distribution.concentration1.ravel(), distribution.concentration0.ravel())
+        return random.beta(by_row("concentration1"), by_row("concentration0"))
     if kind is dist.Poisson:
-        return _poisson(distribution.rate.ravel(), random)
+        return _poisson(by_row("rate"), random)
     if kind in (dist.GammaPoisson, dist.NegativeBinomial2):
-        gamma = random.gamma(distribution.concentration.ravel().astype(float))
-        return _poisson(gamma / distribution.rate.ravel(), random)
-    drawn = jax.vmap(lambda row, key: row.sample(key))(
-        distribution, _default_keys(random, random.shape)
-    ).ravel()
+        return _poisson(random.gamma(by_row("concentration").astype(float)) / by_row("rate"), random)
+    keys = _default_keys(random, random.shape)
+    drawn = jax.vmap(lambda row, key: row.sample(key))(distribution, keys).ravel()
     return drawn.astype(float) if values is None else values[drawn]
 
 
 def _default_keys(random: JaxVariates, shape: tuple[int, ...]) -> Array:
     """Keys for JAX's own samplers, some of which take only its default kind."""
-    return jax.random.wrap_key_data(
-        random.resized((*shape, 2)).words().astype(jnp.uint32), impl="threefry2x32"
-    )
+    words = random.resized((*shape, 2)).words().astype(jnp.uint32)
+    keys: Array = jax.random.wrap_key_data(words, impl="threefry2x32")
+    return keys
 
 
 def _poisson(rate: Array, random: JaxVariates) -> Array:
@@ -130,14 +133,14 @@ class RowModel:
         likelihood, names = Likelihood.of(bound), list(bound.reference.latents)
         known = replace(bound, given=frozenset(names))
 
-        def describe(latents: list[Array], arm: Array | None, context: Array) -> Any:
+        def describe(latents: list[Array], arm: Array | None, context: Array) -> dict[str, Any]:
             trace = known.trace(dict(zip(names, latents, strict=True)), arm, context=context)
             return describe_rows(trace, likelihood, bound.values)
 
-        def directly(latents: list[Array], arm: Array, context: Array) -> Any:
+        def directly(latents: list[Array], arm: Array, context: Array) -> object:
             return jax.tree.map(lambda leaf: leaf[..., 0], describe(latents, arm[None], context))
 
-        def among_all(latents: list[Array], arm: Array, context: Array) -> Any:
+        def among_all(latents: list[Array], arm: Array, context: Array) -> object:
             reference = describe(latents, None, context)
             return jax.tree.map(lambda leaf: jnp.asarray(leaf)[..., arm % leaf.shape[-1]], reference)
 
@@ -159,15 +162,12 @@ class RowModel:
             for start in range(0, max(len(arm), 1), size):
                 rows = np.minimum(np.arange(start, start + size), len(arm) - 1)
                 parts.append(_at_rows(self.one_arm, latents, group[rows], arm[rows], context[rows]))
-        reference: dict[str, Any] = jax.tree.map(
-            lambda *own: np.moveaxis(np.concatenate(own)[: len(arm)], 0, -2), *parts
-        )
-        return reference
+        return dict(jax.tree.map(lambda *own: np.moveaxis(np.concatenate(own)[: len(arm)], 0, -2), *parts))
 
 
 @jax.jit
-def _at_rows(one_arm: Program, latents: list[Array], group: Array, arm: Array, context: Array) -> Any:
-    def at_row(row: tuple[Array, Array, Array]) -> Any:
+def _at_rows(one_arm: Program, latents: list[Array], group: Array, arm: Array, context: Array) -> object:
+    def at_row(row: tuple[Array, Array, Array]) -> object:
         own = [leaf[..., row[0], :] for leaf in latents]
         return jax.vmap(one_arm, in_axes=(-1, None, None), out_axes=-1)(own, *row[1:])
 

@@ -5,14 +5,13 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, namespace
+from probbandit.arrays import Array, Namespace, namespace
 from probbandit.checks import check_regression_size
 from probbandit.families import Linear
 from probbandit.families.base import ONE, Monomial, monomial
@@ -23,6 +22,7 @@ from probbandit.structure.conjugacy import (
     check_terms,
     is_sum_of,
     line_through,
+    require_observed,
     require_plain_sites,
 )
 from probbandit.structure.contract import blamed_on_model, check_many_rows
@@ -59,7 +59,8 @@ class LinearForm:
         point, xp = dict(self.bound.point), namespace(variates["normal"])
         parts = xp.split(variates["normal"], np.cumsum(self.sizes)[:-1], axis=1)
         for (name, axis), part in zip(self.arm_axes.items(), parts, strict=True):
-            point[name] = xp.moveaxis(part.reshape(np.moveaxis(point[name], axis, 0).shape), 0, axis)
+            arms_first = namespace(point[name]).moveaxis(point[name], axis, 0).shape
+            point[name] = xp.moveaxis(part.reshape(arms_first), 0, axis)
         if self.noise is not None:
             point[self.noise] = variates["gamma"][: point[self.noise].size].reshape(point[self.noise].shape)
         return self.bound.trace(point, arm, context=context)
@@ -67,17 +68,14 @@ class LinearForm:
     def read(self, *, traced: bool = False) -> Linear:
         """The prior, from the means at one normal and one feature at a time. Params may be `traced`."""
         n_arms, n_terms, size = self.bound.n_arms, self.bound.n_features + 1, sum(self.sizes)
-        arm, contexts = (
-            np.repeat(np.arange(n_arms), n_terms),
-            np.tile(np.eye(n_terms)[:, 1:] * FAR, (n_arms, 1)),
-        )
-        xp: Any = jnp if traced else np
+        arm = np.repeat(np.arange(n_arms), n_terms)
+        contexts = np.tile(np.eye(n_terms)[:, 1:] * FAR, (n_arms, 1))
+        xp: Namespace = jnp if traced else np
 
         def weights(normals: Array) -> Array:
             variates = {"normal": xp.tile(normals, (n_arms, 1)), "gamma": np.ones(n_arms)}
-            means = xp.broadcast_to(self.trace(variates, arm, contexts).reward.loc, arm.shape).reshape(
-                n_arms, -1
-            )
+            loc = self.trace(variates, arm, contexts).reward.loc
+            means = xp.broadcast_to(loc, arm.shape).reshape(n_arms, -1)
             return xp.concatenate([means[:, :1], (means[:, 1:] - means[:, :1]) / FAR], axis=1)
 
         probes = np.eye(size + 1)[:, 1:] * FAR
@@ -103,8 +101,7 @@ def recognise_linear(bound: BoundModel) -> tuple[LinearForm, Linear, AffineWorth
         _check_form(kinds, few)
         arm, reward, trace = check_many_rows(bound, few)
         _check_form(_kinds(bound, trace), dependence(bound, arm, reward))
-        if not np.array_equal(trace.observed, reward):
-            raise NotConjugate("the reward is transformed before it is observed")
+        require_observed(trace, reward)
         check_regression_size(n_arms, bound.n_features, sum(forms[0].sizes))
         for form in forms:
             if _round_trips(form, prior := form.read()) and _keeps_arms_apart(form):
@@ -117,10 +114,8 @@ def _kinds(bound: BoundModel, trace: Trace) -> dict[str, str]:
     if type(trace.reward) is not dist.Normal:
         raise NotConjugate(f"no conjugate family with a context has {type(trace.reward).__name__} rewards")
     kinds = {name: latent.standard.kind if latent.standard else "" for name, latent in trace.latents.items()}
-    if "normal" not in kinds.values() or [kind for kind in kinds.values() if kind != "normal"] not in (
-        [],
-        ["gamma"],
-    ):
+    others = [kind for kind in kinds.values() if kind != "normal"]
+    if "normal" not in kinds.values() or others not in ([], ["gamma"]):
         raise NotConjugate(f"linear regression does not have the latents: {bound.describe_latents()}")
     return kinds
 
@@ -155,7 +150,7 @@ def _random_traces(form: LinearForm) -> Iterator[tuple[dict[str, Array], Array, 
     generator, n_arms = np.random.default_rng(0), form.bound.n_arms
     while True:
         normal = generator.uniform(-1, 1, (n_arms, sum(form.sizes))) * FAR
-        variates = {"normal": normal, "gamma": generator.uniform(0.1, 0.9, n_arms)}
+        variates: dict[str, Array] = {"normal": normal, "gamma": generator.uniform(0.1, 0.9, n_arms)}
         context = generator.uniform(-1, 1, (n_arms, form.bound.n_features))
         yield variates, context, form.trace(variates, context=context)
 
@@ -176,7 +171,7 @@ def _keeps_arms_apart(form: LinearForm) -> bool:
         return True
     is_shared = form.noise is not None and bound.point[form.noise].size < bound.n_arms
 
-    def rows(fixed: Any, own: dict[str, Array]) -> Any:
+    def rows(fixed: tuple[dict[str, Array], Array, Array], own: dict[str, Array]) -> list[jax.Array]:
         point, context, gamma = fixed
         variates = {"normal": own["normal"].T, "gamma": gamma if is_shared else own["gamma"]}
         reward = replace(form, bound=replace(bound, point=point)).trace(variates, context=context).reward

@@ -7,7 +7,7 @@ allowed.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ class Lookups:
 
     @classmethod
     def of(cls, bound: BoundModel) -> Self:
-        def outputs(point: dict[str, Array], context: Array) -> Any:
+        def outputs(point: dict[str, Array], context: Array) -> list[Array]:
             return _outputs(bound.trace(point, context=context))
 
         formulas = Formulas(outputs, bound.point, bound.context)
@@ -44,10 +44,7 @@ class Lookups:
             return cls(None)
 
         def strays(context: Array) -> Array:
-            inputs = [
-                *map(_Value, jax.tree.leaves(bound.point)),
-                _Value(context, frozenset({"context"})),
-            ]
+            inputs = [*map(_Value, jax.tree.leaves(bound.point)), _Value(context, frozenset({"context"}))]
             return _rests_on_strays(formulas.traced, inputs, None, lambda origin: "context" in origin)
 
         return cls(Program.of(strays, bound.context))
@@ -58,7 +55,7 @@ class Lookups:
         for start in range(0, len(contexts), _ROWS_AT_ONCE):
             rows = contexts[start : start + _ROWS_AT_ONCE]
             if (is_outside := map_draws(self.strays, rows.T)).any():
-                row = rows[is_outside.argmax()]
+                row = np.asarray(rows[is_outside.argmax()])
                 shown = np.array2string(row, separator=", ", threshold=20)
                 if names:
                     shown = f"({', '.join(map('{} = {:g}'.format, names[:20], row))})"
@@ -76,15 +73,13 @@ def check_arm_lookups(bound: BoundModel) -> None:
     arm = np.arange(bound.n_arms + 101) % bound.n_arms
     examples = bound.point, bound.context
 
-    def outputs(point: dict[str, Array], context: Array | None) -> Any:
+    def outputs(point: dict[str, Array], context: Array | None) -> list[Array]:
         return _outputs(bound.trace(point, arm, context=context))
 
     formulas = Formulas(outputs, *examples)
     formulas(*symbols(examples))
-    is_outside = any(
-        ((index < 0) | (index >= size))[is_known(index)].any() for index, size in formulas.lookups
-    )
-    if _are_followed(formulas) and not is_outside and not formulas.has_negative_index:
+    strayed = (((index < 0) | (index >= size))[is_known(index)].any() for index, size in formulas.lookups)
+    if _are_followed(formulas) and not any(strayed) and not formulas.has_negative_index:
         return
 
     def strays() -> Array:
@@ -101,7 +96,7 @@ def check_arm_lookups(bound: BoundModel) -> None:
             )
 
 
-def _outputs(trace: Trace) -> Any:
+def _outputs(trace: Trace) -> list[Array]:
     priors = [site.distribution for site in trace.sites.values()]
     return leaves_of((priors, trace.reward, trace.reward_scale, trace.expected_reward))
 
@@ -122,13 +117,14 @@ class _Value:
     """What it was before a constant was added to it."""
 
 
+def _origin(values: list[_Value]) -> frozenset[str]:
+    return frozenset[str]().union(*(value.origin for value in values))
+
+
 def _rests_on_strays(
     traced: Jaxpr, inputs: list[_Value], n_rows: int | None, matters: Callable[[frozenset[str]], bool]
 ) -> Array:
-    """A constant with an axis of `n_rows` comes from the arms.
-
-    Only indices of an origin that `matters` count.
-    """
+    """Only indices of an origin that `matters` count. A constant with an axis of `n_rows` is the arms'."""
 
     def constant(array: Array) -> _Value:
         return _Value(array, frozenset({"arm"} if n_rows in np.shape(array) else ()))
@@ -143,24 +139,16 @@ def _rests_on_strays(
                 return call
 
             arrays = [operand.array for operand in operands]
-            origin = frozenset[str]().union(*(operand.origin for operand in operands))
             results, less = operation.apply(arrays, body), None
-            if (
-                operation.name == "add"
-                and not operation.inputs[1].shape
-                and operation.inputs[1].dtype.kind == "i"
-            ):
+            step = operation.inputs[1] if operation.name == "add" else None
+            if step is not None and not step.shape and step.dtype.kind == "i":
                 less = None if isinstance(arrays[1], jax.Array) else operands[0]
             elif operation.name == "select_n" and operands[-1].less is operands[1] and operands[1].origin:
                 # This is how JAX counts a negative index from the end.
                 results = [jnp.where(arrays[1] < 0, arrays[1], results[0])]
-            elif (
-                spoil
-                and operation.name in _LOOKUPS
-                and matters(frozenset[str]().union(*(each.origin for each in operands[1:])))
-            ):
+            elif spoil and operation.name in _LOOKUPS and matters(_origin(operands[1:])):
                 results = [jnp.where(_is_outside(operation, arrays[1:]), _spoilt(results[0]), results[0])]
-            return [_Value(result, origin, less) for result in results]
+            return [_Value(result, _origin(operands), less) for result in results]
 
         return [value.array for value in traced.propagate(inputs, constant, rule)]
 
@@ -168,12 +156,12 @@ def _rests_on_strays(
     return jnp.array([~jnp.array_equal(*pair, equal_nan=True) for pair in pairs]).any()
 
 
-def _is_outside(operation: Operation, indices: list[Array]) -> Array:
+def _is_outside(operation: Operation, indices: list[Array]) -> Array | bool:
     """For each element of the result."""
     params = operation.params
     last = np.subtract(operation.inputs[0].shape, params["slice_sizes"])
     if operation.name == "dynamic_slice":
-        return ((jnp.array(indices) < 0) | (jnp.array(indices) > last)).any()
+        return jnp.any((jnp.array(indices) < 0) | (jnp.array(indices) > last))
     if params["fill_value"] is not None and abs(float(params["fill_value"])) < 2**31 - 1:
         return False  # The model says what such a read gives.
     numbers = params["dimension_numbers"]
@@ -217,12 +205,9 @@ def _check_lengths(bound: BoundModel) -> None:
             return False
         return True
 
+    arms = np.arange(bound.n_arms)
     try:
-        traced = Jaxpr.of(
-            lambda arm, point: _outputs(bound.trace(point, arm)),
-            np.arange(bound.n_arms),
-            bound.point,
-        )
+        traced = Jaxpr.of(lambda arm, point: _outputs(bound.trace(point, arm)), arms, bound.point)
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
         # The array is NumPy's, which cannot be traced but does raise past its end.
         with jax.enable_x64(True):

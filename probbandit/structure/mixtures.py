@@ -2,23 +2,24 @@
 
 import itertools
 import math
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from numpyro.primitives import Messenger
 
 from probbandit.arrays import Array, namespace
 from probbandit.families import Conjugacy, Mixture
+from probbandit.families.statistics import ZEROS
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.conjugacy import Conjugate, NotConjugate, recognise
 from probbandit.structure.contract import bind
 from probbandit.structure.dependence import dependence
 from probbandit.structure.hierarchy import Hierarchy, recognise_hierarchy
 from probbandit.structure.latents import Coordinates
-from probbandit.structure.sites import Trace, is_mixture, standard_form, unwrap
+from probbandit.structure.sites import MixturePart, Trace, is_mixture, standard_form, unwrap
 
 _MOST_PARTS = 64
 
@@ -30,7 +31,7 @@ def recognise_mixture(bound: BoundModel) -> Conjugate[Conjugacy]:
         return recognise(bound)
     parts = [recognise(_bind_part(bound, chosen)) for chosen in choices]
     _require_one_family([part.prior for part in parts])
-    log_shares = [np.array(_log_share(bound.reference, chosen), float) for chosen in choices]
+    log_shares: list[Array] = [np.array(_log_share(bound.reference, chosen), float) for chosen in choices]
 
     def read() -> Mixture:
         trace = bound.trace(bound.point)
@@ -52,9 +53,8 @@ def recognise_mixed_hierarchy(bound: BoundModel) -> Hierarchy:
 
     def describe(position: Array) -> tuple[Array, Mixture]:
         trace, log_prior = coordinates.trace(position)
-        return log_prior, Mixture(
-            [part.read(position)[1] for part in parts], [_log_share(trace, chosen) for chosen in choices]
-        )
+        log_shares = [_log_share(trace, chosen) for chosen in choices]
+        return log_prior, Mixture([part.read(position)[1] for part in parts], log_shares)
 
     example = Mixture([part.example for part in parts], [np.zeros(1)] * len(parts))
     return Hierarchy(coordinates, example, describe, parts[0].worth, parts[0].trace)
@@ -75,9 +75,8 @@ def _choices(bound: BoundModel, shared: list[str]) -> list[dict[str, int]]:
             raise NotConjugate(f"the mixture weights of {name!r} depend on another latent")
         if name in bound.reference.reweighted:
             raise NotConjugate(f"the site {name!r} is scaled or masked")
-    return [
-        dict(zip(sizes, choice, strict=True)) for choice in itertools.product(*map(range, sizes.values()))
-    ]
+    choices = itertools.product(*map(range, sizes.values()))
+    return [dict(zip(sizes, choice, strict=True)) for choice in choices]
 
 
 def _require_one_family(parts: list[Conjugacy]) -> None:
@@ -87,37 +86,32 @@ def _require_one_family(parts: list[Conjugacy]) -> None:
 
 def _log_share(trace: Trace, chosen: dict[str, int]) -> Array:
     """For each arm."""
-    total: Array = 0.0
+    total = ZEROS
     with jax.enable_x64(True):
         for name, index in chosen.items():
             probs = jnp.asarray(trace.latents[name].distribution.mixing_distribution.probs, float)
-            total += jnp.log(probs[..., index] / probs.sum(axis=-1))
+            total = total + jnp.log(probs[..., index] / probs.sum(axis=-1))
         return jnp.broadcast_to(total, trace.reward_shape)
 
 
 def _bind_part(bound: BoundModel, chosen: dict[str, int]) -> BoundModel:
-    class Choose(Messenger):  # type: ignore[misc]
-        def process_message(self, site: dict[str, Any]) -> None:
-            if site["type"] == "sample" and site["name"] in chosen:
-                part = _part(unwrap(site["fn"]), chosen[site["name"]])
-                shape = site["fn"].shape()
-                site["fn"] = part.expand(shape[: len(shape) - part.event_dim])
+    part_of = {name: partial(_part, index=index) for name, index in chosen.items()}
 
     def one_part(n_arms: int, arm: Array, reward: Array | None = None) -> None:
-        with Choose():
+        with MixturePart(part_of):
             bound.model(n_arms, arm, reward=reward)
 
     return bind(one_part, bound.n_arms).with_given(bound.given_params)
 
 
-def _part(mixture: Any, index: int) -> Any:
+def _part(mixture: dist.Distribution, index: int) -> dist.Distribution:
     if type(mixture) is dist.MixtureGeneral:
         return mixture.component_distributions[index]
     stacked = unwrap(mixture.component_distribution)
     if standard_form(stacked) is None or type(stacked) is dist.MultivariateNormal:
         raise NotConjugate(f"its prior is a mixture of {type(stacked).__name__} distributions")
     shape = mixture.component_distribution.shape()
-    where = (..., index, *[slice(None)] * stacked.event_dim)
+    where: Any = (..., index, *[slice(None)] * stacked.event_dim)
     arguments = stacked.get_args().items()
     return type(stacked)(
         **{name: namespace(value).broadcast_to(value, shape)[where] for name, value in arguments}

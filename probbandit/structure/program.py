@@ -1,7 +1,7 @@
 """A traced function whose compiled code serves any other that differs only in its numbers."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from probbandit.structure.sites import require_working_jax
 @dataclass(frozen=True)
 class _Code:
     fingerprint: bytes
-    outputs: Any
+    outputs: Hashable
     """Their tree structure."""
     traced: Jaxpr = field(compare=False)
 
@@ -34,10 +34,10 @@ class Program:
     code: _Code = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, function: Callable[..., Any], *examples: Any) -> Self:
+    def of(cls, function: Callable[..., object], *examples: object) -> Self:
         traced, numbers, arrays = Jaxpr.of(function, *examples).without_numbers()
 
-        def call(numbers: Array, arrays: list[Array], *inputs: Any) -> Any:
+        def call(numbers: Array, arrays: list[Array], *inputs: object) -> object:
             return traced(*numbers, *arrays, *jax.tree.leaves(inputs))
 
         # The lowered text holds every constant that is left, however deeply it is nested.
@@ -52,16 +52,16 @@ class Program:
         parts = [self.code.fingerprint, *(array.tobytes() for array in [self.numbers, *self.arrays])]
         return hashlib.sha256(b"".join(parts)).digest()
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: object) -> Any:
         return self.code.traced(*self.numbers, *self.arrays, *jax.tree.leaves(inputs))
 
 
 @jax.jit
-def map_last_axis(program: Program, inputs: Any) -> Any:
+def map_last_axis(program: Program, inputs: object) -> Any:
     return jax.vmap(program, in_axes=-1, out_axes=-1)(inputs)
 
 
-def map_draws(program: Program, inputs: Any) -> Any:
+def map_draws(program: Program, inputs: object) -> Any:
     """Apply a program along the last axis of NumPy arrays, padded to bound the number of compilations."""
     require_working_jax()
     n_draws = jax.tree.leaves(inputs)[0].shape[-1]

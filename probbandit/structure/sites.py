@@ -19,11 +19,13 @@ from numpyro.contrib.control_flow.scan import scan_wrapper
 from numpyro.handlers import substitute
 from numpyro.primitives import Messenger
 
-from probbandit.arrays import Array, namespace
+from probbandit.arrays import Array, Numbers, namespace
 from probbandit.checks import ModelError
 from probbandit.logs import Log
 
-Model: TypeAlias = Callable[..., Any]
+Model: TypeAlias = Callable[..., object]
+Message: TypeAlias = dict[str, Any]
+"""What NumPyro tells a handler about a site."""
 
 # NumPyro keeps one handler stack for the whole process.
 _ONE_MODEL_AT_A_TIME = threading.RLock()
@@ -34,12 +36,12 @@ _STARTED_IN: dict[str, int] = {}
 class Standard:
     kind: str
     """One of "normal", "gamma" (with unit rate), "beta" and "dirichlet"."""
-    shapes: tuple[Array, ...] = ()
+    shapes: tuple[Numbers, ...] = ()
     transform: Callable[[Array], Array] = lambda variate: variate
 
 
 # Keyed by exact type, since a subclass may have another density.
-_STANDARD_FORMS: dict[type, Callable[[Any], Standard]] = {
+_STANDARD_FORMS: dict[type, Callable[[dist.Distribution], Standard]] = {
     dist.Normal: lambda d: Standard("normal", (), lambda z: d.loc + d.scale * z),
     dist.MultivariateNormal: lambda d: Standard(
         "normal", (), lambda z: d.loc + namespace(d.scale_tril, z).matvec(d.scale_tril, z)
@@ -55,42 +57,41 @@ _STANDARD_FORMS: dict[type, Callable[[Any], Standard]] = {
 }
 
 
-def standard_form(distribution: Any) -> Standard | None:
+def standard_form(distribution: dist.Distribution) -> Standard | None:
     rewrite = _STANDARD_FORMS.get(type(distribution))
     return rewrite(distribution) if rewrite else None
 
 
-def is_mixture(distribution: Any) -> bool:
+def is_mixture(distribution: dist.Distribution) -> bool:
     return type(distribution) in (dist.MixtureSameFamily, dist.MixtureGeneral)
 
 
-def unwrap(distribution: Any) -> Any:
+def unwrap(distribution: dist.Distribution) -> dist.Distribution:
     """Remove the wrappers that plates, `expand` and `to_event` add."""
     while type(distribution) in (dist.Independent, dist.ExpandedDistribution):
         distribution = distribution.base_dist
     return distribution
 
 
-def leaves_of(tree: Any) -> list[Array]:
+def leaves_of(tree: object) -> list[Array]:
     """In the order of their names.
 
     NumPyro's own order is a set's, which changes from process to process and would defeat JAX's cache.
     """
-    leaves = []
+    leaves: list[Array] = []
     for part in jax.tree.leaves(tree, is_leaf=lambda part: isinstance(part, dist.Distribution)):
         leaves += leaves_of(parameters_of(part)) if isinstance(part, dist.Distribution) else [part]
     return leaves
 
 
-def parameters_of(distribution: Any) -> dict[str, Any]:
-    return dict(
-        zip(type(distribution).gather_pytree_data_fields(), distribution.tree_flatten()[0], strict=True)
-    )
+def parameters_of(distribution: dist.Distribution) -> dict[str, object]:
+    names = type(distribution).gather_pytree_data_fields()
+    return dict(zip(names, distribution.tree_flatten()[0], strict=True))
 
 
 @dataclass(frozen=True)
 class Latent:
-    distribution: Any
+    distribution: dist.Distribution
     """Unwrapped."""
     shape: tuple[int, ...]
     standard: Standard | None
@@ -109,10 +110,10 @@ Source: TypeAlias = Callable[[str, Latent], Array]
 @dataclass(frozen=True)
 class Param:
     value: Array
-    constraint: Any
+    constraint: dist.constraints.Constraint
     missing: bool
     """A ready-made model's placeholder, which nobody has given or fitted."""
-    estimate: Callable[[Log], float] | None
+    estimate: Callable[[Log], Numbers] | None
     """A ready-made model's rule for setting it from a log."""
     is_measured: bool
     """Whether that rule has the last word."""
@@ -124,14 +125,14 @@ class Trace:
     values: dict[str, Array] = field(default_factory=dict)
     """Of every sample site but the reward."""
     params: dict[str, Param] = field(default_factory=dict)
-    reward: Any = None
+    reward: dist.Distribution = None
     """The distribution of the site named "reward", unwrapped."""
     reward_shape: tuple[int, ...] = ()
     reward_scale: Array | None = None
-    observed: Array = None
+    observed: Array | None = None
     deterministics: dict[str, Array] = field(default_factory=dict)
     """All but the two below."""
-    expected_reward: Array = None
+    expected_reward: Array | None = None
     reward_values: Array | None = None
     reweighted: list[str] = field(default_factory=list)
     """Sites that are scaled or masked."""
@@ -163,7 +164,7 @@ class Trace:
         return mean, variance
 
 
-def _moment(distribution: Any, name: str) -> Array:
+def _moment(distribution: dist.Distribution, name: str) -> Any:
     try:
         return getattr(distribution, name)
     except (NotImplementedError, AttributeError):
@@ -196,7 +197,7 @@ class _Recorder(Messenger):  # type: ignore[misc]
         self._supplied: set[str] = set()
         """Sites inside NumPyro's `scan` or `cond`, which reports them once it has run."""
 
-    def process_message(self, site: dict[str, Any]) -> None:
+    def process_message(self, site: Message) -> None:
         name = site.get("name")
         if site["type"] == "sample":
             self._sample(site["name"], site)
@@ -209,7 +210,7 @@ class _Recorder(Messenger):  # type: ignore[misc]
         elif site["type"] == "deterministic":
             self.trace.deterministics[site["name"]] = site["value"]
 
-    def _param(self, name: str, site: dict[str, Any]) -> None:
+    def _param(self, name: str, site: Message) -> None:
         unset = site["value"] is None
         if unset:
             if not site["args"] or site["args"][0] is None:
@@ -220,7 +221,7 @@ class _Recorder(Messenger):  # type: ignore[misc]
         rule = site["kwargs"].get("estimate"), site["kwargs"].get("measured", False)
         self.trace.params[name] = Param(site["value"], constraint, missing, *rule)
 
-    def _latent(self, name: str, site: dict[str, Any], shape: tuple[int, ...]) -> Latent:
+    def _latent(self, name: str, site: Message, shape: tuple[int, ...]) -> Latent:
         distribution = unwrap(site["fn"])
         standard = None if name in self._given else standard_form(distribution)
         return Latent(distribution, shape, standard, site["scale"])
@@ -229,7 +230,7 @@ class _Recorder(Messenger):  # type: ignore[misc]
         value = _for_model(self._source(name, latent))
         return latent.standard.transform(value) if latent.standard else value
 
-    def _supply(self, steps: tuple[int, ...], is_reversed: bool, site: dict[str, Any]) -> Array | None:
+    def _supply(self, steps: tuple[int, ...], is_reversed: bool, site: Message) -> Array | None:
         """The values at every step, under the present step's distribution. NumPyro keeps that step's."""
         if site["type"] != "sample" or site["value"] is not None:
             return None
@@ -240,25 +241,19 @@ class _Recorder(Messenger):  # type: ignore[misc]
         value = jnp.asarray(self._value(name, self._latent(name, site, (*steps, *shape))))
         return value[::-1] if is_reversed else value
 
-    def _sample(self, name: str, site: dict[str, Any]) -> None:
+    def _sample(self, name: str, site: Message) -> None:
         if name in self._sampled:
             raise ModelError(f"Two sample sites are named {name!r}. Give each its own name.")
         self._sampled.add(name)
         distribution = unwrap(site["fn"])
         is_supplied = name in self._supplied
-        shape = (
-            np.shape(site["value"])
-            if is_supplied
-            else tuple(site["fn"].shape(site["kwargs"].get("sample_shape", ())))
-        )
+        sample_shape = site["kwargs"].get("sample_shape", ())
+        shape = np.shape(site["value"]) if is_supplied else tuple(site["fn"].shape(sample_shape))
         if site["scale"] is not None or isinstance(distribution, dist.MaskedDistribution):
             self.trace.reweighted.append(name)
         if name == "reward":
-            self.trace.reward, self.trace.reward_shape, self.trace.reward_scale = (
-                distribution,
-                shape,
-                site["scale"],
-            )
+            self.trace.reward, self.trace.reward_shape = distribution, shape
+            self.trace.reward_scale = site["scale"]
             self.trace.observed = None if is_supplied else site["value"]
             if site["value"] is None:
                 site["value"] = np.broadcast_to(0, shape)
@@ -272,7 +267,20 @@ class _Recorder(Messenger):  # type: ignore[misc]
         self.trace.values[name] = site["value"]
 
 
-def _steps(message: dict[str, Any]) -> tuple[tuple[int, ...], bool]:
+class MixturePart(Messenger):  # type: ignore[misc]
+    """Within this, each of the named sites has one part of its mixture for its prior."""
+
+    def __init__(self, part_of: Mapping[str, Callable[[dist.Distribution], dist.Distribution]]) -> None:
+        super().__init__()
+        self._part_of = part_of
+
+    def process_message(self, site: Message) -> None:
+        if site["type"] == "sample" and site["name"] in self._part_of:
+            part, shape = self._part_of[site["name"]](unwrap(site["fn"])), site["fn"].shape()
+            site["fn"] = part.expand(shape[: len(shape) - part.event_dim])
+
+
+def _steps(message: Message) -> tuple[tuple[int, ...], bool]:
     """The axis that a `scan` adds to its sites, and whether it runs backwards. A `cond` adds none."""
     if message["fn"] is not scan_wrapper:
         return (), False
@@ -311,7 +319,7 @@ def trace_model(
 
 
 @contextmanager
-def with_params(params: Mapping[str, Array]) -> Iterator[None]:
+def with_params(params: Mapping[str, Numbers]) -> Iterator[None]:
     """Within this, models run with these values, which may be JAX tracers, at their `numpyro.param` sites."""
     with _ONE_MODEL_AT_A_TIME, substitute(data=dict(params)):
         yield

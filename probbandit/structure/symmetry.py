@@ -1,11 +1,9 @@
 """Whether a model treats its arms alike, for all values of its latents, its features and any given params."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.contract import sketch
 from probbandit.structure.formulas import Formulas, are_equal, keeps_apart, symbols
@@ -14,12 +12,10 @@ from probbandit.structure.sites import Trace, leaves_of
 
 def parts_of(trace: Trace, with_worth: bool = True) -> dict[str, list[Array]]:
     """The parameters of each site, under its name and its type."""
-    parts = {
-        f"{name}: {type(site.distribution).__name__}": leaves_of(
-            (site.distribution, site.scale, trace.values[name])
-        )
-        for name, site in trace.sites.items()
-    }
+    parts = {}
+    for name, site in trace.sites.items():
+        kind = type(site.distribution).__name__
+        parts[f"{name}: {kind}"] = leaves_of((site.distribution, site.scale, trace.values[name]))
     parts[f"reward: {type(trace.reward).__name__}"] = leaves_of((trace.reward, trace.reward_scale))
     return parts | {"expected_reward": leaves_of(trace.expected_reward if with_worth else None)}
 
@@ -40,8 +36,8 @@ def tells_arms_apart(bound: BoundModel, by_worth: bool = True) -> bool:
             lambda leaf: [at for at, size in enumerate(leaf.shape) if size == n_arms], (inputs, outputs)
         )
 
-    def reordered(order: Array, tree: Any, axes: Any) -> Any:
-        def reorder(leaf: Array, own: list[int]) -> Array:
+    def reordered(order: Array, tree: object, axes: object) -> object:
+        def reorder(leaf: NumpyArray, own: list[int]) -> Array:
             return leaf[np.ix_(*(order if at in own else range(size) for at, size in enumerate(leaf.shape)))]
 
         return jax.tree.map(reorder, tree, axes)
@@ -71,18 +67,20 @@ def are_copies(whole: BoundModel, small: BoundModel) -> bool:
         return False
 
 
-def _are_copies(formulas: Formulas, inputs: Any, small: Formulas, small_inputs: Any, n_arms: int) -> bool:
-    def arms_last(tree: Any, others: Any) -> Any:
+def _are_copies(
+    formulas: Formulas, inputs: object, small: Formulas, small_inputs: object, n_arms: int
+) -> bool:
+    def arms_last(tree: object, others: object) -> object:
         """An array that has no axis of arms gets one of size 1."""
 
-        def move(leaf: Array, other: Array) -> Array:
+        def move(leaf: NumpyArray, other: NumpyArray) -> Array:
             axes = _differing_axes(leaf, other.shape)
             return np.moveaxis(leaf, axes, -1) if axes else leaf[..., None]
 
         return jax.tree.map(move, tree, others)
 
-    def in_place(own: Any, like: Any, others: Any) -> Any:
-        def move(leaf: Array, example: Array, other: Array) -> Array:
+    def in_place(own: object, like: object, others: object) -> object:
+        def move(leaf: NumpyArray, example: NumpyArray, other: NumpyArray) -> Array:
             axes = _differing_axes(example, other.shape)
             return np.broadcast_to(np.moveaxis(leaf, -1, axes), example.shape) if axes else example
 
@@ -90,20 +88,18 @@ def _are_copies(formulas: Formulas, inputs: Any, small: Formulas, small_inputs: 
 
     own = arms_last(inputs, small_inputs)
     first = jax.tree.map(lambda leaf: leaf[..., :1], own)
-    shared = jax.tree.map(
-        lambda leaf, other: leaf if leaf.shape == other.shape else other, inputs, small_inputs
-    )
+    shared = jax.tree.map(lambda one, other: one if one.shape == other.shape else other, inputs, small_inputs)
     expected = small(in_place(first, shared, inputs))
     found = formulas(in_place(first, inputs, small_inputs))
     pairs = zip(*map(jax.tree.leaves, (arms_last(found, expected), arms_last(expected, found))), strict=True)
 
-    def evaluate(own: Any) -> Any:
+    def evaluate(own: object) -> object:
         return arms_last(formulas(in_place(own, inputs, small_inputs)), expected)
 
     return all((each == one[..., :1]).all() for each, one in pairs) and keeps_apart(evaluate, own, n_arms)
 
 
-def _formulas(bound: BoundModel, with_worth: bool) -> tuple[Formulas, Any]:
+def _formulas(bound: BoundModel, with_worth: bool) -> tuple[Formulas, object]:
     known = bound.with_given(bound.reference.latents)
     examples = _inputs(bound, bound)
     formulas = Formulas(

@@ -12,6 +12,7 @@ from probbandit.checks import ModelError
 from probbandit.families import Conjugacy
 from probbandit.families.base import Parameters
 from probbandit.structure.program import Program, map_draws, map_last_axis
+from probbandit.structure.sites import Trace
 from probbandit.variates import Variates
 
 
@@ -52,10 +53,8 @@ class ProgramWorth(Worth):
             name: xp.broadcast_to(parameters[name], (*shape, *random.shape[1:])).reshape(*shape, -1)
             for name, shape in self.shapes
         }
-        if xp is not np:
-            return map_last_axis(self.program, inputs).reshape(random.shape)
-        worth = map_draws(self.program, inputs)
-        if np.isnan(worth).any():
+        worth: Array = (map_draws if xp is np else map_last_axis)(self.program, inputs)
+        if xp is np and np.isnan(worth).any():
             raise ModelError('The model\'s "expected_reward" is NaN for some draws of its latents.')
         return worth.reshape(random.shape)
 
@@ -64,9 +63,10 @@ class ProgramWorth(Worth):
 class ModelWorth(Worth):
     """Hides a `ProgramWorth`'s numbers from code that takes every array of an engine to be by arm."""
 
-    def __init__(self, function: Callable[[Parameters], Array], example: Parameters) -> None:
+    def __init__(self, trace: Callable[[Parameters], Trace], example: Parameters) -> None:
         shapes = tuple((name, np.shape(value)) for name, value in example.items())
-        self.exposed = ProgramWorth(Program.of(function, dict(example)), shapes)
+        program = Program.of(lambda parameters: trace(parameters).expected_reward, dict(example))
+        self.exposed = ProgramWorth(program, shapes)
 
     def draw(self, family: Conjugacy, random: Variates, **shared: Array) -> Array:
         return self.exposed.draw(family, random, **shared)

@@ -4,13 +4,3 @@ from probbandit.variates.base import Variates
 from probbandit.variates.jax_source import JaxVariates
 from probbandit.variates.numpy_source import ColumnVariates, NumpyVariates, SingleVariates
 from probbandit.variates.splitmix import child_key, seed_words
-
-__all__ = [
-    "ColumnVariates",
-    "JaxVariates",
-    "NumpyVariates",
-    "SingleVariates",
-    "Variates",
-    "child_key",
-    "seed_words",
-]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from probbandit.arrays import Array, namespace
+from probbandit.arrays import Array, Numbers, namespace
 
 
 class Variates(ABC):
@@ -29,10 +29,10 @@ class Variates(ABC):
         """The cosine of a uniform angle."""
 
     @abstractmethod
-    def log_gamma(self, concentration: Array) -> Array:
+    def log_gamma(self, concentration: Numbers) -> Array:
         """The log of a unit-rate gamma variate, which stays finite for tiny concentrations."""
 
-    def gamma(self, concentration: Array) -> Array:
+    def gamma(self, concentration: Numbers) -> Array:
         """Unit-rate gamma, held far enough above zero that its reciprocal can be scaled."""
         logs = self.log_gamma(concentration)
         xp = namespace(logs)
@@ -45,20 +45,20 @@ class Variates(ABC):
         return weights / weights.sum(axis=0)
 
     @abstractmethod
-    def beta(self, alpha: Array, beta: Array) -> Array: ...
+    def beta(self, alpha: Numbers, beta: Numbers) -> Array: ...
 
     def polar(self) -> tuple[Array, Array]:
         """A standard normal pair's squared radius, and the cosine of its angle."""
         uniform = self.uniform()
         return -2 * namespace(uniform).log(uniform), self.cosine()
 
-    def student_t(self, df: Array) -> Array:
+    def student_t(self, df: Numbers) -> Array:
         """Bailey's (1994) polar method, which needs two uniforms and no rejection."""
         radius, cosine = self.polar()
         xp = namespace(radius)
         return xp.sqrt(df * xp.expm1(xp.minimum(radius / df, _log_ceiling(radius)))) * cosine
 
-    def coin(self, probability: Array) -> Array:
+    def coin(self, probability: Numbers) -> Array:
         """One toss for each decision, which all of its arms share."""
         return self.resized((1, *self.shape[1:])).uniform() <= probability
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, Numbers
 from probbandit.variates.base import Variates
 from probbandit.variates.splitmix import child_key, random_words
 
@@ -26,11 +26,11 @@ class JaxVariates(Variates):
         other._requests = self._requests
         return other
 
-    def key(self) -> Array:
+    def key(self) -> jax.Array:
         """A key that no other call returns."""
         return child_key(self._key, next(self._requests))
 
-    def words(self) -> Array:
+    def words(self) -> jax.Array:
         return random_words(self.key(), self.shape)
 
     def uniform(self) -> Array:
@@ -49,13 +49,13 @@ class JaxVariates(Variates):
         terms = range(6 if angle.dtype == jnp.float32 else 11)
         return angle * _series(angle * angle, [(-1) ** term / math.factorial(2 * term + 1) for term in terms])
 
-    def log_gamma(self, concentration: Array) -> Array:
+    def log_gamma(self, concentration: Numbers) -> Array:
         """Marsaglia and Tsang's (2000) method at `concentration + 1`, stepped down by a uniform."""
         key = self.key()
         centre = concentration + 2 / 3
         spread = jax.lax.rsqrt(9 * centre)
 
-        def retry(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        def retry(state: tuple[int, jax.Array]) -> tuple[int, jax.Array]:
             attempt, accepted = state
             random = JaxVariates(child_key(key, attempt), self.shape)
             step = spread * random.normal()
@@ -63,14 +63,14 @@ class JaxVariates(Variates):
             passes = jnp.log(random.uniform()) < 3 * centre * _log_remainder(step)
             return attempt + 1, jnp.where(jnp.isnan(accepted) & passes, step, accepted)
 
-        def unfinished(state: tuple[Array, Array]) -> Array:
+        def unfinished(state: tuple[int, jax.Array]) -> Array:
             # The cap ends the loop on a NaN parameter. A valid one needs it less than once in 1e40.
             return jnp.isnan(state[1].sum()) & (state[0] < 32)
 
         _, step = jax.lax.while_loop(unfinished, retry, (0, jnp.full(self.shape, jnp.nan, float)))
         return jnp.log(centre * (1 + step) ** 3) + jnp.log(self.uniform()) / concentration
 
-    def beta(self, alpha: Array, beta: Array) -> Array:
+    def beta(self, alpha: Numbers, beta: Numbers) -> Array:
         return jax.nn.sigmoid(self.log_gamma(alpha) - self.log_gamma(beta))
 
 
@@ -78,11 +78,11 @@ def _log_remainder(x: Array) -> Array:
     """log(1 + x) less its first three terms, and NaN below -1. XLA's log1p takes twice as long."""
     terms = range(4, 12 if x.dtype == jnp.float32 else 22)
     near_zero = x**4 * _series(x, [(-1) ** (term + 1) / term for term in terms])
-    return jnp.where(abs(x) < 1 / 8, near_zero, jnp.log(1 + x) - x * _series(x, [1, -1 / 2, 1 / 3]))
+    return jnp.where(jnp.abs(x) < 1 / 8, near_zero, jnp.log(1 + x) - x * _series(x, [1, -1 / 2, 1 / 3]))
 
 
 def _series(x: Array, coefficients: list[float]) -> Array:
-    total: Array = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
+    total = coefficients[-2] + coefficients[-1] * x
+    for coefficient in reversed(coefficients[:-2]):
         total = coefficient + total * x
     return total

@@ -4,7 +4,7 @@ from math import expm1, sqrt
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, Numbers
 from probbandit.variates.base import Variates
 
 # Below this many draws, one call to NumPy's own sampler beats several vectorised passes.
@@ -31,21 +31,22 @@ class NumpyVariates(Variates):
 
     def cosine(self) -> Array:
         # NumPy's single-precision cosine is some 20 times faster, and an angle needs no more.
-        return np.cos(self.generator.random(self._size, dtype=np.float32) * np.float32(np.pi))
+        cosine: Array = np.cos(self.generator.random(self._size, dtype=np.float32) * np.float32(np.pi))
+        return cosine
 
-    def log_gamma(self, concentration: Array) -> Array:
+    def log_gamma(self, concentration: Numbers) -> Array:
         raised = self.generator.standard_gamma(concentration + 1, self._size)
         return np.log(raised) - self.generator.standard_exponential(self._size) / concentration
 
-    def gamma(self, concentration: Array) -> Array:
+    def gamma(self, concentration: Numbers) -> Array:
         if (concentration if type(concentration) is float else np.min(concentration)) >= 1:
             return self.generator.standard_gamma(concentration, self._size)
         return super().gamma(concentration)
 
-    def beta(self, alpha: Array, beta: Array) -> Array:
+    def beta(self, alpha: Numbers, beta: Numbers) -> Array:
         return self.generator.beta(alpha, beta, self._size)
 
-    def student_t(self, df: Array) -> Array:
+    def student_t(self, df: Numbers) -> Array:
         if type(df) is float and df >= 1 and len(self.shape) == 1 and self.shape[0] < _FEW:
             return self.generator.standard_t(df, self.shape)
         return super().student_t(df)
@@ -60,12 +61,12 @@ class SingleVariates(NumpyVariates):
         self._normals: list[float] = []
         self._polar: list[tuple[float, float]] = []
 
-    def normal(self) -> float:
+    def normal(self) -> float:  # type: ignore[override]
         if not self._normals:
             self._normals = self._bulk.normal().tolist()
         return self._normals.pop()
 
-    def student_t(self, df: float) -> float:
+    def student_t(self, df: float) -> float:  # type: ignore[override]
         if not self._polar:
             self._polar = list(zip(*(part.tolist() for part in self._bulk.polar()), strict=True))
         radius, cosine = self._polar.pop()
@@ -91,5 +92,5 @@ class ColumnVariates(NumpyVariates):
             self._polar = list(zip(*self._bulk.polar(), strict=True))
         return self._polar.pop()
 
-    def coin(self, probability: Array) -> Array:
+    def coin(self, probability: Numbers) -> Array | bool:  # type: ignore[override]
         return self.generator.random() < probability
