@@ -13,6 +13,7 @@ import scipy.special
 from numpy.typing import NDArray
 
 NumpyArray: TypeAlias = NDArray[Any]
+"""For code that never runs under JAX, such as any that writes into an array."""
 Array: TypeAlias = NumpyArray | jax.Array
 """In stored state the arms are the last axis."""
 Numbers: TypeAlias = Array | float

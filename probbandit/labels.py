@@ -38,5 +38,11 @@ def in_order(
     return [given[label] for label in labels]
 
 
+def all_in_order(
+    given: Mapping[str, Mapping[Hashable, Value]], labels: Sequence[Hashable]
+) -> dict[str, dict[Hashable, Value]]:
+    return {name: dict(zip(labels, in_order(name, own, labels), strict=True)) for name, own in given.items()}
+
+
 def _some(labels: list[Hashable]) -> str:
     return ", ".join(map(repr, labels[:3])) + f" and {len(labels) - 3:,} more" * (len(labels) > 3)

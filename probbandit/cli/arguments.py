@@ -13,12 +13,17 @@ from probbandit.cli.inputs import LOG_OPTIONS
 _LOG = "a CSV, TSV, Parquet, JSON Lines or xlsx file, or a glob of them in quotes"
 _MODEL = 'a ready-made name such as normal_gamma or "gaussian(reward_sd=2)", or file.py:function'
 _ORDERED_ARMS = "the labels in the model's order, if its values differ by arm"
+_SEED = "makes the result repeatable"
 _KEYWORDS = "|".join([*LOG_OPTIONS, "arms", "method", "model", "carry_over", "holdout"])
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+    def add_setting(self, name: str, default: float | str | Path, about: str) -> None:
+        """An option of its default's type, whose help shows that default."""
+        self.add_argument(name, type=type(default), default=default, help=f"{about} (%(default)s)")
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -56,19 +61,15 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
     command = add(check, "see whether a model suits a log")
     _add_prior(command, _ORDERED_ARMS)
     command.add_argument("log", help=_LOG)
-    command.add_argument(
-        "--plot", type=Path, default="probbandit-check.png", help="where to save (%(default)s)"
-    )
-    _add_seed(command)
+    command.add_setting("--plot", Path("probbandit-check.png"), "where to save")
+    command.add_setting("--seed", 0, _SEED)
     _add_common(command)
 
     command = add(recommend, "summarise a running experiment, and give its traffic weights")
     _add_bandit(command, "all the arms, with any that have no rows yet (those in the log)")
     command.add_argument("log", help=_LOG)
-    command.add_argument(
-        "--policy", default="Thompson", help='such as TopTwo or "Horizon(5000)" (%(default)s)'
-    )
-    command.add_argument("--floor", type=float, default=0.0, help="the least weight of any arm (%(default)s)")
+    command.add_setting("--policy", "Thompson", 'such as TopTwo or "Horizon(5000)"')
+    command.add_setting("--floor", 0.0, "the least weight of any arm")
     command.add_argument("--control", help="the arm against which to measure lift")
     command.add_argument("-o", "--output", type=Path, help="also write the table as CSV")
     _add_common(command)
@@ -82,8 +83,8 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
     command.add_argument(
         "--holdout", type=float, help="score this share of the rows, and learn from the earlier"
     )
-    command.add_argument("--floor", type=float, default=0.0, help="the least weight of any arm (%(default)s)")
-    _add_seed(command)
+    command.add_setting("--floor", 0.0, "the least weight of any arm")
+    command.add_setting("--seed", 0, _SEED)
     command.add_argument("-o", "--output", type=Path, help="also write the table as CSV")
     _add_common(command)
 
@@ -93,38 +94,30 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
     command.add_argument(
         "--policy", action="append", help="repeat it to race several (Thompson, Horizon and Uniform)"
     )
-    command.add_argument("--horizon", type=int, default=1000, help="decisions in a run (%(default)s)")
-    command.add_argument("--batch-size", type=int, default=1, help="decisions between updates (%(default)s)")
-    command.add_argument(
-        "--delay", type=int, default=0, help="decisions before a reward arrives (%(default)s)"
-    )
-    command.add_argument("--min-count", type=int, default=50, help="rewards a logged arm needs (%(default)s)")
+    command.add_setting("--horizon", 1000, "decisions in a run")
+    command.add_setting("--batch-size", 1, "decisions between updates")
+    command.add_setting("--delay", 0, "decisions before a reward arrives")
+    command.add_setting("--min-count", 50, "rewards a logged arm needs")
     command.add_argument("-o", "--output", type=Path, help="also write the table as CSV")
     command.add_argument("--plot", type=Path, help="save a picture of regret over time")
     _add_runs(command, 1000)
     _add_common(command)
 
     command = add(demo, "fit a prior to real film ratings, and race bandits on others")
-    command.add_argument(
-        "--output", type=Path, default="probbandit-demo.png", help="where to save (%(default)s)"
-    )
+    command.add_setting("--output", Path("probbandit-demo.png"), "where to save")
     _add_runs(command, 5000)
 
     command = add(reproduce, "rerun the papers' experiments, as pictures and CSV")
     figures = "varts-1, varts-2, varts-3, moss-1 or moss-2 (all of them)"
     command.add_argument("figures", nargs="*", metavar="figure", help=figures)
-    command.add_argument("--output", type=Path, default="reproduction", help="where to save (%(default)s)")
+    command.add_setting("--output", Path("reproduction"), "where to save")
     _add_runs(command, 1000)
     return root, commands.choices
 
 
 def _add_runs(command: _Parser, runs: int) -> None:
-    command.add_argument("--runs", type=int, default=runs, help="simulated runs (%(default)s)")
-    _add_seed(command)
-
-
-def _add_seed(command: _Parser) -> None:
-    command.add_argument("--seed", type=int, default=0, help="makes the result repeatable (%(default)s)")
+    command.add_setting("--runs", runs, "simulated runs")
+    command.add_setting("--seed", 0, _SEED)
 
 
 def _add_prior(command: _Parser, arms: str) -> None:

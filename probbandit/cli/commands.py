@@ -14,9 +14,8 @@ _ROUNDS = 2000
 def fit(options: argparse.Namespace) -> None:
     inputs.check_outputs(options)
     model, log = inputs.model(options.model), inputs.log(options)
-    prior = pb.fit_prior(
-        model, log, method=options.method, regularize=not options.no_regularize, arms=options.arms
-    )
+    regularize = not options.no_regularize
+    prior = pb.fit_prior(model, log, method=options.method, regularize=regularize, arms=options.arms)
     table = prior.summary().rename_axis("name")
     if options.plot:
         output.save_plot(lambda ax: prior.plot(log, ax), options.plot)
@@ -93,12 +92,9 @@ def simulate(options: argparse.Namespace) -> None:
     if any(bandit.features is not None for bandit in bandits.values()):
         raise ValueError("A contextual model needs contexts to draw from, which only pb.simulate takes.")
     settings = ("horizon", "runs", "batch_size", "delay", "min_count", "seed")
-    simulation = pb.simulate(
-        inputs.log(options) if options.log else prior,
-        bandits,
-        **{name: getattr(options, name) for name in settings},
-        progress=sys.stderr.isatty(),
-    )
+    truth = inputs.log(options) if options.log else prior
+    given = {name: getattr(options, name) for name in settings}
+    simulation = pb.simulate(truth, bandits, **given, progress=sys.stderr.isatty())
     table = simulation.summary()
     if options.plot:
         output.save_plot(simulation.plot, options.plot)

@@ -8,9 +8,15 @@ import runpy
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import probbandit as pb
+
+if TYPE_CHECKING:
+    from probbandit.policies import Policy
+    from probbandit.structure import Model
+
+Made = TypeVar("Made")
 
 LOG_OPTIONS = {
     "arm": 'the column of labels (arm), or "" if each row is an arm',
@@ -43,7 +49,7 @@ def log(options: argparse.Namespace, user: object = None) -> "pb.Log":
     return pb.read_log(options.log, **given)
 
 
-def model(text: str) -> Any:
+def model(text: str) -> "Model":
     """From `name`, `file.py:name`, or either with literal arguments in brackets."""
     if in_file := re.fullmatch(r"(.+\.py):(.+)", text):
         path, text = Path(in_file[1]).expanduser(), in_file[2]
@@ -51,10 +57,11 @@ def model(text: str) -> Any:
         return _call(text, found, str(path)) if "(" in text else _pick(text, found, str(path))
     if text.endswith(".py"):
         raise ValueError(f"Name the function too, as in --model {text}:my_model.")
-    return _call(text, {name: getattr(pb.models, name) for name in pb.models.__all__}, "pb.models")
+    makers: dict[str, Callable[..., Model]] = {name: getattr(pb.models, name) for name in pb.models.__all__}
+    return _call(text, makers, "pb.models")
 
 
-def prior(options: argparse.Namespace) -> Any:
+def prior(options: argparse.Namespace) -> "Model":
     """A saved prior, or a model with all its values."""
     given = None if options.model is None else model(options.model)
     if options.prior is not None:
@@ -65,7 +72,7 @@ def prior(options: argparse.Namespace) -> Any:
 
 
 def bandit(
-    options: argparse.Namespace, prior: Any, log: "pb.Log", policy: "pb.policies.Policy | None"
+    options: argparse.Namespace, prior: "Model | None", log: "pb.Log", policy: "Policy | None"
 ) -> "pb.Bandit":
     """A new one, whose arms are those of --arms, of the prior or of the log."""
     from probbandit.fitting.prior import arms_of
@@ -86,7 +93,7 @@ def is_saved_bandit(path: str) -> bool:
         return b'"probbandit bandit"' in file.read(200).replace(b"\0", b"")
 
 
-def policy(text: str, horizon: int | None = None) -> Any:
+def policy(text: str, horizon: int | None = None) -> "Policy":
     """One that needs a horizon gets this one, unless the text has its own."""
     kinds = pb.policies.BUILT_IN
     is_bare = horizon and "(" not in text
@@ -117,7 +124,7 @@ def _names_in(path: Path) -> dict[str, Callable[..., Any]]:
         sys.path.remove(str(path.parent))
 
 
-def _pick(name: str, known: Mapping[str, Callable[..., Any]], where: str) -> Any:
+def _pick(name: str, known: Mapping[str, Made], where: str) -> Made:
     from probbandit.checks import suggestion
 
     def plain(text: str) -> str:
@@ -129,7 +136,7 @@ def _pick(name: str, known: Mapping[str, Callable[..., Any]], where: str) -> Any
     return known[matches[0]]
 
 
-def _call(text: str, known: Mapping[str, Callable[..., Any]], where: str) -> Any:
+def _call(text: str, known: Mapping[str, Callable[..., Made]], where: str) -> Made:
     name, bracket, rest = text.partition("(")
     function = _pick(name, known, where)
     try:

@@ -168,8 +168,8 @@ class Estimable(Family):
     __slots__ = ()
 
     @classmethod
-    def for_all_arms(cls, *hyperparameters: Numbers) -> Self:
-        """From single numbers, which broadcast as arrays would."""
+    def of_numbers(cls, *hyperparameters: Numbers) -> Self:
+        """Any of them may be one number for all arms, which broadcasts as an array would."""
         return cls(*hyperparameters)
 
     @abstractmethod

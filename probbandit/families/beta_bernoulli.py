@@ -57,7 +57,8 @@ class BetaBernoulli(Estimable):
         # One call for all three compiles to far less. A prior that the arms share stays one column.
         prior = stacked(self.alpha, self.beta, self.weight)
         hits, misses, both = log_rising(prior, stacked(successes, count - successes, count))
-        return xp.subtract(hits + misses, both)
+        evidence: Array = hits + misses - both
+        return evidence
 
     def draw(self, random: Variates) -> Parameters:
         return {"probs": self.draw_mean(random)}
@@ -96,7 +97,7 @@ class BetaBernoulli(Estimable):
         noise = rate * (1 - rate)
         rate, spread = between_arms(count, statistics.mean, noise, growth=-1, regularize=regularize)
         total = concentration(spread / (rate * (1 - rate)), count.sum())
-        return self.for_all_arms(rate * total, (1 - rate) * total)
+        return self.of_numbers(rate * total, (1 - rate) * total)
 
     def coordinates(self, unit: float) -> tuple[list[Array], list[Array]]:
         xp = namespace(self.alpha, self.beta)

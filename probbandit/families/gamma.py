@@ -97,7 +97,7 @@ class GammaPoisson(GammaRate):
     def moment_estimate(self, statistics: Statistics, regularize: bool) -> Self:
         noise = grand_mean(statistics)
         mean, spread = between_arms(statistics.count, statistics.mean, noise, regularize=regularize)
-        return self.for_all_arms(mean**2 / spread, mean / spread)
+        return self.of_numbers(mean**2 / spread, mean / spread)
 
 
 @record
@@ -151,4 +151,4 @@ class GammaExponential(GammaRate):
         noise = grand_mean(statistics) ** 2
         mean, spread = between_arms(statistics.count, statistics.mean, noise, growth=1, regularize=regularize)
         shape = 2 + mean**2 / spread
-        return self.for_all_arms(shape, mean * (shape - 1))
+        return self.of_numbers(shape, mean * (shape - 1))

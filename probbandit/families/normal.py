@@ -83,7 +83,7 @@ class Normal(Estimable):
 
     def moment_estimate(self, statistics: Statistics, regularize: bool) -> Self:
         mu, spread = between_arms(statistics.count, statistics.mean, self.reward_sd**2, regularize=regularize)
-        return self.for_all_arms(mu, spread**0.5, noise_variance(statistics) ** 0.5)
+        return self.of_numbers(mu, spread**0.5, noise_variance(statistics) ** 0.5)
 
     def coordinates(self, unit: float) -> tuple[list[Array], list[Array]]:
         xp = namespace(self.sd, self.reward_sd)

@@ -54,9 +54,8 @@ class NormalGamma(Estimable):
         Saha and Kveton match the moments of the precision, which may not exist; these are the variance's.
         """
         alpha = 2 + 1 / np.maximum(noise_spread / noise / noise, BOUNDARY)
-        return cls.for_all_arms(
-            mean, noise / np.maximum(spread, BOUNDARY**2 * noise), alpha, noise * (alpha - 1)
-        )
+        kappa = noise / np.maximum(spread, BOUNDARY**2 * noise)
+        return cls.of_numbers(mean, kappa, alpha, noise * (alpha - 1))
 
     def updated(self, statistics: Statistics) -> Self:
         count = statistics.count

@@ -91,9 +91,7 @@ class Revenue(Family):
 
     def hyperparameters(self) -> dict[str, Array]:
         parts = {"rate": self.rate, "amount": self.amount, "windfall": self.windfall}.items()
-        return {
-            f"{name} {key}": value for name, part in parts for key, value in part.hyperparameters().items()
-        }
+        return {f"{name} {key}": own for name, part in parts for key, own in part.hyperparameters().items()}
 
     def updated(self, statistics: Statistics) -> Self:
         sold, amounts, windfalls = _outcomes(statistics)
@@ -120,9 +118,8 @@ class Revenue(Family):
         return rate * (of_amount + (1 - rate) * _mean_amount(parameters) ** 2)
 
     def moments(self) -> tuple[Array, Array]:
-        (rate, rate_sd), (loc, loc_sd), (share, share_sd) = (
-            part.moments() for part in (self.rate, self.amount, self.windfall)
-        )
+        (rate, rate_sd), (loc, loc_sd) = self.rate.moments(), self.amount.moments()
+        share, share_sd = self.windfall.moments()
         alpha, beta = self.amount.alpha, self.amount.beta
         scale = sqrt(beta) * namespace(alpha).exp(-log_rising(alpha - 0.5, 0.5))
         gain, gain_squared = share * scale, (share**2 + share_sd**2) * beta / (alpha - 1)
@@ -146,8 +143,5 @@ def _outcomes(statistics: Statistics) -> tuple[Statistics, Statistics, Statistic
     """Of whether each reward is a sale, of the sales' amounts, and of whether each is a windfall."""
     amounts, count = statistics.without_zeros(), statistics.count
     rate = amounts.count / (count + (count == 0))
-    return (
-        Statistics(count, rate, count * rate * (1 - rate)),
-        amounts,
-        Statistics(amounts.count, ZEROS, ZEROS),
-    )
+    sold = Statistics(count, rate, count * rate * (1 - rate))
+    return sold, amounts, Statistics(amounts.count, ZEROS, ZEROS)

@@ -1,5 +1,4 @@
 """Model and log in, prior out."""
 
-from probbandit.fitting.fit import fit_prior
-from probbandit.fitting.match import match_moments
+from probbandit.fitting.fit import fit_prior, match_moments
 from probbandit.fitting.prior import Prior

@@ -22,6 +22,7 @@ _TYPICAL_FIRST = 100.0
 _JACKKNIFE_GROUPS = 40
 _REACH = 14.0
 """How far the search may go in the family's coordinates: a factor of a million."""
+_TOLERANCES = {"ftol": 1e-15, "gtol": 1e-10, "maxiter": 500}
 _ATTAINABLE_GAIN = 1e-3
 """A fit has converged when a Newton step would add less than this to the log likelihood."""
 
@@ -149,7 +150,7 @@ def _gauss_newton(problem: Problem, point: NumpyArray, target: NumpyArray, weigh
 
 def fit_marginal(problem: Problem, start: NumpyArray, regularize: bool) -> Estimate | None:
     """The maximum near `start`, or None if the search does not settle on one."""
-    import scipy.optimize  # Slow to import, and a bandit needs none of it.
+    from scipy.optimize import minimize  # Slow to import, and a bandit needs none of it.
 
     n_arms = len(problem.statistics.count)
 
@@ -170,10 +171,7 @@ def fit_marginal(problem: Problem, start: NumpyArray, regularize: bool) -> Estim
     # A line search that meets an invalid value gives up, so later tries take shorter steps.
     for reach in (_REACH, 1.0, 0.3, 0.1, 0.1, _REACH):
         box = np.clip(offset[:, None] + [-reach, reach], -_REACH, _REACH)
-        options = {"ftol": 1e-15, "gtol": 1e-10, "maxiter": 500}
-        offset = scipy.optimize.minimize(
-            objective, offset, jac=True, method="L-BFGS-B", bounds=box, options=options
-        ).x
+        offset = minimize(objective, offset, jac=True, method="L-BFGS-B", bounds=box, options=_TOLERANCES).x
         # SciPy's own verdict is unreliable at these tolerances.
         gain, cov_factor = _newton_step(objective, offset)
         if n_arms * gain < _ATTAINABLE_GAIN:

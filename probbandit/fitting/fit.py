@@ -1,38 +1,40 @@
-"""Empirical Bayes."""
+"""Priors from a log, by empirical Bayes, and from another model, by its moments."""
 
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 
-from probbandit.arrays import Numbers
+from probbandit import models
+from probbandit.arrays import Array, Numbers
 from probbandit.checks import ModelError
-from probbandit.families import Estimable
+from probbandit.families import Estimable, NormalGamma
 from probbandit.fitting.closed_form import ClosedForm, closed_form
 from probbandit.fitting.conjugate import Problem, fit_conjugate
 from probbandit.fitting.integrated import Evidence, fit_integrated
 from probbandit.fitting.linear import LinearEvidence
 from probbandit.fitting.params import Estimate, Params
-from probbandit.fitting.prior import Prior, arms_of, features_of, for_arms
+from probbandit.fitting.prior import Prior, arms_of, features_of, for_arms, prior_moments
 from probbandit.fitting.sample import Sample
 from probbandit.fitting.terms import conjugate_terms, general_terms
 from probbandit.logs import Log, as_log
 from probbandit.logs.features import size_of
 from probbandit.structure import BoundModel, Model, NotConjugate, Trace, bind, sketch
 
+_MATCHED_CELLS = 3_000_000
+
 
 def fit_prior(
     model: Model,
-    log: Any,
+    log: object,
     *,
     method: str = "marginal",
     regularize: bool = True,
     arms: int | Iterable[Hashable] | None = None,
-    context: Any = None,
+    context: object = None,
 ) -> Prior:
     """Estimate a model's `numpyro.param` sites from logged rewards.
 
@@ -65,7 +67,7 @@ def fit_prior(
         raise ValueError(f"The prior's features are {known.public}. Read the log with those, in that order.")
     _require_variation(sample)
     scales, size = fit_scales(first.reference, log), (sample.n_arms, first.n_features)
-    fitted = partial(Prior, Prior(model, scales), features=features and features.public)
+    fitted = partial(Prior, Prior(model, scales), features=features.public if features else None)
     with jax.enable_x64(True), np.errstate(all="ignore"):
         params = Params(sketch(fitted({}), *size).reference if scales else first.reference)
         if not params.start.size:
@@ -130,3 +132,28 @@ def fit_scales(reference: Trace, log: Log) -> dict[str, Numbers]:
                 f"The log does not determine {name}, which comes out as {np.min(value):g}. Give it a value."
             )
     return values
+
+
+def match_moments(model: Model, n_arms: int) -> Prior:
+    """The Normal-Gamma prior under which each arm's mean and reward variance have the model's moments.
+
+    This is how VarTS is run on rewards that are not Normal. The moments are estimated from a fixed
+    stream of prior draws, so the result is repeatable. It describes rewards, not "expected_reward".
+    """
+    bound = bind(model, n_arms)
+    bound.require_values()
+    if bound.is_contextual:
+        raise ModelError("An arm of a contextual model has no one mean and variance to match.")
+
+    n_draws = int(np.clip(_MATCHED_CELLS // n_arms, 100, 200_000))
+    mean, variance = prior_moments(bound, n_draws)
+    with np.errstate(all="ignore"):
+        matched: list[Array] = [mean.mean(0), mean.var(0), variance.mean(0), variance.var(0)]
+    if not (np.isfinite(matched).all() and (matched[2] > 0).all()):
+        raise ModelError(
+            "Matching moments needs a finite mean and a positive, finite variance for every arm's "
+            f"{type(bound.reference.reward).__name__} rewards, and this model does not give them."
+        )
+    values, labels = NormalGamma.with_moments(*matched).hyperparameters(), arms_of(model)
+    params = {name: dict(zip(labels, own, strict=True)) if labels else own for name, own in values.items()}
+    return Prior(models.normal_gamma(), params, method="matched moments", n_arms=n_arms)

@@ -16,7 +16,7 @@ from probbandit.fitting.integrated import Evidence
 from probbandit.fitting.params import Params
 from probbandit.fitting.sample import Sample
 from probbandit.fitting.terms import conjugate_terms, general_terms
-from probbandit.labels import by_label, in_order
+from probbandit.labels import all_in_order, by_label
 from probbandit.logs import Features, as_log
 from probbandit.models.ready_made import ReadyMade
 from probbandit.posterior.tails import sample_moments
@@ -65,10 +65,7 @@ class Prior:
         }
         order = arms or next(map(list, self._labelled.values()), None)
         if order and self._labelled:
-            self._labelled = {
-                name: dict(zip(order, in_order(name, found, order), strict=True))
-                for name, found in self._labelled.items()
-            }
+            self._labelled = all_in_order(self._labelled, order)
             params = {**params, **{name: list(found.values()) for name, found in self._labelled.items()}}
         model = model.for_arms(order) if order and isinstance(model, ReadyMade) else model
         self.model: Model = model
@@ -106,10 +103,8 @@ class Prior:
         for name, value in values.items():
             if not np.isfinite(changed._params[name]).all():
                 raise ValueError(f"{name} must be finite, not {value!r}.")
-        if values:
-            check_values(
-                self, _size(changed.n_arms, self.features), {name: changed._params[name] for name in values}
-            )
+        if given := {name: changed._params[name] for name in values}:
+            check_values(self, _size(changed.n_arms, self.features), given)
         return changed
 
     def summary(self) -> "pd.DataFrame":
@@ -131,7 +126,7 @@ class Prior:
             rows[name] = [number, np.nan, np.nan, np.nan]
         return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "se", "lower", "upper"])
 
-    def shrinkage(self, log: Any) -> "pd.DataFrame":
+    def shrinkage(self, log: object) -> "pd.DataFrame":
         """For each arm of a log: its rewards `n`, their `raw` mean, and its `posterior` mean."""
         import pandas as pd
 
@@ -150,7 +145,7 @@ class Prior:
         columns["posterior"] = posterior_means(self, sample)
         return table.assign(**{name: np.asarray(own) for name, own in columns.items()}).set_index(list(table))
 
-    def plot(self, log: Any, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, log: object, ax: "Axes | None" = None) -> "Axes":
         """The raw means of a log's arms against their posterior means."""
         from probbandit import plots
 
@@ -220,7 +215,7 @@ def unwrapped(model: Model) -> tuple[Model, dict[str, Numbers]]:
     return (model.model, model.params) if isinstance(model, Prior) else (model, {})
 
 
-def arms_of(model: Model) -> list[Hashable] | None:
+def arms_of(model: Model | None) -> list[Hashable] | None:
     """The labels in the order of its values, if it knows them."""
     if isinstance(model, Prior):
         return model.arms or next(map(list, model._labelled.values()), None) or arms_of(model.model)

@@ -143,10 +143,8 @@ def general_terms(bound: BoundModel, params: Params, sample: Sample) -> Terms:
     else:
         bound, own = single
     latents = bound.reference.latents
-    coordinates = Coordinates(
-        bound,
-        sorted(latents, key=lambda name: (name in own, not is_bounded(latents[name].distribution.support))),
-    )
+    is_real = {name: not is_bounded(latent.distribution.support) for name, latent in latents.items()}
+    coordinates = Coordinates(bound, sorted(latents, key=lambda name: (name in own, is_real[name])))
     n_params, is_own = len(params.start), np.isin(coordinates.sites, list(own))
     if (size := max(is_own.sum(), (~is_own).sum())) > MAX_JOINT_LATENTS:
         raise ModelError(

@@ -27,9 +27,7 @@ class Arms:
             kind = type(arms).__name__
             raise TypeError(f"arms must be a count or an ordered list of labels, not a {kind}.")
         given = itertools.islice(arms, MAX_ARMS + 1)
-        self.labels: list[Hashable] = [
-            label.item() if isinstance(label, np.number | np.str_) else label for label in given
-        ]
+        self.labels = [label.item() if isinstance(label, np.number | np.str_) else label for label in given]
         whole_number("The number of arms", len(self.labels), most=MAX_ARMS)
         self._indices = {label: index for index, label in enumerate(self.labels)}
         if len(self._indices) < len(self.labels):

@@ -158,11 +158,8 @@ def _rewards(
     """The rewards if they are known, their statistics, and for estimates the standard errors."""
     if shape == "estimates":
         pooled = Statistics.of_rows(n_arms, arm, columns["mean"], count=columns["se"] ** -2)
-        return (
-            None,
-            Statistics(np.ones(n_arms), pooled.mean, np.zeros(n_arms)),
-            np.asarray(pooled.count) ** -0.5,
-        )
+        se = np.asarray(pooled.count) ** -0.5
+        return None, Statistics(np.ones(n_arms), pooled.mean, np.zeros(n_arms)), se
     if shape == "summaries":
         count = columns["count"]
         variance = columns["variance"] if "variance" in columns else columns["sd"] ** 2

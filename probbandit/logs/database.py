@@ -2,7 +2,7 @@
 
 import glob
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -34,9 +34,9 @@ def blamed_on(path: str) -> Iterator[None]:
         raise ValueError(f"{path} cannot be read: {' '.join(str(error).split()[:60])}") from error
 
 
-def select(relation: Relation, names: dict[str, Any]) -> Relation:
+def select(relation: Relation, names: Mapping[str, str | None]) -> Relation:
     """Columns under their roles' names. Doubling quotes keeps a name from being read as SQL."""
-    quoted = {role: name.replace('"', '""') for role, name in names.items()}
+    quoted = {role: str(name).replace('"', '""') for role, name in names.items()}
     return relation.project(", ".join(f'"{name}" AS "{role}"' for role, name in quoted.items()))
 
 
@@ -64,7 +64,7 @@ class TypedFile:
         return cls(path, is_parquet, layout.found(header, path)[0])
 
     def relation(self, connection: Connection, number_type: str) -> Relation:
-        names = dict(self.layout.columns)
+        names = self.layout.columns
         if self.is_parquet:
             return select(read_parquet(connection, [self.path]), names)
         keys = self.layout.keys

@@ -91,7 +91,7 @@ class Files:
     def _scanned(self, connection: Connection) -> Relation:
         if self._are_parquet and all(file.layout == self.layout for file in self.files):
             whole = database.read_parquet(connection, [file.path for file in self.files])
-            relation = database.select(whole, dict(self.layout.columns))
+            relation = database.select(whole, self.layout.columns)
             if any(str(kind) == "VARCHAR" for kind in relation.select(*self.layout.numbers).types):
                 raise aggregate.Irregular
             return relation

@@ -79,6 +79,6 @@ class _Frame:
         }
         return pd.DataFrame(columns).set_axis(range(start, start + len(part)))
 
-    def _unnumbered(self, frame: Any) -> Iterator[Table]:
+    def _unnumbered(self, frame: aggregate.Lazy) -> Iterator[Table]:
         cells = aggregate.to_pandas(aggregate.as_floats(frame, self.layout))
         return checked([Table(cells.set_axis(np.full(len(cells), -1)), self.layout)])

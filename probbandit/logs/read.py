@@ -99,7 +99,7 @@ def read_log(
     return replace(log, features=features) if contexts is None else with_context(log, contexts)
 
 
-def as_log(source: Any, context: Any = None, features: Features | None = None) -> Log:
+def as_log(source: object, context: object = None, features: Features | None = None) -> Log:
     """A source that has no `context` gives those columns that are named as `features`."""
     if isinstance(source, Log):
         if context is None:

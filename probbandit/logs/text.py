@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -64,10 +65,8 @@ class TextFile:
             sample = file.read(_SAMPLE_BYTES)
         if len(sample) == _SAMPLE_BYTES:  # Half a character would not be UTF-8.
             sample = sample.rpartition(b"\n")[0]
-        encoding = (
-            layout.encoding
-            or chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)["encoding"]
-        )
+        detect = partial(chardet.detect, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
+        encoding = layout.encoding or detect(sample)["encoding"]
         if encoding is None:
             raise ValueError(f"{path} is not text. Logs are CSV, TSV, Parquet, JSON Lines or xlsx files.")
         with _opened(path, encoding) as file:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from probbandit.arrays import Array, Numbers, NumpyArray, namespace
 from probbandit.checks import ModelError, open_probability, positive_numbers
-from probbandit.labels import by_label, in_order
+from probbandit.labels import all_in_order, by_label, in_order
 from probbandit.logs import Log
 
 ByArm: TypeAlias = ArrayLike | Mapping[Any, ArrayLike] | None
@@ -44,10 +44,7 @@ class ReadyMade:
         return next(map(list, self._labelled.values()), None)
 
     def for_arms(self, labels: Sequence[Hashable]) -> "ReadyMade":
-        ordered = {
-            name: dict(zip(labels, in_order(name, values, labels), strict=True))
-            for name, values in self._labelled.items()
-        }
+        ordered = all_in_order(self._labelled, labels)
         return MAKERS[self.__name__](**self.arguments | ordered) if ordered else self
 
     def __call__(self, n_arms: int, arm: Array, *args: Array | None, **kwargs: Array | None) -> None:

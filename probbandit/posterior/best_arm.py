@@ -98,10 +98,9 @@ def sampled_best_arm(posterior: Posterior, available: Array, sample: NumpyArray)
     if posterior.draws_are_exact:
         # An arm whose best draw is below the worst of the winners' will not win in further draws either.
         close = sample[:, arms].max(axis=0) >= sample[:, arms].max(axis=1).min()
-        rivals = posterior.of_arms(arms[close])
-        rivals, size, columns = (
-            (rivals, close.sum(), slice(None)) if rivals else (posterior, len(available), arms[close])
-        )
+        some = posterior.of_arms(arms[close])
+        rivals = some or posterior
+        size, columns = (close.sum(), slice(None)) if some else (len(available), arms[close])
         wanted = min((chance * (1 - chance)).max() / _SAMPLING_ERROR**2, _MOST_SAMPLED_CELLS / size)
         n_more, generator = max(int(wanted) - len(sample), 0), np.random.default_rng(1)
         for n_draws in blocks(n_more, size):

@@ -52,9 +52,8 @@ class Summary:
     def best_arm(self) -> BestArm:
         available = self._available
         gains = self._posterior if self._sign > 0 else Negated(self._posterior)
-        best_arm = integrated_best_arm(gains, available) or sampled_best_arm(
-            gains, available, self._sign * self._sample
-        )
+        best_arm = integrated_best_arm(gains, available)
+        best_arm = best_arm or sampled_best_arm(gains, available, self._sign * self._sample)
         # The loss diverges with the arm's own lower tail, or with any other arm's upper tail.
         heavy_above, heavy_below = (available & ~(side * self._sign * self.mean < np.inf) for side in (1, -1))
         best_arm.loss[available & (heavy_below | (heavy_above.sum() > heavy_above))] = np.inf

@@ -179,18 +179,13 @@ def dependence(bound: BoundModel, arm: Array, reward: Array) -> Dependence:
     def parts(inputs: dict[str, Array]) -> dict[str, object]:
         trace = bound.trace(inputs, arm, inputs["reward"], inputs.get("context"))
         latents = trace.latents.items()
+        priors = [(name, latent.distribution) for name, latent in latents]
+        factors = trace.other_observed.items()
         return {
-            "priors": {name: leaves_of(latent.distribution) for name, latent in latents},
+            "priors": {name: leaves_of(prior) for name, prior in priors},
             "shapes": {name: list(latent.standard.shapes) for name, latent in latents if latent.standard},
-            "mixing": {
-                name: leaves_of(latent.distribution.mixing_distribution)
-                for name, latent in latents
-                if is_mixture(latent.distribution)
-            },
-            "factors": {
-                name: leaves_of((site.distribution, trace.values[name]))
-                for name, site in trace.other_observed.items()
-            },
+            "mixing": {name: leaves_of(own.mixing_distribution) for name, own in priors if is_mixture(own)},
+            "factors": {name: leaves_of((site.distribution, trace.values[name])) for name, site in factors},
             "likelihood": {name: leaves_of(part) for name, part in parameters_of(trace.reward).items()},
             "observed": trace.observed,
             "expected_reward": trace.expected_reward,

@@ -124,7 +124,10 @@ def _origin(values: list[_Value]) -> frozenset[str]:
 def _rests_on_strays(
     traced: Jaxpr, inputs: list[_Value], n_rows: int | None, matters: Callable[[frozenset[str]], bool]
 ) -> Array:
-    """Only indices of an origin that `matters` count. A constant with an axis of `n_rows` is the arms'."""
+    """A constant with an axis of `n_rows` comes from the arms.
+
+    Only indices of an origin that `matters` count.
+    """
 
     def constant(array: Array) -> _Value:
         return _Value(array, frozenset({"arm"} if n_rows in np.shape(array) else ()))

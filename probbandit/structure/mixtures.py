@@ -112,7 +112,5 @@ def _part(mixture: dist.Distribution, index: int) -> dist.Distribution:
         raise NotConjugate(f"its prior is a mixture of {type(stacked).__name__} distributions")
     shape = mixture.component_distribution.shape()
     where: Any = (..., index, *[slice(None)] * stacked.event_dim)
-    arguments = stacked.get_args().items()
-    return type(stacked)(
-        **{name: namespace(value).broadcast_to(value, shape)[where] for name, value in arguments}
-    )
+    whole = {name: namespace(own).broadcast_to(own, shape) for name, own in stacked.get_args().items()}
+    return type(stacked)(**{name: own[where] for name, own in whole.items()})

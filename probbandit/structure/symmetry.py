@@ -102,9 +102,7 @@ def _are_copies(
 def _formulas(bound: BoundModel, with_worth: bool) -> tuple[Formulas, object]:
     known = bound.with_given(bound.reference.latents)
     examples = _inputs(bound, bound)
-    formulas = Formulas(
-        lambda inputs: parts_of(known.trace(inputs[0], context=inputs[1]), with_worth), examples
-    )
+    formulas = Formulas(lambda pair: parts_of(known.trace(pair[0], context=pair[1]), with_worth), examples)
     return formulas, symbols(examples)
 
 
