@@ -19,6 +19,8 @@ Array: TypeAlias = NumpyArray | jax.Array
 Numbers: TypeAlias = Array | float
 
 T = TypeVar("T")
+Same = TypeVar("Same", NumpyArray, jax.Array, float)
+"""For a result of the same kind as an argument."""
 
 
 class Namespace(Protocol):

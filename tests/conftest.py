@@ -1,10 +1,23 @@
 import gc
+from pathlib import Path
 
+import jax
 import matplotlib
+import pytest
 from hypothesis import settings
+
+from probbandit.simulation import compilation
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 # Tracing makes millions of small objects, and at the default a tenth of its time goes to collecting them.
 gc.set_threshold(100_000, 20, 100)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _room_for_compiled_code():
+    """Each compiled program takes memory maps. Linux allows a process 65,530, and XLA crashes past that."""
+    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 40_000:
+        compilation._loop_for.cache_clear()
+        jax.clear_caches()

@@ -1,8 +1,6 @@
 """The one stateful object."""
 
-from probbandit.bandit.bandit import Bandit
+from probbandit.bandit.bandit import Bandit, Decision, state_of
 from probbandit.bandit.conflict import PriorConflictWarning
-from probbandit.bandit.serving import Decision
-from probbandit.bandit.snapshot import Snapshot
-
-__all__ = ["Bandit", "Decision", "PriorConflictWarning", "Snapshot"]
+from probbandit.bandit.report import model_tells_arms_apart, tells_arms_apart
+from probbandit.bandit.state import Settings, State, Streams

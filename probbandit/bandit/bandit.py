@@ -3,32 +3,53 @@
 import copy
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from typing import Any, NoReturn, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, cast
 
 import cloudpickle
+import numpy as np
+from numpy.typing import NDArray
 
-from probbandit import display
-from probbandit.bandit import storage
-from probbandit.bandit.blueprint import Blueprint, Settings, Streams
-from probbandit.bandit.history import History
-from probbandit.bandit.learning import Learning
-from probbandit.bandit.reading import Reading
-from probbandit.bandit.reporting import Reporting
-from probbandit.bandit.running import Running
-from probbandit.bandit.serving import Serving
-from probbandit.checks import ModelError
-from probbandit.logs import Arms, Features
+from probbandit import display, posterior
+from probbandit.arrays import NumpyArray
+from probbandit.bandit import report, selection, storage
+from probbandit.bandit.conflict import PriorConflictWarning
+from probbandit.bandit.fingerprints import STRETCH
+from probbandit.bandit.state import Settings, State, Streams
+from probbandit.checks import MAX_DRAWN_VALUES, ModelError, open_probability, positive_numbers, whole_number
+from probbandit.engines import Posterior
+from probbandit.fitting import Prior
+from probbandit.fitting.prior import with_values_of
+from probbandit.logs import Arms, Features, Rows, as_log, read_contexts
 from probbandit.policies import Policy, Thompson
-from probbandit.structure import Model
+from probbandit.saving import KnownFiles, require_savable
+from probbandit.structure import Model, sketch
+from probbandit.structure.identity import Imprint
 
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray
+    from matplotlib.axes import Axes
+
+MAX_DECIDED_VALUES = 10_000_000_000
+_NO_CONTEXT = "A context was given, but the bandit has no model that takes one."
 _LIVING: "weakref.WeakSet[Bandit]" = weakref.WeakSet()
 
 
-class Bandit(Serving, Learning, Reporting):
+class Decision(NamedTuple):
+    arm: Any
+    propensity: float
+    """The probability with which the arm was picked."""
+
+
+class Bandit:
     """Chooses arms and learns from their rewards. It is safe to share between threads.
+
+    Where a method takes them, `context` is for a model that has features, and `exclude` is labels to leave
+    out.
 
     Args:
         model: A NumPyro function `model(n_arms, arm, reward=None)`, a fitted `Prior`, or None if the
@@ -36,7 +57,7 @@ class Bandit(Serving, Learning, Reporting):
         arms: Labels, or a count K for the labels 0 to K - 1.
         features: For a model that takes a context, the features' names in order, or their number. By default
             they are a fitted prior's, or else those of the first context.
-        policy: One of `probbandit.policies`; Thompson sampling by default.
+        policy: One of `probbandit.policies`, or your own; Thompson sampling by default.
         engine: "auto" takes the fastest that serves the model: "exact", "collapsed" or "mcmc".
         minimize: Rewards are costs, so that the best arm is the one of least worth.
         half_life: Forget: a reward counts half as much once this many more have come, to any arms.
@@ -63,23 +84,363 @@ class Bandit(Serving, Learning, Reporting):
         binarize: tuple[float, float] | None = None,
         seed: int | None = None,
     ) -> None:
-        labels, streams = Arms(arms), Streams.seeded(seed)
+        labels, streams, given = (
+            Arms(arms),
+            Streams.seeded(seed),
+            None if features is None else Features.of(features),
+        )
+        require_savable(labels.labels)
         policy, model_seed = Thompson() if policy is None else policy, int(streams.sampler.integers(2**63))
-        given = None if features is None else Features.of(features)
-        settings = Settings(model, policy, engine, minimize, half_life, binarize, model_seed, given)
-        self._start(Blueprint(settings, labels, History.empty(len(labels)), streams))
+        settings = Settings(model, policy, model_seed, engine, minimize, half_life, binarize, given)
+        self._start(State.create(settings, labels, streams), KnownFiles())
         if given is not None and self.features is None:
             raise ValueError("features were given, but the bandit has no model that takes a context.")
 
-    def _start(self, blueprint: Blueprint, reading: Reading | None = None) -> Self:
-        self._running, self._lock, self._has_warned = Running(blueprint, reading), threading.Lock(), False
+    def _start(self, state: State, files: KnownFiles) -> Self:
+        self._state, self._files, self._lock, self._has_warned = state, files, threading.RLock(), False
         _LIVING.add(self)
         return self
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it to one file, which is replaced whole or not at all."""
+    @property
+    def arms(self) -> list[Any]:
+        """The labels, with those that are retired."""
+        return list(self._state.arms.labels)
+
+    @property
+    def retired(self) -> list[Any]:
+        state = self._state
+        return state.arms.take(state.retired)
+
+    @property
+    def features(self) -> list[str] | int | None:
+        """The names of the context's features in order, or their number; None if it takes none."""
+        features = self._state.settings.features
+        return None if features is None else features.public
+
+    @property
+    def model(self) -> Model | None:
+        return self._state.settings.model
+
+    @property
+    def policy(self) -> Policy:
+        return self._state.settings.policy
+
+    @property
+    def engine(self) -> str | None:
+        """The name of the engine that holds the posterior, or None without a model."""
+        return self._state.engine.name
+
+    @property
+    def minimize(self) -> bool:
+        return self._state.settings.minimize
+
+    @property
+    def half_life(self) -> float | None:
+        return self._state.settings.half_life
+
+    # Deciding
+
+    def choose(self, *, context: Any = None, exclude: Iterable[Hashable] | None = None) -> Any:
+        """The label of the arm to pull next."""
         with self._lock:
-            storage.write(path, self._checkpoint(), self._running.reading.identity)
+            state = self._state
+            if state.thompson is not None and exclude is None and context is None:
+                return state.arms.labels[state.thompson()]
+            state, row = self._check_context(context)
+            return state.arms.labels[selection.choose(state, state.available(exclude), row)]
+
+    def choose_many(
+        self, n: int | None = None, *, context: Any = None, exclude: Iterable[Hashable] | None = None
+    ) -> list[Any]:
+        """The labels for `n` decisions, each with its own draw; or one for each of a batch of contexts."""
+        with self._lock:
+            state, rows = self._check_context(context, is_batch=True)
+            if rows is not None and (n is None or len(rows) != 1):
+                if n not in (None, len(rows)):
+                    raise ValueError(f"n is {n!r}, but there are {len(rows):,} contexts.")
+                n = len(rows)
+            n = whole_number(
+                "n", n, least=0, most=min(MAX_DRAWN_VALUES, MAX_DECIDED_VALUES // len(state.arms))
+            )
+            return state.arms.take(selection.choose_many(state, state.available(exclude), rows, n))
+
+    def rank(self, k: int, *, context: Any = None, exclude: Iterable[Hashable] | None = None) -> list[Any]:
+        """A slate of `k` distinct labels, best first by the scores of one decision."""
+        with self._lock:
+            state, row = self._check_context(context)
+            available = state.available(exclude)
+            n_arms = len(state.arms) if available is None else int(available.sum())
+            if (k := whole_number("k", k, least=0)) > n_arms:
+                raise ValueError(f"k is {k:,}, but there are only {n_arms:,} arms to rank.")
+            return state.arms.take(selection.rank(state, available, row, k))
+
+    def weights(
+        self, *, floor: float = 0.0, context: Any = None, exclude: Iterable[Hashable] | None = None
+    ) -> "pd.Series[float]":
+        """Traffic shares: each arm's chance of being chosen next, with none on offer below `floor`."""
+        import pandas as pd
+
+        with self._lock:
+            state, row = self._check_context(context)
+            shares = selection.weights(state, state.available(exclude), row, floor)
+        return pd.Series(np.array(shares, float), state.arms.as_index(), name="weight")
+
+    def decide(
+        self, *, floor: float = 0.0, context: Any = None, exclude: Iterable[Hashable] | None = None
+    ) -> Decision:
+        """An arm picked at random by its `weights`, and that weight, to be logged."""
+        with self._lock:
+            state, row = self._check_context(context)
+            shares = selection.weights(state, state.available(exclude), row, floor)
+            arm = selection.by_weights(state, shares)
+        return Decision(state.arms.labels[arm], shares.item(arm))
+
+    def _check_context(self, context: Any, is_batch: bool = False) -> tuple[State, NumpyArray | None]:
+        """With the lock held: the state, and the context as rows by features."""
+        state = self._state
+        if (features := state.settings.features) is None:
+            if context is not None:
+                raise ValueError(_NO_CONTEXT)
+            return state, None
+        if (row := features.one_row(context)) is not None:
+            state.engine.check_contexts(row, features.names)
+            return state, row
+        if context is None:
+            raise ValueError("The model takes a context, so pass its features as context=.")
+        if is_batch and features.size and isinstance(context, list) and not context:
+            return state, np.zeros((0, features.size))
+        contexts = read_contexts(context)
+        if not is_batch and len(contexts.values) != 1:
+            raise ValueError(
+                f"This takes one context, not {len(contexts.values):,}. For a batch, use choose_many."
+            )
+        self._state, rows = state.bind_features(contexts)
+        return self._state, rows
+
+    # Learning
+
+    def update(self, arm: Hashable, reward: float, *, context: Any = None) -> None:
+        """Learn from one reward."""
+        with self._lock:
+            state, row = self._state, None
+            if context is not None or not state.is_plain:
+                state, row = self._check_context(context)
+            index = state.arms.index(arm)
+            given = reward = state.rewards.number(reward, arm)
+            if not state.is_plain:
+                reward = state.rounded(reward)
+                if state.restatable:
+                    self._state = state.with_reward(
+                        Rows(np.array([index]), np.array([reward]), None, row), given
+                    )
+                    return self._watch_prior()
+            prepared = state.engine.prepare_one(index, reward, row, arm)
+            n_rewards, waiting, n_pending = (
+                state.n_rewards,
+                state.n_pending and state.pending.item(index),
+                state.n_pending,
+            )
+            try:
+                state.commit(prepared, index, given, n_rewards, waiting, n_pending)
+            except BaseException:  # An interrupt may have left it half done.
+                state.commit(prepared, index, given, n_rewards, waiting, n_pending)
+                raise
+            if not state.usual_low <= given <= state.usual_high:
+                low, high = min(state.usual_low, given), max(state.usual_high, given)
+                state.usual_low, state.usual_high = low - (high - low) / 2, high + (high - low) / 2
+            elif state.n_rewards < state.next_check:
+                return None
+            return self._watch_prior()
+
+    def update_many(
+        self, log: Any, *, context: Any = None, batch_id: Hashable | None = None, replace: bool = False
+    ) -> bool:
+        """Learn from a `Log`, or a source with the default column names. It is all or nothing.
+
+        Args:
+            context: As for `read_log`; by default it is the columns that are named as the bandit's features.
+            batch_id: If the same rows come again under it, in any order, they are not counted and the result
+                is
+                False. Other rows under it are an error.
+            replace: This batch supersedes the last of its id, and may itself be superseded.
+        """
+        batch_id = batch_id.item() if isinstance(batch_id, np.number | np.str_) else batch_id
+        require_savable([batch_id])
+        if replace and batch_id is None:
+            raise ValueError("replace=True restates the batch of some id, so it needs a batch_id.")
+        if self._state.batches.get(batch_id, True) is None and not replace:
+            return False  # The id is from a file that kept no digests.
+        if context is not None and self.features is None:
+            raise ValueError(_NO_CONTEXT)
+        log = as_log(log, context, self._state.settings.features)
+        with self._lock:
+            if (state := self._state.with_log(log, batch_id, replace)) is not None:
+                self._state = state
+                self._watch_prior()
+        return state is not None
+
+    def _watch_prior(self) -> None:
+        state = self._state
+        state.next_check = state.n_rewards + min(state.n_rewards, max(STRETCH, len(state.arms)))
+        state.fingerprints = state.fingerprints.gathered()
+        if not self._has_warned and (conflict := report.prior_conflict(state)):
+            self._has_warned = True
+            warnings.warn(conflict, PriorConflictWarning, stacklevel=3)
+
+    # Changing the arms
+
+    def add_arm(self, label: Hashable, *, model: Model | None = None, carry_over: bool = False) -> None:
+        """Add an arm, or bring back a retired one. A new arm starts from the prior, or from its hierarchy.
+
+        Args:
+            model: The model for all the arms, with the new one last. Needed if values differ by arm. It gets
+                any values that were fitted to the present one.
+            carry_over: Go ahead even though the other arms' priors would change.
+        """
+        require_savable([label])
+        with self._lock:
+            state, old = self._state, self.model
+            arms, analysis, settings = state.arms, state.analysis, state.settings
+            if label in arms and state.retired[arms.index(label)]:
+                state = state.restarted(retired=state.retired & (np.arange(len(arms)) != arms.index(label)))
+                if model is None:
+                    self._state = state
+                    return
+            else:
+                arms = arms.with_arm(label)
+            if model is None:
+                analysis.require_unchanged(old)
+            elif isinstance(old, Prior):
+                model = with_values_of(model, old.params, (len(arms), analysis.n_features), old.features)
+            if model is None and report.model_tells_arms_apart(state):
+                raise ModelError(
+                    "The model has values that differ by arm, so it has none for a new one. Pass a model "
+                    f"for all {len(arms)} arms: add_arm(label, model=...)."
+                )
+            grown = state.for_model(replace(settings, model=model or old), arms)
+            if old is not None and not carry_over and (model is not None or analysis.imprint):
+                imprint = analysis.imprint or Imprint.of(sketch(old, len(state.arms), analysis.n_features))
+                if site := imprint.differing_site(
+                    sketch(grown.settings.model or old, len(arms), analysis.n_features)
+                ):
+                    raise ModelError(
+                        f"Adding {label!r} would change the model of the other arms, at the site {site!r}. "
+                        "Values by arm must stay in their order, with the new one last. If you mean to "
+                        "change it, pass carry_over=True."
+                    )
+            self._state = grown
+
+    def retire_arm(self, label: Hashable) -> None:
+        """Never choose this arm again. It stays in the summary, and its late rewards still count."""
+        with self._lock:
+            state = self._state
+            retired = state.retired | (np.arange(len(state.arms)) == state.arms.index(label))
+            if retired.all():
+                raise ValueError(f"{label!r} is the last arm in play. Add another before you retire it.")
+            self._state = state.restarted(retired=retired)
+
+    # Looking, which never changes a decision
+
+    def draws(self, n: int, *, context: Any = None) -> NDArray[np.float64]:
+        """Posterior draws of each arm's worth, as an array of `n` by arms."""
+        with self._lock:
+            n = whole_number("n", n, least=0, most=MAX_DRAWN_VALUES // len(self._state.arms))
+            state, current = self._inspect("draws", context, n)
+            generator = np.random.default_rng(state.streams.draws.integers(2**63))
+        return np.asarray(posterior.draws(current, len(state.arms), n, generator))
+
+    def summary(
+        self, *, context: Any = None, control: Hashable | None = None, interval: float = 0.9
+    ) -> "pd.DataFrame":
+        """Each arm's rewards `n`; the posterior `mean`, `sd`, `lower` and `upper` bounds of its worth; its
+        chance of being the best, `prob_best`; and the `expected_loss` a round from committing to it.
+
+        With a `control`, also the `lift` in worth over that arm, that as a share of the control's mean
+        (`relative_lift`), its bounds `lift_lower` and `lift_upper`, and `prob_beats_control`.
+        """
+        import pandas as pd
+
+        open_probability("interval", interval)
+        with self._lock:
+            index = None if control is None else self._state.arms.index(control)
+            state, current = self._inspect("summary", context)
+            held = state.engine.observations
+        counts = {"n": held.seen.astype(int)} | (
+            {"effective_n": held.statistics.count} if self.half_life else {}
+        )
+        columns = posterior.Summary(current, ~state.retired, self.minimize).columns(interval, index)
+        retired = {"retired": state.retired} if state.retired.any() else {}
+        return pd.DataFrame({**counts, **columns, **retired}, state.arms.as_index())
+
+    def should_stop(self, max_loss: float, *, context: Any = None) -> bool:
+        """Whether committing to the best arm now has an `expected_loss` of at most `max_loss` a round."""
+        most = positive_numbers("max_loss", max_loss, ndim=0, or_zero=True)
+        with self._lock:
+            state, current = self._inspect("should_stop", context)
+            if not report.can_be_trusted(state):
+                return False
+        summary = posterior.Summary(current, active := ~state.retired, self.minimize)
+        return bool(np.isfinite(summary.sd[active]).all() and summary.best_arm.loss[active].min() <= most)
+
+    def explain(self) -> str:
+        """The engine and the reason for it, the prior or the sampler's health, and the policy."""
+        with self._lock:
+            return report.explain(self._state)
+
+    def plot(self, ax: "Axes | None" = None, *, context: Any = None) -> "Axes":
+        """Each arm's posterior mean and 90% interval."""
+        from probbandit import plots
+
+        return plots.posteriors(self.summary(context=context), ax=ax)
+
+    def to_arviz(self, log: Any = None, *, context: Any = None) -> "xarray.DataTree":
+        """Posterior and prior draws of the model's sites and of each arm's `worth`, for ArviZ.
+
+        Args:
+            log: The rewards that the bandit has learnt from. It adds the observed data, their pointwise
+                log likelihood and the posterior predictive.
+            context: As for `read_log`.
+        """
+        from probbandit.bandit.export import export
+
+        log = None if log is None else as_log(log, context, self._state.settings.features)
+        with self._lock:
+            self._require_model("to_arviz")
+            return export(self._state, log)
+
+    def _inspect(self, method: str, context: Any, n_draws: int = 0) -> tuple[State, Posterior]:
+        state, row = self._check_context(context)
+        self._require_model(method)
+        return state, state.engine.inspect(row, n_draws)
+
+    def _require_model(self, method: str) -> None:
+        if self.model is None:
+            raise ValueError(f"{method}() needs a posterior, and this bandit was made without a model.")
+
+    def __repr__(self) -> str:
+        state = self._state
+        kind, n_rewards = ", ".join(filter(None, [state.engine.form, state.engine.name])), state.n_rewards
+        return (
+            f"<Bandit of {state.arms}: {kind}; {self.policy}; {n_rewards:,} reward{'s' * (n_rewards != 1)}>"
+        )
+
+    def _repr_html_(self) -> str:
+        return display.as_html(
+            repr(self)[1:-1], None if self.model is None or self.features is not None else self.summary()
+        )
+
+    # Saving and copying
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write it to one file, which is replaced whole or not at all.
+
+        Args:
+            overwrite: Replace the file even if another writer has changed it since this bandit read or wrote
+                it.
+        """
+        with self._lock:
+            self._state = self._state.restarted()
+            self._files.write(path, storage.encode(self._state), overwrite)
 
     @classmethod
     def load(
@@ -104,55 +465,43 @@ class Bandit(Serving, Learning, Reporting):
         """
         if resume and seed is not None:
             raise ValueError("resume=True goes on with the saved random stream, so it takes no seed.")
-        blueprint = storage.read(path, model, policy, carry_over)
-        streams = blueprint.streams if resume else blueprint.streams.renewed(seed)
-        return cls.__new__(cls)._start(replace(blueprint, streams=streams))
+        files = KnownFiles()
+        state = storage.decode(path, files.read(path), model, policy, carry_over)
+        if not resume:
+            # With a seed, the streams also depend on how far the saved ones had come.
+            position = state.streams.decisions.bit_generator.state["state"]["state"]
+            state = state.restarted(streams=Streams.seeded(None if seed is None else [seed, position]))
+        return cls.__new__(cls)._start(state, files)
 
-    def _checkpoint(self) -> Blueprint:
-        """Drops the draws that were made ahead, so that this bandit goes on as one built from the result."""
-        blueprint = self._running.blueprint()
-        self._running = Running(
-            replace(blueprint, streams=copy.deepcopy(blueprint.streams)), self._running.reading
-        )
-        return blueprint
-
-    def __deepcopy__(self, memo: Any = None) -> Self:
+    def __deepcopy__(self, memo: object = None) -> Self:
         with self._lock:
-            return type(self).__new__(type(self))._start(self._checkpoint(), self._running.reading)
+            self._state = state = self._state.restarted()
+            twin = state.restarted(streams=copy.deepcopy(state.streams))
+            return type(self).__new__(type(self))._start(twin, copy.deepcopy(self._files))
 
     __copy__ = __deepcopy__
 
     def __getstate__(self) -> bytes:
         """Models are often closures or a notebook's functions, which only cloudpickle can send."""
         with self._lock:
-            running = self._running
-            if running.memory.sampled is not None:
-                running.reading.require_unchanged(running.settings.model, len(running.arms))
-            # With its reading, an exact bandit needs nothing of JAX, which hangs in a forked process.
+            state = self._state
+            # With its analysis, a bandit needs nothing of JAX, which hangs in a forked process.
+            analysis = state.analysis if state.engine.can_be_pickled else None
+            if analysis is None:
+                state.analysis.require_unchanged(self.model)
+            facts = {name: getattr(state, name) for name in ("pending", "retired", "batches", "fingerprints")}
             return bytes(
-                cloudpickle.dumps((running.blueprint(), None if running.memory.sampled else running.reading))
+                cloudpickle.dumps((state.settings, state.arms, analysis, state.segments, facts, self._files))
             )
 
-    def __setstate__(self, state: bytes) -> None:
-        blueprint, reading = cloudpickle.loads(state)
+    def __setstate__(self, sent: bytes) -> None:
+        settings, arms, analysis, segments, facts, files = cloudpickle.loads(sent)
         try:
-            self._start(replace(blueprint, streams=Streams.seeded(None)), reading)
+            self._start(
+                State.create(settings, arms, Streams.seeded(None), analysis).holding(segments, **facts), files
+            )
         except (ModelError, RuntimeError) as error:
-            self._running, self._lock = cast(Running, _Unusable(error)), threading.Lock()
-
-    def __repr__(self) -> str:
-        with self._lock:
-            running = self._running
-            selection, rewards = running.reading.selection, running.memory.n_rewards
-        family = "no model" if selection is None else f"{selection.form}, {self.engine}"
-        return (
-            f"<Bandit of {running.arms}: {family}; {self.policy}; {rewards:,} reward{'s' * (rewards != 1)}>"
-        )
-
-    def _repr_html_(self) -> str:
-        return display.as_html(
-            repr(self)[1:-1], None if self.engine is None or self.features is not None else self.summary()
-        )
+            self._state, self._lock = cast(State, _Unusable(error)), threading.RLock()
 
 
 class _Unusable:
@@ -165,11 +514,18 @@ class _Unusable:
         raise self._error
 
 
+def state_of(bandit: Bandit, seed: int | None = 0) -> State:
+    """A copy with streams of its own, for `simulate` and `evaluate`."""
+    with bandit._lock:
+        return bandit._state.restarted(streams=Streams.seeded(seed))
+
+
 def _after_fork() -> None:
     """A forked worker gets its own random streams, and locks that no thread of the parent holds."""
     for bandit in list(_LIVING):
-        bandit._lock = threading.Lock()
-        bandit._running.renew_streams()
+        for generator in bandit._state.streams:
+            generator.bit_generator.state = np.random.PCG64().state
+        bandit._lock, bandit._state = threading.RLock(), replace(bandit._state)
 
 
 if hasattr(os, "register_at_fork"):

@@ -33,7 +33,7 @@ def rests_on_prior(held: Statistics, posterior: RewardMoments, has_light_tails: 
 
 
 @dataclass(frozen=True)
-class Envelope:
+class PriorPredictiveBounds:
     """Bounds far beyond any of many prior draws, for each arm or for all."""
 
     typical: Array

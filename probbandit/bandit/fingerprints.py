@@ -1,9 +1,20 @@
-"""Hashes by which a bandit knows a log that it has learnt from, without keeping the log."""
+"""Hashes by which a bandit knows a log that it has learnt from, without keeping the log.
+
+A batch's `Digest` says whether an id has come with the same rows again. `Fingerprints` let `evaluate` notice
+any long stretch of rows that was learnt from, with or without an id, and even one reward at a time.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray
 from probbandit.families import Statistics
+from probbandit.logs import Log, Rows
+from probbandit.logs.log import Decided
 
 STRETCH = 2048
 """Rows that are gathered before they are hashed."""
@@ -16,41 +27,88 @@ _LEAST_SURPRISE = 14
 _MIXERS = np.arange(1, 2 * _CHANGES, 2, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
 
 
+class Digest(NamedTuple):
+    """It does not depend on the order of the rows, or on how they are aggregated."""
+
+    sums: list[float]
+    """Of the arms' counts, totals, sums of squared deviations and sizes, under arbitrary weights."""
+    of_rows: int | None
+    """Where the rows were at hand."""
+
+    @classmethod
+    def of(cls, log: Log, position: NumpyArray, context: NumpyArray | None, needs_rows: bool) -> Self:
+        held, of_rows = log.statistics, None
+        count = held.count if log.se is None else log.se**-2
+        weight = 1 + _hashed(position + 1) / 2.0**64
+        parts = count, count * held.mean, held.m2, count * np.abs(held.mean) + (count * held.m2) ** 0.5
+        if len(log) and (isinstance(log.decisions, Decided) or (needs_rows and log.has_rewards)):
+            rows = log.rows
+            hashes = _hashed(
+                position[rows.arm] + 1, *map(_rounded, [rows.reward, *([] if context is None else context.T)])
+            )
+            of_rows = int((hashes if rows.count is None else hashes * rows.count.astype(np.uint64)).sum())
+        return cls([float(weight @ part) for part in parts], of_rows)
+
+    def matches(self, other: "Digest | None") -> bool:
+        if other is None or (None not in (self.of_rows, other.of_rows) and self.of_rows != other.of_rows):
+            return False
+        count, _, m2, size = self.sums
+        # Sums that are taken in another order differ by rounding errors.
+        errors = [
+            1e-14 * count,
+            1e-12 * size,
+            1e-11 * m2 + 1e-14 * size * (m2 / (count or 1)) ** 0.5 + 1e-28 * size**2 / (count or 1),
+        ]
+        return bool((abs(np.subtract(self.sums, other.sums))[:3] <= errors).all())
+
+
+@dataclass(frozen=True)
 class Fingerprints:
     """A mark for each batch's statistics, and for some windows of consecutive rows."""
 
-    def __init__(self, marks: Array | None) -> None:
-        self._marks: list[int] = [] if marks is None else marks.tolist()
-        self._tail = np.zeros((2, 0))
-        self.recent: list[float] = []
-        """Single rewards, each after its arm."""
+    kept: tuple[int, ...] = ()
+    tail: NumpyArray = field(default_factory=lambda: np.zeros((2, 0)))
+    """The arms and rewards that have no mark yet."""
+    recent: dict[int, tuple[int, float]] = field(default_factory=dict)
+    """Later ones, by their numbers. This alone changes in place."""
 
-    def note_batch(self, statistics: Statistics) -> None:
-        self._add([_digest(statistics)])
-
-    def note_rows(self, position: Array, arm: Array, reward: Array) -> None:
+    def with_batch(self, statistics: Statistics, position: NumpyArray, rows: Rows | None) -> "Fingerprints":
         """`position` takes the rows' arms to the bandit's."""
-        if len(arm) <= STRETCH:
-            self._add(_marks(position[arm], reward, 2))
-            self.gather(np.array([position[arm], reward]))
-            return
-        for start in np.linspace(0, len(arm) - STRETCH, min(len(arm) // STRETCH + 1, _STRETCHES_OF_A_BATCH)):
-            rows = slice(int(start), int(start) + STRETCH)
-            self._add(_marks(position[arm[rows]], reward[rows], 4))
-        self._add(_marks(position[arm[:_LONGEST_STRETCH]], reward[:_LONGEST_STRETCH], 4))
+        marks, n_rows = (
+            [_digest(statistics)] * bool(statistics.count.any()),
+            0 if rows is None else len(rows.arm),
+        )
+        if rows is None:
+            return self.gathered(marks)
 
-    def gather(self, *more: Array) -> None:
-        self._tail, self.recent = np.hstack([self._pending(), *more]), []
-        if self._tail.shape[1] >= STRETCH:
-            marks = _marks(*self._tail)
-            if len(marks) > 1 or self._tail.shape[1] >= _LONGEST_STRETCH:
-                self._add(marks)
-                self._tail = np.zeros((2, 0))
+        def of_stretch(start: float, size: int, n_windows: int) -> list[int]:
+            own = slice(int(start), int(start) + size)
+            return _marks(position[rows.arm[own]], rows.reward[own], n_windows)
 
-    def marks(self) -> Array:
-        return np.array([*self._marks, *_marks(*self._pending())], np.int64)
+        if n_rows <= STRETCH:
+            return self.gathered(
+                marks + of_stretch(0, STRETCH, 2), np.array([position[rows.arm], rows.reward])
+            )
+        for start in np.linspace(0, n_rows - STRETCH, min(n_rows // STRETCH + 1, _STRETCHES_OF_A_BATCH)):
+            marks += of_stretch(start, STRETCH, 4)
+        return self.gathered(marks + of_stretch(0, _LONGEST_STRETCH, 4))
 
-    def show(self, arm: Array, reward: Array, statistics: Statistics, held: Statistics) -> bool:
+    def gathered(self, marks: Sequence[int] = (), *more: NumpyArray) -> "Fingerprints":
+        """With the recent rewards in the tail, and that hashed if it is long enough."""
+        kept, tail = [*self.kept, *marks], np.hstack([self._unmarked(), *more])
+        if tail.shape[1] >= STRETCH and (
+            len(own := _marks(tail[0], tail[1])) > 1 or tail.shape[1] >= _LONGEST_STRETCH
+        ):
+            kept, tail = kept + own, tail[:, :0]
+        if len(kept) > _MOST_MARKS:
+            del kept[: _MOST_MARKS // 2 : 2]
+        return Fingerprints(tuple(kept), tail)
+
+    def marks(self) -> NumpyArray:
+        arm, reward = self._unmarked()
+        return np.array([*self.kept, *_marks(arm, reward)], np.int64)
+
+    def show(self, arm: NumpyArray, reward: NumpyArray, statistics: Statistics, held: Statistics) -> bool:
         """Whether these rows, which have these statistics, were learnt from, or some stretch of them was."""
         marks, windows = np.unique([*self.marks(), _digest(held)]), _windows(arm, reward)
         is_marked = marks.take(marks.searchsorted(windows), mode="clip") == windows
@@ -61,21 +119,17 @@ class Fingerprints:
             own.append(_digest(statistics))
         return bool(np.isin(marks, own).any())
 
-    def _pending(self) -> Array:
-        return np.hstack([self._tail, np.array(self.recent, float).reshape(-1, 2).T])
-
-    def _add(self, marks: list[int]) -> None:
-        self._marks += marks
-        if len(self._marks) > _MOST_MARKS:
-            del self._marks[: _MOST_MARKS // 2 : 2]
+    def _unmarked(self) -> NumpyArray:
+        recent = np.fromiter(itertools.chain.from_iterable(self.recent.values()), float, 2 * len(self.recent))
+        return np.hstack([self.tail, recent.reshape(-1, 2).T])
 
 
-def _rounded(numbers: Array) -> Array:
+def _rounded(numbers: Array) -> NumpyArray:
     """The leading bits, which survive a trip through a text file."""
-    return ((numbers + 0.0).view(np.uint64) + np.uint64(1 << 27)) >> np.uint64(28)
+    return (np.add(numbers, 0.0).view(np.uint64) + np.uint64(1 << 27)) >> np.uint64(28)
 
 
-def _hashed(*columns: Array) -> Array:
+def _hashed(*columns: NumpyArray) -> NumpyArray:
     mixed = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         mixed = (mixed + column.astype(np.uint64)) * _MIXERS[0]
@@ -90,7 +144,7 @@ def _digest(statistics: Statistics) -> int:
     return int(_hashed(arms + 1, _rounded(statistics.count[arms]), _rounded(mean)).sum().astype(np.int64))
 
 
-def _windows(arm: Array, reward: Array) -> Array:
+def _windows(arm: NumpyArray, reward: NumpyArray) -> NumpyArray:
     rounded = _rounded(reward)
     changes = np.flatnonzero(rounded[1:] != rounded[:-1]) + 1
     if len(changes) <= _CHANGES:
@@ -99,10 +153,10 @@ def _windows(arm: Array, reward: Array) -> Array:
     return np.convolve(tokens, _MIXERS * _MIXERS * _MIXERS, "valid").view(np.int64)
 
 
-def _marks(arm: Array, reward: Array, n_windows: int = 8) -> list[int]:
+def _marks(arm: NumpyArray, reward: NumpyArray, n_windows: int = 8) -> list[int]:
     """Evenly spread windows; or, if the rewards change too seldom to have one, all the rows together."""
     if len(windows := _windows(arm, reward)):
-        return windows[np.linspace(0, len(windows) - 1, n_windows).astype(int)].tolist()  # type: ignore[no-any-return]
+        return windows[np.linspace(0, len(windows) - 1, n_windows).astype(int)].tolist()
     return [int(_hashed(np.arange(1, len(arm) + 1), arm, _rounded(reward)).sum().astype(np.int64))] * bool(
         len(arm)
     )

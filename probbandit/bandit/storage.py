@@ -1,4 +1,4 @@
-"""A blueprint as a file. docs/live.md describes the format."""
+"""A bandit's state as a file. docs/live.md describes the format."""
 
 import base64
 import hashlib
@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from probbandit import policies
-from probbandit.arrays import Array
-from probbandit.bandit.blueprint import Blueprint, Settings, Streams
-from probbandit.bandit.history import History
+from probbandit.arrays import Array, NumpyArray
+from probbandit.bandit.fingerprints import Digest, Fingerprints
+from probbandit.bandit.state import Settings, State, Streams
 from probbandit.checks import ModelError
+from probbandit.engines import KeptRows, Observations
 from probbandit.families import Design, Statistics
 from probbandit.fitting import Prior
 from probbandit.fitting.prior import for_arms, with_values_of
@@ -24,42 +25,46 @@ from probbandit.saving import Format, decode_label, encode_label
 from probbandit.structure import Model
 from probbandit.structure.identity import Size, restore_model
 
-FORMAT = Format("bandit", version=1)
-_OBSERVED: dict[str, Any] = {"arm": Rows, "count": Statistics, "factor": Design}
-"""By the first field that tells them apart."""
+FORMAT = Format("bandit", version=2)
+_TYPES = {"f": "<f8", "i": "<i8", "b": "?"}
 
 
-def write(path: str | os.PathLike[str], blueprint: Blueprint, identity: dict[str, Any] | None) -> None:
-    settings, history = blueprint.settings, blueprint.history
+def encode(state: State) -> bytes:
+    settings = state.settings
     data = {
-        "arms": list(map(encode_label, blueprint.arms.labels)),
-        "named": blueprint.arms.named,
-        "model": identity,
+        "arms": list(map(encode_label, state.arms.labels)),
+        "named": state.arms.named,
+        "model": state.analysis.identity,
         "prior": settings.model.to_data() if isinstance(settings.model, Prior) else None,
         "policy": _encode_policy(settings.policy),
         "engine": settings.engine,
         "minimize": bool(settings.minimize),
         "half_life": settings.half_life and float(settings.half_life),
         "binarize": None if settings.binarize is None else list(map(float, settings.binarize)),
-        "model_seed": str(settings.model_seed),
+        "model_seed": str(settings.seed),
         "features": settings.features and asdict(settings.features),
-        "traces": _encode_array(history.fingerprints),
-        "streams": [_encode_generator(generator) for generator in vars(blueprint.streams).values()],
-        "batch_ids": list(map(encode_label, history.batch_ids)),
-        "lens": history.lens,
-        **{name: _encode_array(getattr(history, name)) for name in ("values", "seen", "pending", "retired")},
-        "statistics": _encode_arrays(history.statistics),
-        "observed": history.observed and _encode_arrays(history.observed),
+        "streams": list(map(_encode_generator, state.streams)),
+        "pending": _encode_array(state.pending),
+        "retired": _encode_array(state.retired),
+        "values": _encode_array(state.engine.rewards.values),
+        "transform": state.analysis.transform,
+        "fingerprints": _encode_array(state.fingerprints.marks()),
+        "batches": [
+            [encode_label(name), own and [own.sums, own.of_rows and str(own.of_rows)]]
+            for name, own in state.batches.items()
+        ],
+        "rewards": [_encode_segment(*segment) for segment in state.segments],
     }
-    FORMAT.write(path, {**data, "sha256": _checksum(data)})
+    return FORMAT.encode({**data, "sha256": _checksum(data)})
 
 
-def read(
-    path: str | os.PathLike[str], model: Model | None, policy: Policy | None, carry_over: bool
-) -> Blueprint:
-    with FORMAT.read(path) as data:
+def decode(
+    path: str | os.PathLike[str], content: bytes, model: Model | None, policy: Policy | None, carry_over: bool
+) -> State:
+    with FORMAT.decode(path, content) as data:
         if data.pop("sha256") != _checksum(data):
             raise ValueError(f"{path} has been edited or damaged since it was saved: its checksum is wrong.")
+        data = data if "rewards" in data else _from_version_1(data)
         arms = Arms(map(decode_label, data["arms"]))
         arms.named = data["named"]
         features = data.get("features") and Features(**data["features"])
@@ -69,24 +74,70 @@ def read(
                 data, model and for_arms(model, arms.labels), (len(arms), size_of(features)), carry_over
             ),
             policy or _decode_policy(data["policy"]),
+            int(data["model_seed"]),
             "auto" if carry_over else data["engine"],
             data["minimize"],
             data["half_life"],
             data["binarize"] and tuple(data["binarize"]),
-            int(data["model_seed"]),
             features,
         )
-        observed: Any = data["observed"] and _decode_arrays(data["observed"])
-        history = History(
-            Statistics(**_decode_arrays(data["statistics"])),
-            **{name: _decode_array(data[name]) for name in ("values", "seen", "pending", "retired")},
-            batch_ids=list(map(decode_label, data["batch_ids"])),
-            observed=observed
-            and next(kind for key, kind in _OBSERVED.items() if key in observed)(**observed),
-            lens=data["lens"],
-            fingerprints=_decode_array(data.get("traces")),
+        streams, segments = (
+            Streams(*map(_decode_generator, data["streams"])),
+            tuple(map(_decode_segment, data["rewards"])),
         )
-        return Blueprint(settings, arms, history, Streams(*map(_decode_generator, data["streams"])))
+        facts = {name: _decode_array(data[name]) for name in ("pending", "retired")}
+        batches = {
+            decode_label(name): own and Digest(own[0], own[1] and int(own[1]))
+            for name, own in data["batches"]
+        }
+        fingerprints = Fingerprints(tuple(_decode_array(data["fingerprints"]).tolist()))
+        values = data["values"] and _decode_array(data["values"])
+    fresh = State.create(settings, arms, streams)
+    return fresh.holding(
+        fresh.adopted(segments, values, data["transform"]),
+        batches=batches,
+        fingerprints=fingerprints,
+        **facts,
+    )
+
+
+def _from_version_1(data: dict[str, Any]) -> dict[str, Any]:
+    def renamed(arrays: dict[str, Any] | None) -> dict[str, Any] | None:
+        return arrays and {
+            {"squares": "m2", "tallies": "category_counts"}.get(key, key): own for key, own in arrays.items()
+        }
+
+    seen, count = _decode_array(data["seen"]), _decode_array(data["statistics"]["count"])
+    seen = np.maximum(
+        seen.round(), (seen > 0) | (count > 0)
+    )  # An estimate could be worth less than one reward.
+    rewards = {"batch": None, "seen": _encode_array(seen), "statistics": renamed(data["statistics"])}
+    return data | {
+        "transform": data["lens"],
+        "fingerprints": data.get("traces") or _encode_array(np.zeros(0, int)),
+        "batches": [[name, None] for name in data["batch_ids"]],
+        "rewards": [{**rewards, "detail": renamed(data["observed"])}],
+    }
+
+
+def _encode_segment(name: object, own: Observations) -> dict[str, Any]:
+    detail = own.detail.rows if isinstance(own.detail, KeptRows) else own.detail
+    arrays = {"seen": _encode_array(own.seen), "statistics": _encode_arrays(own.statistics)}
+    return {"batch": encode_label(name), **arrays, "detail": detail and _encode_arrays(detail)}
+
+
+def _decode_segment(data: dict[str, Any]) -> tuple[Any, Observations]:
+    statistics = _decode_arrays(data["statistics"])
+    detail: Any = data["detail"] and _decode_arrays(data["detail"])
+    if detail:
+        detail = (
+            KeptRows(Rows(**detail))
+            if "arm" in detail
+            else (Design if "factor" in detail else Statistics)(**detail)
+        )
+    return decode_label(data["batch"]), Observations(
+        _decode_array(data["seen"]), Statistics(**statistics), detail
+    )
 
 
 def _restore_model(data: dict[str, Any], model: Model | None, size: Size, carry_over: bool) -> Model | None:
@@ -157,9 +208,6 @@ def _decode_generator(data: list[str]) -> np.random.Generator:
     return np.random.Generator(bits)
 
 
-_TYPES = {"f": "<f8", "i": "<i8", "b": "?"}
-
-
 def _encode_array(array: Array | None) -> list[Any] | None:
     if array is None:
         return None
@@ -167,16 +215,13 @@ def _encode_array(array: Array | None) -> list[Any] | None:
     return [kind, list(array.shape), base64.b64encode(array.astype(_TYPES[kind]).tobytes()).decode()]
 
 
-def _decode_array(data: list[Any] | None) -> Array:
-    return data and np.frombuffer(base64.b64decode(data[2]), _TYPES[data[0]]).reshape(data[1]).copy()
+def _decode_array(data: list[Any]) -> NumpyArray:
+    return np.frombuffer(base64.b64decode(data[2]), _TYPES[data[0]]).reshape(data[1]).copy()
 
 
-def _encode_arrays(record: Any) -> dict[str, Any]:
+def _encode_arrays(record: Statistics | Design | Rows) -> dict[str, Any]:
     return {field.name: _encode_array(getattr(record, field.name)) for field in fields(record)}
 
 
-def _decode_arrays(data: dict[str, Any]) -> dict[str, Array]:
-    return {
-        {"squares": "m2", "tallies": "category_counts"}.get(name, name): _decode_array(part)
-        for name, part in data.items()
-    }
+def _decode_arrays(data: dict[str, Any]) -> dict[str, Any]:
+    return {name: part and _decode_array(part) for name, part in data.items()}

@@ -75,13 +75,14 @@ def bandit(
     options: argparse.Namespace, prior: "Model | None", log: "pb.Log", policy: "Policy | None"
 ) -> "pb.Bandit":
     """A new one, whose arms are those of --arms, of the prior or of the log."""
+    from probbandit.bandit import state_of, tells_arms_apart
     from probbandit.fitting.prior import arms_of
 
     named = options.arms or arms_of(prior)
     if not (arms := named or list(dict.fromkeys(log.labels))):
         raise ValueError("The log has no rows, so name the arms with --arms.")
     made = pb.Bandit(prior, arms, policy=policy, minimize=options.minimize, seed=0)
-    if named is None and made.snapshot().tells_arms_apart():
+    if named is None and tells_arms_apart(state_of(made)):
         raise ValueError(
             "The model has values that differ by arm, so give the labels in its order with --arms."
         )

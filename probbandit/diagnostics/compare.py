@@ -58,9 +58,9 @@ def compare_models(
     needs_mass = np.any([score.is_mass for score in scores.values()], axis=0)
     step = np.diff(np.unique(rows.reward)).min(initial=1.0)
     elpd = {name: score.elpd + score.to_mass(needs_mass, step) for name, score in scores.items()}
-    count: Array = rows.count
+    count = np.asarray(rows.count)
 
-    def total(pointwise: Array) -> tuple[float, float]:
+    def total(pointwise: Array) -> tuple[Array, Array]:
         with np.errstate(invalid="ignore"):
             return count @ pointwise, (count @ (pointwise - count @ pointwise / count.sum()) ** 2) ** 0.5
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from probbandit.arrays import Array, grouping_order
+from probbandit.arrays import NumpyArray, grouping_order
 from probbandit.diagnostics.advice import Advice
 from probbandit.diagnostics.replicates import Replicates, of_whole_log
 from probbandit.diagnostics.result import Check, Comparison
@@ -56,7 +56,7 @@ def check(
     if not bound.observes_reward_itself:
         whole = Statistics.of_rows(len(log.labels), every_row.arm, every_row.reward, count=every_row.count)
 
-    def predicted(known: Array) -> Prediction:
+    def predicted(known: NumpyArray) -> Prediction:
         prediction = trial.predict(known, rows, _REPLICATES)
         health.extend(prediction.health)
         return prediction
@@ -70,7 +70,7 @@ def check(
         statistics, found = replicates.statistics(), []
         if isinstance(bound.reference.reward, ZeroOrAmount):  # It claims nothing of the amounts' shape.
             statistics.pop("tail", None)
-        unit = statistics.get("spread between arms", [0.0])[0]
+        unit = float(statistics.get("spread between arms", [0.0])[0])
         for name, columns in statistics.items():
             is_whole = name in exact or (
                 name in ("mean", "spread between arms") and replicates.has_whole_means

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import scipy.linalg
 
-from probbandit.arrays import Array, grouping_order
+from probbandit.arrays import Array, Numbers, grouping_order
 from probbandit.diagnostics.trial import Prediction
 from probbandit.families import Statistics
 from probbandit.logs import Rows
@@ -89,7 +89,7 @@ class Replicates:
             found |= {"spread": spread, "tail": np.where(spread > 0, deviation.max(axis=0) / spread, 0)}
         return found | {"zeros": (self.rewards == 0).mean(axis=0)}
 
-    def distances(self, least_unit: Array = 0.0) -> Array:
+    def distances(self, least_unit: Numbers = 0.0) -> Array:
         """How far each arm's mean is from its median over the columns, in units of their spread."""
         low, middle, high = np.quantile(self.arm_means, [0.05, 0.5, 0.95], axis=1, keepdims=True)
         gap = abs(self.arm_means - middle)
@@ -113,9 +113,10 @@ def of_whole_log(observed: Rows, whole: Statistics) -> dict[str, float]:
     """The statistics that a larger sample only makes surer, from all of the rewards."""
     m2 = whole.m2.sum()
     if observed.context is not None:
-        rows = observed.take(grouping_order(observed.arm))
+        rows = observed.take(order := grouping_order(observed.arm))
         m2 = (
-            _about_lines(rows.arm, rows.context, (rows.reward - whole.mean[rows.arm])[:, None])[0] ** 2
+            _about_lines(rows.arm, observed.context[order], (rows.reward - whole.mean[rows.arm])[:, None])[0]
+            ** 2
         ).sum()
     zeros = np.average(observed.reward == 0, weights=observed.count)
     return {"spread": float(m2 / (whole.count - 1).sum()) ** 0.5, "zeros": float(zeros)}

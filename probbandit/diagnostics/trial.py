@@ -8,11 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, as_columns
-from probbandit.bandit.blueprint import Blueprint, Settings, Streams
-from probbandit.bandit.history import History
-from probbandit.bandit.reading import read_model
-from probbandit.bandit.running import Running
+from probbandit.arrays import Array, NumpyArray, as_columns
+from probbandit.bandit import Settings, State, Streams, model_tells_arms_apart
 from probbandit.checks import ModelError
 from probbandit.engines.mcmc import SamplerDiagnostics
 from probbandit.engines.mcmc.target import at_cells
@@ -23,8 +20,7 @@ from probbandit.logs import Arms, Contexts, Log, Rows
 from probbandit.logs.features import size_of
 from probbandit.logs.log import part_of
 from probbandit.policies import Thompson
-from probbandit.posterior.joint import Joint
-from probbandit.posterior.predictive import Predictive, as_observed
+from probbandit.posterior.predictive import Predictive, as_observed, site_sampler
 from probbandit.structure import (
     BoundModel,
     Likelihood,
@@ -69,10 +65,10 @@ class Prediction:
     """For the judged arms under each of many draws; or, with a contextual model, for each row."""
 
     rewards: Predictive
-    mean: Array
-    variance: Array
+    mean: NumpyArray
+    variance: NumpyArray
     health: list[SamplerDiagnostics]
-    index: Array
+    index: NumpyArray
     """Of each row among those."""
 
 
@@ -109,15 +105,19 @@ class Trial:
         else:
             self._place, self._arms = sample.arms.positions(log)[judged.arms], Arms(len(sample.arms))
         self.model, self.bound = model, bind(model, len(self._arms), first.n_features)
-        self._reading = read_model(
-            model, self._arms if sample.arms is None else sample.arms, "auto", 0, first.n_features
+        seed = int(generator.integers(2**63))
+        settings = Settings(model, Thompson(), seed, features=self._features)
+        self._fresh = State.create(
+            settings, self._arms if sample.arms is None else sample.arms, Streams.seeded(seed)
         )
-        if sample.arms is None and self._reading.tells_arms_apart():
+        engine = self._fresh.engine
+        engine.is_quiet = True  # Its diagnostics are reported with the result.
+        if sample.arms is None and model_tells_arms_apart(self._fresh):
             raise ModelError(
                 "The model has values that differ by arm, so pass the labels in its order as arms=."
             )
         if log.se is None:
-            log.check(self._reading.rewards(None))
+            log.check(engine.rewards)
         self.is_fitted = isinstance(model, Prior) and model.method != "given"
         likelihood = Likelihood.of(self.bound)
 
@@ -126,14 +126,12 @@ class Trial:
                 return as_columns(latent_values(trace))
             return describe_rows(trace, likelihood, self.bound.values)
 
-        assert self._reading.selection is not None
-        self.form = self._reading.selection.form
-        self._joint = Joint(self.bound, self._reading.selection.source, describe)
-        self.can_draw_prior = self._joint.can_draw_prior
+        self.form, self.can_draw_prior = engine.form, engine.can_draw_prior
+        self._sample = site_sampler(engine.tracer(self.bound), describe)
         self.shares_latents = _shares_latents(self.bound)
         self._row_model = RowModel.of(self.bound) if first.is_contextual else None
 
-    def observed(self, rows: Rows) -> Array:
+    def observed(self, rows: Rows) -> NumpyArray:
         return as_observed(self.bound, self._place[rows.arm], rows.reward)
 
     def inverse_transform(self, rows: Rows) -> Callable[[Array], Array] | None:
@@ -142,24 +140,23 @@ class Trial:
         grid = np.concatenate([-sizes[::-1], sizes])
         observed = self.observed(Rows(np.zeros(len(grid), int), grid))
         is_defined = np.isfinite(observed)
-        inverse = partial(np.interp, xp=observed[is_defined], fp=grid[is_defined])
+        inverse: Callable[..., Any] = partial(np.interp, xp=observed[is_defined], fp=grid[is_defined])
         return (
             inverse
             if is_defined.any() and np.allclose(inverse(self.observed(rows)), rows.reward, 1e-3, 1e-9)
             else None
         )
 
-    def predict(self, known: Array, rows: Rows, n_draws: int) -> Prediction:
+    def predict(self, known: NumpyArray, rows: Rows, n_draws: int) -> Prediction:
         """Given the rewards of the judged arms in the mask `known`."""
         parts, health = [], []
         for group in self._groups:
-            memory = self._learnt(group[known[group]]).memory
-            fit = memory.full_fit()
-            table = self._joint.posterior(memory.sufficient(), fit, n_draws, self._generator)
+            engine = self._learnt(group[known[group]]).engine
+            table = self._sample(engine.latent_draws(n_draws, self._generator))
             parts.append(table if self._row_model else at_cells(table, self._place[group]))
-            health += [] if fit is None else fit.health
+            health += [] if (fit := engine.fit()) is None else fit.diagnostics
         table, index = jax.tree.map(lambda *own: np.concatenate(own, axis=-2), *parts), rows.arm
-        if self._row_model and self._features:
+        if self._row_model and self._features and rows.context is not None:
             context = self._features.arranged(Contexts(rows.context, self._judged.log.contexts.names))
             group = np.repeat(np.arange(len(parts)), list(map(len, self._groups)))
             table = self._row_model.at_rows(table, group[rows.arm], self._place[rows.arm], context)
@@ -169,18 +166,11 @@ class Trial:
             rewards, variance = rewards.with_noise(se), se[:, None] ** 2 + 0 * variance
         return Prediction(rewards, table["mean"], variance, health, index)
 
-    def _learnt(self, arms: Array) -> Running:
-        seed = int(self._generator.integers(2**63))
-        settings = Settings(self.model, Thompson(), "auto", False, None, None, seed, self._features)
-        running = Running(
-            Blueprint(settings, self._arms, History.empty(len(self._arms)), Streams.seeded(seed)),
-            self._reading,
-        )
-        if running.memory.sampled is not None:
-            running.memory.sampled.warns = False
-        if len(arms):
-            running.learn(part_of(self._judged.log, arms, self._place[arms].tolist()))
-        return running
+    def _learnt(self, arms: NumpyArray) -> State:
+        state = self._fresh.restarted()
+        state.engine.seed = int(self._generator.integers(2**63))
+        labels = state.arms.take(self._place[arms])
+        return (len(arms) and state.with_log(part_of(self._judged.log, arms, labels))) or state
 
 
 def _shares_latents(bound: BoundModel) -> bool:

@@ -1,31 +1,43 @@
-"""Posteriors over the arms' worth, behind one small protocol."""
+"""Posteriors over the arms' worth, behind one interface, and choosing the engine for a model."""
 
-from typing import TypeAlias
+import itertools
 
-from probbandit.engines.base import Negated, Posterior, RewardMoments
-from probbandit.engines.exact import ExactEngine
-from probbandit.engines.linear import LinearEngine, Regression
-from probbandit.engines.lookahead import Lookahead
-from probbandit.engines.mcmc import Held, SampledEngine, SamplerWarning, Target
-from probbandit.engines.select import ENGINES, Selection, Source, select_engine
+import numpy as np
 
-Engine: TypeAlias = ExactEngine | LinearEngine | SampledEngine
+from probbandit.engines.base import BY_NAME, Engine, StatisticsEngine, Unsuitable
+from probbandit.engines.exact import ClosedForm, ExactEngine
+from probbandit.engines.linear import LinearEngine
+from probbandit.engines.mcmc import CollapsedEngine, MCMCEngine, SamplerWarning
+from probbandit.engines.observations import KeptRows, Observations
+from probbandit.engines.posterior import Negated, Posterior, RewardMoments
+from probbandit.structure import BoundModel, NotConjugate
 
-__all__ = [
-    "ENGINES",
-    "Engine",
-    "ExactEngine",
-    "Held",
-    "LinearEngine",
-    "Lookahead",
-    "Negated",
-    "Posterior",
-    "Regression",
-    "RewardMoments",
-    "SampledEngine",
-    "SamplerWarning",
-    "Selection",
-    "Source",
-    "Target",
-    "select_engine",
-]
+ENGINES: list[type[Engine]] = [ExactEngine, LinearEngine, CollapsedEngine, MCMCEngine]
+"""In the order in which they are tried."""
+
+
+def check_engine_name(wanted: str) -> None:
+    if wanted not in (names := dict.fromkeys(["auto", *(kind.name for kind in ENGINES), *BY_NAME])):
+        raise ValueError(f"engine must be one of {', '.join(map(repr, names))}, not {wanted!r}.")
+
+
+def select_engine(
+    bound: BoundModel, wanted: str, generator: np.random.Generator, resizable: bool = False
+) -> Engine:
+    """The first of the wanted name that can serve the model. If `resizable`, it must have `for_arms`."""
+    named = [kind for kind in ENGINES if wanted in ("auto", kind.name)] or [BY_NAME[wanted]]
+    if resizable and not (
+        named := list(itertools.takewhile(lambda kind: kind.for_arms is not Engine.for_arms, named))
+    ):
+        raise Unsuitable(wanted, "it reads the model for each number of arms")
+    *first, last = [kind for kind in named if kind.is_worth_trying(bound)] or named
+    obstacle = "it was asked for"
+    for kind in first:
+        try:
+            return kind.for_model(bound, generator)
+        except (NotConjugate, Unsuitable) as refusal:
+            obstacle = refusal.reason
+    engine = last.for_model(bound, generator)
+    if last is MCMCEngine:
+        engine.reason = f"{engine.reason[:-1]}, because {obstacle}."
+    return engine

@@ -1,124 +1,262 @@
-"""What policies and summaries may ask of a posterior."""
+"""The interface that every engine meets. docs/architecture.md shows how to add one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol, Self
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
+import jax
 import numpy as np
 
-from probbandit.arrays import Array
-from probbandit.families import Conjugacy, Statistics
-from probbandit.variates import NumpyVariates, Variates
+from probbandit.arrays import Array, NumpyArray
+from probbandit.checks import ModelError
+from probbandit.engines.observations import Detail, Observations
+from probbandit.engines.posterior import Posterior, RewardMoments
+from probbandit.families import Rewards, Statistics
+from probbandit.families.statistics import pooled
+from probbandit.logs import Rows
+from probbandit.structure import BoundModel, Trace
 
-_DRAWS_FOR_A_BOUND = 64
+if TYPE_CHECKING:
+    from probbandit.engines.exact import ClosedForm
+    from probbandit.engines.mcmc import Fit
 
-
-class Posterior(Protocol):
-    @property
-    def draws_are_exact(self) -> bool:
-        """As opposed to taken from a pool, whose error more draws do not lessen."""
-
-    def of_arms(self, arms: Array) -> Self | None:
-        """The arms at these indices, if they are independent of the others."""
-
-    def among(self, arms: Array) -> Self | None:
-        """The same for joint draws, if those of some arms can be made without the others'."""
-
-    def in_columns(self) -> Self:
-        """The same, ready for draws of shape arms by decisions."""
-
-    def draw(self, random: Variates) -> Array:
-        """Joint draws of every arm's worth, of shape `random.shape`."""
-
-    def bound(self, z: Array, random: Variates) -> Array:
-        """Roughly the quantile of worth `z` standard normal deviations out; at 0, its centre."""
-
-    @property
-    def weight(self) -> Array:
-        """How many rewards the knowledge of each arm is worth, the prior included."""
-
-    def moments(self) -> tuple[Array, Array] | None:
-        """The exact mean and standard deviation of worth, where they are known."""
-
-    def quantile(self, level: Array) -> Array | None:
-        """The exact quantile of worth, where it is known."""
-
-    def cdf(self, worth: Array) -> Array | None:
-        """The exact distribution function of each arm's worth, where it is known."""
-
-    def own_draws(self) -> Array | None:
-        """Draws by arms, if the posterior is known only through these."""
+BY_NAME: dict[str, type["Engine"]] = {}
+"""Every engine that has been defined."""
 
 
-@dataclass(frozen=True)
-class Negated:
-    """A posterior of costs as one of gains, so that whatever seeks the most finds the least."""
+class Unsuitable(ModelError):
+    """An engine cannot serve a model."""
 
-    costs: Posterior
-
-    @property
-    def draws_are_exact(self) -> bool:
-        return self.costs.draws_are_exact
-
-    def of_arms(self, arms: Array) -> "Negated | None":
-        some = self.costs.of_arms(arms)
-        return None if some is None else Negated(some)
-
-    def among(self, arms: Array) -> "Negated | None":
-        some = self.costs.among(arms)
-        return None if some is None else Negated(some)
-
-    def in_columns(self) -> "Negated":
-        return Negated(self.costs.in_columns())
-
-    def draw(self, random: Variates) -> Array:
-        return -self.costs.draw(random)
-
-    def bound(self, z: Array, random: Variates) -> Array:
-        return -self.costs.bound(-z, random)
-
-    @property
-    def weight(self) -> Array:
-        return self.costs.weight
-
-    def moments(self) -> tuple[Array, Array] | None:
-        return (moments := self.costs.moments()) and (-moments[0], moments[1])
-
-    def quantile(self, level: Array) -> Array | None:
-        return None if (found := self.costs.quantile(1 - level)) is None else -found
-
-    def cdf(self, worth: Array) -> Array | None:
-        return None if (found := self.costs.cdf(-worth)) is None else 1 - found
-
-    def own_draws(self) -> Array | None:
-        return None if (found := self.costs.own_draws()) is None else -found
+    def __init__(self, engine: str | None, reason: str) -> None:
+        super().__init__(f"The {engine} engine cannot serve the model: {reason}.")
+        self.reason = reason
 
 
-@dataclass(frozen=True)
-class RewardMoments:
-    """Draws of the mean and variance of each arm's rewards, as arms by draws.
+class Engine:
+    """A model's posterior, given the rewards that it holds. A subclass needs `for_model` and `posterior`.
 
-    Arms that are alike may share a row.
+    Rewards are taken in two steps. Preparing checks them and may fail, but changes nothing. Committing cannot
+    fail, and does no harm if it is repeated, so that an update which is interrupted can be finished.
     """
 
-    mean: Array
-    variance: Array
-    noise: Array | None = None
-    """With a context, the part of the variance that the features do not explain."""
-    statistics: Statistics | None = None
-    """Of the rewards at whose contexts these are, if that is a sample."""
+    name: str | None = None
+    """As `Bandit(engine=...)` takes it."""
+    form = "a model"
+    """The kind of model that it found, in a few words."""
+    reason = "It was asked for."
+    """The first sentence of `Bandit.explain`."""
+    needs_rows = False
+    """Whether it keeps a `detail_of` the rewards, beyond each arm's statistics."""
+    most_useful_rows = 0
+    """A batch of up to this many rewards is prepared faster with its rows."""
+    can_be_pickled = True
+    """If not, the process that gets the bandit reads its model again."""
+    can_draw_prior = True
+    closed_form: "ClosedForm | None" = None
+    """What a compiled simulation runs in its place."""
+    most_runs = 512
+    """That it plays at once in a simulation."""
+    n_refits = n_poor_refits = 0
+
+    def __init_subclass__(cls) -> None:
+        if name := vars(cls).get("name"):
+            BY_NAME[name] = cls
+
+    def __init__(self, n_arms: int, rewards: Rewards | None = None) -> None:
+        self.n_arms, self.rewards = n_arms, rewards or Rewards.checked()
+        self.n_runs, self.is_quiet = 1, False
+        self.discount: float | None = None
+        """The share of the past that each reward leaves, if it forgets."""
+        self.generator, self.seed = np.random.default_rng(0), 0
+        """For decisions, and for reports, which must not change those."""
+        self.restore(Observations.empty(n_arms, self.rewards.categories))
+
+    # Choosing it
 
     @classmethod
-    def of(cls, family: Conjugacy, shape: tuple[int, ...], generator: np.random.Generator) -> Self:
-        parameters = family.draw(NumpyVariates(generator, shape))
-        return cls(family.mean_reward(parameters), np.broadcast_to(family.reward_variance(parameters), shape))
+    def is_worth_trying(cls, bound: BoundModel) -> bool:
+        """False if the model is nothing like those that it serves, so that its refusal would not help."""
+        return True
+
+    @classmethod
+    def for_model(cls, bound: BoundModel, generator: np.random.Generator) -> Self:
+        """One that holds no rewards, or an `Unsuitable` error."""
+        raise NotImplementedError
+
+    def for_arms(self, n_arms: int) -> Self | None:
+        """For this many arms like its first, if that is quicker than reading the model again."""
+        return None
+
+    # Its rewards
+
+    @property
+    def observations(self) -> Observations:
+        return self._observations
+
+    @property
+    def statistics(self) -> Statistics:
+        """As arms by runs."""
+        columns: Statistics = jax.tree.map(
+            lambda leaf: leaf.reshape(*leaf.shape[:-1], self.n_arms, -1), self._observations.statistics
+        )
+        return columns
+
+    def restore(self, observations: Observations) -> None:
+        """Hold these rewards and no others. A subclass drops whatever it worked out from the old ones."""
+        self._observations = observations
+
+    def holding(self, observations: Observations, **settings: object) -> Self:
+        """A copy that holds these instead, and has these attributes. This is how a batch is taken back."""
+        other = copy.copy(self)
+        vars(other).update(settings)
+        other.restore(observations)
+        return other
+
+    def without_model(self) -> "Engine":
+        """One that holds its statistics alone, for a policy that needs no more."""
+        return StatisticsEngine(self.n_arms, self.rewards).holding(
+            replace(self.observations, detail=None), discount=self.discount
+        )
+
+    def check_contexts(self, contexts: NumpyArray, names: tuple[str, ...] | None) -> None:
+        """Raise a `ValueError` if the model is not defined at one of them."""
+
+    def observed(self, rows: Rows) -> tuple[Rows, NumpyArray]:
+        """The rows as the likelihood sees them, and whether it allows each."""
+        return rows, np.ones(len(rows.arm), bool)
+
+    def detail_of(self, observed: Rows) -> Detail | None:
+        return None
+
+    def observe(self, rows: Rows, where: Callable[[int], str]) -> tuple[Observations, Rows]:
+        """What to `prepare` with, for rewards that arrive together. `where` places a row in an error."""
+        observed, allowed = self.observed(rows)
+        if not allowed.all():
+            raise self.rewards.refusal(rows.reward.item(allowed.argmin()), where(int(allowed.argmin())))
+        n_cells = self.n_arms * self.n_runs
+        statistics = Statistics.of_rows(n_cells, rows.arm, rows.reward, self.rewards.categories, rows.count)
+        return Observations(np.asarray(statistics.count), statistics, self.detail_of(observed)), observed
+
+    def prepare(self, batch: Observations, observed: Rows | None = None) -> Self:
+        """A copy that has learnt from the batch too. To commit, use it in place of this one."""
+        return self.holding(self._followed_by(batch))
+
+    def prepare_one(self, arm: int, reward: float, context: NumpyArray | None, label: object) -> Any:
+        """Whatever its own `commit` takes."""
+        where = f"for arm {label!r}" + " at this context" * (context is not None)
+        return self.prepare(
+            *self.observe(Rows(np.array([arm]), np.array([reward]), None, context), lambda _: where)
+        )
+
+    def commit(self, prepared: Any) -> None:
+        vars(self).update(vars(prepared))
+
+    def add(self, rows: Rows, where: Callable[[int], str]) -> None:
+        """Take whole rounds of a simulation, by cell. It is one step, since an interrupt abandons them."""
+        Engine.commit(self, self.prepare(*self.observe(rows, where)))
+
+    def _followed_by(self, batch: Observations) -> Observations:
+        return self.observations.followed_by(batch, self.discount and self.discount ** (1 / self.n_runs))
+
+    # Its posterior
+
+    def posterior(self, context: NumpyArray | None, n_decisions: int) -> Posterior:
+        """For that many decisions. Its columns are the runs or, in a live bandit, any rows of the context."""
+        raise NotImplementedError
+
+    def inspect(self, context: NumpyArray | None, n_draws: int = 0) -> Posterior:
+        """For a report, at one context. It depends on the rewards alone, and changes no later decision."""
+        return self.posterior(context, 0)
+
+    def thompson_sampler(
+        self, generator: np.random.Generator, minimize: bool, retired: NumpyArray
+    ) -> Callable[[], int] | None:
+        """A quicker way to Thompson sampling's next arm than through `posterior`, if it has one."""
+        return None
+
+    def describe(self) -> list[str]:
+        """Further lines for `Bandit.explain`."""
+        return []
+
+    def fit(self) -> "Fit | None":
+        """The MCMC draws behind `inspect`, if it rests on any."""
+        return None
+
+    def reward_moments(self, generator: np.random.Generator, of_prior: bool) -> RewardMoments | None:
+        """With these, a bandit notices a prior that the rewards contradict."""
+        return None
+
+    def latent_draws(self, n_draws: int, generator: np.random.Generator) -> Mapping[str, Array]:
+        """Posterior draws, on the last axis, of whatever `tracer` takes. By default that is the latents."""
+        raise ModelError(f"The {self.name} engine does not draw a model's sites, which this needs.")
+
+    def tracer(self, bound: BoundModel) -> Callable[[Mapping[str, Array]], Trace]:
+        """From one of the `latent_draws` to the model there."""
+        return bound.with_given(bound.reference.latents).trace
 
 
-def draws_for_moments(n_arms: int) -> int:
-    return int(np.clip(2_000_000 // n_arms, 2, 1024))
+class StatisticsEngine(Engine):
+    """One that takes single rewards in a microsecond. On its own, it is the engine of a bandit with no model.
+
+    The arms that are getting rewards are held as Python floats, which are much faster than cells of arrays.
+    """
+
+    form, reason = "no model", "Without a model, the policy works from each arm's count, mean and variance."
+
+    def restore(self, observations: Observations) -> None:
+        self._open: dict[int, Statistics] = {}
+        self._observations = Observations(
+            observations.seen, _copied(observations.statistics), observations.detail
+        )
+        self._forgotten = observations.seen - observations.statistics.count
+        self._columns = super().statistics
+
+    @property
+    def statistics(self) -> Statistics:
+        """The arrays are reused."""
+        held = self._observations.statistics
+        for arm, own in self._open.items():
+            held.count[arm], held.mean[arm], held.m2[arm] = own.count, own.mean, own.m2
+            if held.category_counts is not None:
+                held.category_counts[:, arm] = own.category_counts
+        self._open.clear()
+        return self._columns
+
+    @property
+    def observations(self) -> Observations:
+        seen = np.rint(np.ravel(self.statistics.count) + self._forgotten)
+        return Observations(seen, _copied(self._observations.statistics), self._observations.detail)
+
+    def prepare_one(self, arm: int, reward: float, context: NumpyArray | None, label: object) -> Any:
+        past = None if self.discount is None else self.observations.discounted(self.discount)
+        own: Any = self._open.get(arm)
+        if own is None:
+            held = (past or self._observations).statistics
+            counts = None if held.category_counts is None else held.category_counts[:, arm]
+            own = Statistics(held.count.item(arm), held.mean.item(arm), held.m2.item(arm), counts)
+        count, mean, m2 = pooled(own.count, own.mean, own.m2, 1.0, reward, 0.0)  # type: ignore[arg-type]
+        if (counts := own.category_counts) is not None:
+            counts = counts + self._indicator(reward)
+        return past, arm, Statistics(count, mean, m2, counts)
+
+    def commit(self, prepared: Any) -> None:
+        past, arm, own = prepared
+        if past is not None:
+            self.restore(past)
+        self._open[arm] = own
+
+    def _indicator(self, reward: float) -> Array:
+        categories = self.rewards.categories
+        assert categories is not None
+        return np.arange(len(categories)) == categories.index(np.array(reward))
 
 
-def sampled_bound(draw: Callable[[Variates], Array], z: Array, random: Variates) -> Array:
-    """`Posterior.bound` from a few draws for each decision, on a further last axis."""
-    draws = draw(random.resized((*random.shape, _DRAWS_FOR_A_BOUND)))
-    return draws.mean(axis=-1) + z * draws.std(axis=-1)
+def _copied(statistics: Statistics) -> Statistics:
+    counts = statistics.category_counts
+    return Statistics(
+        statistics.count.copy(),
+        statistics.mean.copy(),
+        statistics.m2.copy(),
+        None if counts is None else counts.copy(),
+    )

@@ -1,23 +1,43 @@
-"""The exact engine: a conjugate prior, updated in closed form."""
+"""The exact engine: a conjugate prior, updated in closed form, with Thompson sampling's draws made ahead."""
 
-from typing import Self
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, as_columns, differs_by_arm, namespace, record
-from probbandit.engines.base import RewardMoments, draws_for_moments, sampled_bound
-from probbandit.families import Conjugacy, Statistics
-from probbandit.structure import AffineWorth, Worth
-from probbandit.variates import Variates
+from probbandit.arrays import Array, Numbers, as_columns, for_arm, map_leaves, namespace, record
+from probbandit.engines.base import StatisticsEngine
+from probbandit.engines.observations import Observations
+from probbandit.engines.posterior import (
+    DRAWS_FOR_A_BOUND,
+    Posterior,
+    RewardMoments,
+    bound_of,
+    draws_for_moments,
+)
+from probbandit.families import Conjugacy, Mixture, Rewards, Statistics
+from probbandit.structure import AffineWorth, BoundModel, ModelWorth, Trace, Worth, recognise_mixture
+from probbandit.variates import NumpyVariates, SingleVariates, Variates
+
+_MOST_ROWS = 64
+_MOST_CELLS = 32_768
+_MOST_CHANGED = 32
+_PATIENCE = 2
+"""Single draws for a changed arm, before its column is redrawn."""
 
 
 @record
-class ExactPosterior:
+class ClosedForm(Posterior):
+    """A conjugate prior or posterior. It is an array tree, so that it also runs under `jit`."""
+
     family: Conjugacy
     worth: Worth
 
-    draws_are_exact = True
+    def updated(self, statistics: Statistics) -> Self:
+        return type(self)(self.family.updated(statistics), self.worth)
 
     def of_arms(self, arms: Array) -> Self | None:
         return self.among(arms) if self.family.arms_are_independent else None
@@ -31,17 +51,17 @@ class ExactPosterior:
         worth = as_columns(self.worth) if isinstance(self.worth, AffineWorth) else self.worth
         return type(self)(as_columns(self.family), worth)
 
-    def own_draws(self) -> None:
-        return None
+    def first_column(self) -> Posterior:
+        return map_leaves(lambda leaf: leaf[..., 0], self)
 
     def draw(self, random: Variates) -> Array:
         return self.worth.draw(self.family, random)
 
-    def bound(self, z: Array, random: Variates) -> Array:
+    def bound(self, z: Numbers, random: Variates) -> Array:
         if isinstance(self.worth, AffineWorth):
             slope = self.worth.slope
             return self.worth.of(self.family.bound(z * namespace(slope).sign(slope)))
-        return sampled_bound(self.in_columns().draw, z, random)
+        return bound_of(self.in_columns().draw(random.resized((*random.shape, DRAWS_FOR_A_BOUND))), z)
 
     @property
     def weight(self) -> Array:
@@ -54,7 +74,7 @@ class ExactPosterior:
         mean, sd = (np.where(self.worth.slope == 0, 0.0, moment) for moment in self.family.moments())
         return self.worth.of(mean), abs(self.worth.slope) * sd
 
-    def quantile(self, level: Array) -> Array | None:
+    def quantile(self, level: Numbers) -> Array | None:
         if not isinstance(self.worth, AffineWorth):
             return None
         mean = self.family.quantile(np.where(self.worth.slope < 0, 1 - level, level))
@@ -66,35 +86,201 @@ class ExactPosterior:
         below = self.family.cdf((worth - self.worth.intercept) / self.worth.slope)
         return None if below is None else np.where(self.worth.slope > 0, below, 1 - below)
 
+    def locations(self) -> list[Array] | None:
+        """The numbers to which its draws add small differences, or None if it needs double precision."""
+        # A mixture's weights are small differences between large log evidences.
+        if not isinstance(worth := self.worth, AffineWorth) or isinstance(self.family, Mixture):
+            return None
+        return [self.family.bound(0.0), worth.intercept / np.where(worth.slope == 0, 1, worth.slope)]
 
-@record
-class ExactEngine:
-    prior: Conjugacy
-    worth: Worth
+    def exposed(self) -> Self:
+        """With its worth's numbers as leaves, so that other hyperparameters share compiled code."""
+        return replace(self, worth=self.worth.exposed) if isinstance(self.worth, ModelWorth) else self
 
+
+class ExactEngine(StatisticsEngine):
     name = "exact"
+    closed_form: ClosedForm
 
-    def posterior(self, statistics: Statistics, context: None = None) -> ExactPosterior:
-        return ExactPosterior(self.prior.updated(statistics), self.worth)
+    def __init__(self, prior: ClosedForm, rewards: Rewards, reason: str) -> None:
+        self.closed_form, self._in_columns, self.form, self.reason = (
+            prior,
+            prior.in_columns(),
+            prior.family.name,
+            reason,
+        )
+        super().__init__(len(prior.weight), rewards)
 
-    def tells_arms_apart(self) -> bool:
-        return differs_by_arm(self)
+    @classmethod
+    def is_worth_trying(cls, bound: BoundModel) -> bool:
+        return not bound.is_contextual
+
+    @classmethod
+    def for_model(cls, bound: BoundModel, generator: np.random.Generator) -> Self:
+        found = recognise_mixture(bound)
+        reason = f"The model is {found.prior.name}, with the latents {bound.describe_latents()}."
+        return cls(
+            ClosedForm(found.prior, found.worth), Rewards.checked(found.prior.support, bound.values), reason
+        )
 
     def for_arms(self, n_arms: int) -> Self:
-        """This many like the first."""
-        return jax.tree.map(lambda leaf: leaf[..., :1].repeat(n_arms, -1), self)  # type: ignore[no-any-return]
+        prior = jax.tree.map(lambda leaf: leaf[..., :1].repeat(n_arms, -1), self.closed_form)
+        return type(self)(prior, self.rewards, self.reason)
 
-    def prior_moments(self, generator: np.random.Generator) -> RewardMoments:
-        prior = (
-            self.prior
-            if self.prior.differing_by_arm()
-            else jax.tree.map(lambda leaf: leaf[..., :1], self.prior)
+    def restore(self, observations: Observations) -> None:
+        super().restore(observations)
+        self._lookahead: _Lookahead | None = None
+
+    def commit(self, prepared: Any) -> None:
+        if self._lookahead is None:
+            return super().commit(prepared)
+        _, arm, self._open[arm] = prepared  # It makes draws ahead only if nothing is forgotten.
+        return self._lookahead.arm_changed(arm, prepared[2])
+
+    def posterior(self, context: Array | None, n_decisions: int) -> ClosedForm:
+        return ClosedForm(self._in_columns.family.updated(self.statistics), self._in_columns.worth)
+
+    def inspect(self, context: Array | None, n_draws: int = 0) -> ClosedForm:
+        return self.closed_form.updated(self.observations.statistics)
+
+    def thompson_sampler(
+        self, generator: np.random.Generator, minimize: bool, retired: Array
+    ) -> Callable[[], int] | None:
+        self._lookahead = None if self.discount else _Lookahead(self, generator, minimize, retired)
+        return None if self._lookahead is None else self._lookahead.best_arm
+
+    def describe(self) -> list[str]:
+        def brief(name: str, value: Array) -> str:
+            if name in by_arm:
+                return f"{name} = {value.min():.5g} to {value.max():.5g} by arm"
+            shared = ", ".join(f"{number:.5g}" for number in np.ravel(value[..., 0]))
+            return f"{name} = {shared}" if value.ndim == 1 else f"{name} = [{shared}]"
+
+        prior, by_arm = self.closed_form.family.hyperparameters(), self.closed_form.family.differing_by_arm()
+        return [
+            f"Prior: {', '.join(map(brief, prior, prior.values()))}.",
+            describe_worth(self.closed_form.worth),
+        ]
+
+    def reward_moments(self, generator: np.random.Generator, of_prior: bool) -> RewardMoments:
+        family = (self.closed_form if of_prior else self.inspect(None)).family
+        if not family.differing_by_arm():
+            family = jax.tree.map(lambda leaf: leaf[..., :1], family)
+        n_rows = len(family.weight)
+        return RewardMoments.of(as_columns(family), (n_rows, draws_for_moments(n_rows)), generator)
+
+    def latent_draws(self, n_draws: int, generator: np.random.Generator) -> Mapping[str, Array]:
+        return draw_parameters(
+            self.posterior(None, 0).family, NumpyVariates(generator, (self.n_arms, n_draws))
         )
-        n_arms = len(prior.weight)
-        return RewardMoments.of(as_columns(prior), (n_arms, draws_for_moments(n_arms)), generator)
 
-    def reward_moments(
-        self, statistics: Statistics, of_prior: bool, generator: np.random.Generator
-    ) -> RewardMoments:
-        family = self.prior if of_prior else self.prior.updated(statistics)
-        return ExactEngine(family, self.worth).prior_moments(generator)
+    def tracer(self, bound: BoundModel) -> Callable[[Mapping[str, Array]], Trace]:
+        return recognise_mixture(bound).trace
+
+
+def draw_parameters(family: Conjugacy, random: Variates) -> dict[str, Array]:
+    """Of the arms' reward distributions, with a value for every draw even where they are known."""
+    drawn = family.draw(random).items()
+    return {
+        name: np.broadcast_to(value, np.broadcast_shapes(np.shape(value), random.shape))
+        for name, value in drawn
+    }
+
+
+def describe_worth(worth: Worth) -> str:
+    if not isinstance(worth, AffineWorth):
+        return (
+            'Worth: "expected_reward", evaluated on joint draws, since it is not affine in the arm\'s mean.'
+        )
+    if (worth.slope == 1).all() and (worth.intercept == 0).all():
+        return "Worth: the mean reward."
+    return 'Worth: "expected_reward", which is affine in the arm\'s mean.'
+
+
+class _Arm:
+    """One arm of an engine in Python floats."""
+
+    __slots__ = ("due", "index", "intercept", "posterior", "prior", "slope")
+
+    def __init__(self, prior: ClosedForm, index: int, sign: float) -> None:
+        own = for_arm(prior, index)
+        assert isinstance(own.worth, AffineWorth)
+        self.index, self.slope, self.intercept = index, sign * own.worth.slope, sign * own.worth.intercept
+        self.prior: Conjugacy = own.family
+        self.posterior: Conjugacy = own.family
+        self.due = 0
+        """The row at which its column is redrawn."""
+
+
+class _Lookahead:
+    """Picks the arm with the largest posterior draw, for a fraction of the cost of calling NumPy each time.
+
+    A reward changes one arm, so the draws made ahead for the others stay valid. The changed arm is
+    drawn singly while its rewards keep coming, and then gets its column of the block back. Each row is
+    used once, and no decision looks at later rows, so decisions are exactly independent given the data.
+    """
+
+    def __init__(
+        self, engine: ExactEngine, generator: np.random.Generator, minimize: bool, retired: Array
+    ) -> None:
+        self._engine = weakref.proxy(engine)  # So that an engine is freed as soon as it is replaced.
+        self._sign, self._retired = -1.0 if minimize else 1.0, np.flatnonzero(retired)
+        self._is_retired = set(self._retired.tolist())
+        self._single = SingleVariates(generator)
+        self._separable = isinstance(engine.closed_form.worth, AffineWorth)
+        self._arms: dict[int, _Arm] = {}
+        self._changed: list[_Arm] = []
+        # An axis of categories does not broadcast along a column, so such arms stay on single draws.
+        self._patience = _PATIENCE if engine.rewards.categories is None else _MOST_ROWS
+        self._row = self._n_rows = min(_MOST_ROWS, -(-_MOST_CELLS // engine.n_arms))
+        # NumPy orders complex numbers by real part and then imaginary, so a random one breaks ties.
+        self._block = np.empty((self._n_rows, engine.n_arms), complex)
+        self._rows = list(self._block)
+        self._draws = self._block.real
+
+    def best_arm(self) -> int:
+        row = self._row
+        if row == self._n_rows:
+            self._refill()
+            row = 0
+        self._row = row + 1
+        due = None
+        for arm in self._changed:
+            if row >= arm.due and due is None:
+                due = arm
+            else:
+                self._draws[row, arm.index] = arm.intercept + arm.slope * arm.posterior.draw_mean(
+                    self._single
+                )
+        if due is not None:
+            self._redraw_column(due, row)
+        return self._rows[row].argmax()  # type: ignore[return-value]
+
+    def arm_changed(self, index: int, statistics: Statistics) -> None:
+        """Take note that one arm now has these statistics."""
+        arm = self._arms.get(index)
+        if arm not in self._changed:
+            if index in self._is_retired and self._separable:
+                return
+            if not self._separable or self._row == self._n_rows or len(self._changed) == _MOST_CHANGED:
+                self._row = self._n_rows
+                return
+            arm = self._arms[index] = arm or _Arm(self._engine.closed_form, index, self._sign)
+            self._changed.append(arm)
+        arm.posterior = arm.prior.updated(statistics)
+        arm.due = self._row + self._patience
+
+    def _redraw_column(self, arm: _Arm, row: int) -> None:
+        column = arm.posterior.draw_mean(self._single.resized((self._n_rows - row,)))
+        is_mean = arm.slope == 1 and arm.intercept == 0
+        self._draws[row:, arm.index] = column if is_mean else arm.intercept + arm.slope * column
+        self._changed.remove(arm)
+
+    def _refill(self) -> None:
+        posterior = self._engine.posterior(None, self._n_rows)
+        self._draws[:] = posterior.draw(self._single.resized(self._block.shape[::-1])).T
+        if self._sign < 0:
+            self._draws *= -1
+        self._draws[:, self._retired] = -np.inf
+        self._block.imag = self._single.generator.random(self._block.shape)
+        self._changed.clear()

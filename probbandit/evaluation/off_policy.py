@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from probbandit.arrays import Array
-from probbandit.bandit import Bandit
-from probbandit.bandit.batches import require_one_experiment
-from probbandit.bandit.decisions import with_floor
-from probbandit.bandit.running import Running
+from probbandit.arrays import NumpyArray
+from probbandit.bandit import Bandit, State, selection, state_of
+from probbandit.bandit.state import require_one_experiment
 from probbandit.checks import open_probability
 from probbandit.evaluation.estimators import OverlapWarning, Scores
 from probbandit.evaluation.reward_model import predictions
@@ -56,7 +54,8 @@ def evaluate(
     if not isinstance(bandit, Bandit):
         raise TypeError(f"evaluate takes a Bandit and then a log, not a {type(bandit).__name__}.")
     open_probability("interval", interval)
-    log, decisions = as_log(log, context, bandit.expected_features()).in_order()
+    state = state_of(bandit, seed)
+    log, decisions = as_log(log, context, state.settings.features).in_order()
     require_one_experiment(log)
     if holdout is not None:
         require_time_order(log.files)
@@ -66,15 +65,15 @@ def evaluate(
         raise ValueError(
             f"There are {len(log) - start} rows to score, and it takes {_FEWEST_SCORED} or more."
         )
-    running = bandit.working_copy(log.contexts if bandit.features is not None else None, seed)
-    rows = _unseen_rows(running, log)
+    state, contexts = state.bind_features(log.contexts) if state.settings.features else (state, None)
+    rows = _unseen_rows(state, log)
     for first, end in itertools.pairwise(_batch_edges(start, bandit.half_life)):
-        running.learn(rows_between(log, first, end))
-    chances = _Chances(running, log, floor, len(log) - start, np.random.default_rng(seed))
+        state = state.with_log(rows_between(log, first, end)) or state
+    chances = _Chances(state, contexts, floor, len(log) - start, np.random.default_rng(seed))
     scores = Scores.joined(
         [
             Scores.of(rows.take(block), propensity[block], chances.of(block), predicted)
-            for block, predicted in _blocks(rows, len(running.arms), start)
+            for block, predicted in _blocks(rows, len(state.arms), start)
         ]
     )
     if problem := scores.problem():
@@ -87,25 +86,30 @@ class _Chances:
     """The bandit's chance of picking each arm, for one block of rows after another."""
 
     def __init__(
-        self, running: Running, log: Log, floor: float, n_rows: int, generator: np.random.Generator
+        self,
+        state: State,
+        contexts: NumpyArray | None,
+        floor: float,
+        n_rows: int,
+        generator: np.random.Generator,
     ) -> None:
-        self._running, self._floor, self._generator, n_arms = running, floor, generator, len(running.arms)
-        self._contexts = None if running.features is None else running.features.arranged(log.contexts)
+        self._state, self._floor, self._generator, n_arms = state, floor, generator, len(state.arms)
+        self._contexts = contexts
         # Fewer draws leave the weights unbiased, but noisier.
         self._n_draws = int(np.clip(max(_DRAWN_VALUES // (n_rows * n_arms), 4 * n_arms), 32, 256))
         self._start, self._ahead = 0, np.zeros((n_arms, 0))
 
-    def of(self, block: slice) -> Array:
+    def of(self, block: slice) -> NumpyArray:
         """Arms by rows, or by 1 without a context."""
-        decisions, active = self._running.decisions, self._running.active
+        state, active = self._state, self._state.active
         if self._contexts is None:
-            return with_floor(decisions.weights(active), active, self._floor)[:, None]
+            return selection.weights(state, active, None, self._floor)[:, None]
         if block.stop > self._start + self._ahead.shape[1]:
             self._start, end = block.start, max(block.stop, block.start + _CELLS_AHEAD // len(self._ahead))
-            chances = decisions.chances_by_row(
-                active, self._contexts[block.start : end], self._n_draws, self._generator
+            chances = selection.chances_by_row(
+                state, self._contexts[block.start : end], self._n_draws, self._generator
             )
-            self._ahead = with_floor(chances, active, self._floor)
+            self._ahead = selection.with_floor(chances, active, self._floor)
         return self._ahead[:, block.start - self._start : block.stop - self._start]
 
 
@@ -117,12 +121,12 @@ def _batch_edges(n_rows: int, half_life: float | None) -> list[int]:
     return sorted(set(edges))
 
 
-def _unseen_rows(running: Running, log: Log) -> Rows:
+def _unseen_rows(state: State, log: Log) -> Rows:
     """The log's rows, by the bandit's arms."""
-    position, memory = running.arms.positions(log), running.memory
+    position = state.arms.positions(log)
     rows = replace(log.rows, arm=position[log.rows.arm])
-    statistics = log.statistics.by_arm(len(running.arms), position)
-    if memory.fingerprints.show(rows.arm, rows.reward, statistics, memory.ledger.totals()):
+    statistics = log.statistics.by_arm(len(state.arms), position)
+    if state.fingerprints.show(rows.arm, rows.reward, statistics, state.engine.observations.statistics):
         raise ValueError(
             "The bandit has already learnt from rows of this log, so it would look better on them than it "
             "is. Evaluate it on later traffic, or evaluate a fresh bandit with holdout=0.5."
@@ -130,7 +134,7 @@ def _unseen_rows(running: Running, log: Log) -> Rows:
     return rows
 
 
-def _blocks(rows: Rows, n_arms: int, start: int) -> Iterator[tuple[slice, Array | None]]:
+def _blocks(rows: Rows, n_arms: int, start: int) -> Iterator[tuple[slice, NumpyArray | None]]:
     """The rows to score, and the reward that each arm is predicted to give in them."""
     if start == 0:
         yield slice(0, 1), None

@@ -10,7 +10,7 @@ from probbandit.families.normal import Normal
 from probbandit.families.normal_gamma import NormalGamma
 from probbandit.families.revenue import Revenue
 from probbandit.families.rewards import Rewards
-from probbandit.families.statistics import Ledger, Statistics
+from probbandit.families.statistics import Statistics
 from probbandit.families.support import Categories
 
 FAMILIES: tuple[type[Family], ...] = (

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from probbandit.arrays import Array, Numbers, record
+from probbandit.arrays import Array, Numbers, NumpyArray, Same, record
 from probbandit.checks import MAX_REWARD, as_float
 from probbandit.families.support import (
     AMOUNTS,
@@ -92,22 +92,22 @@ class Rewards:
             return number
         raise self.refusal(reward, f"for arm {arm!r}")
 
-    def check_rows(self, reward: Array, describe_row: Callable[[int], str]) -> None:
+    def check_rows(self, reward: Array, where: Callable[[int], str]) -> None:
         allowed = (reward >= -MAX_REWARD) & (reward <= MAX_REWARD) & self.allows(reward)
         if not allowed.all():
             row = int(allowed.argmin())
-            raise self.refusal(reward.item(row), f"in {describe_row(row)}")
+            raise self.refusal(reward.item(row), where(row))
 
-    def rounded(self, reward: Array, random: Variates) -> Array:
+    def rounded(self, reward: Same, random: Variates) -> Same:
         """The rewards after `binarize`, if that is set."""
         if self.binarize is None:
             return reward
         low, high = self.binarize
-        return 1.0 * (random.uniform() * (high - low) <= reward - low)
+        return 1.0 * (random.uniform() * (high - low) <= reward - low)  # type: ignore[return-value]
 
     def rounded_rows(
-        self, arm: Array, reward: Array, count: Array | None, generator: np.random.Generator
-    ) -> tuple[Array, Array, Array | None]:
+        self, arm: NumpyArray, reward: NumpyArray, count: NumpyArray | None, generator: np.random.Generator
+    ) -> tuple[NumpyArray, NumpyArray, NumpyArray | None]:
         """As `rounded`, for rows that may each stand for `count` rewards."""
         if count is None or self.binarize is None:
             return arm, self.rounded(reward, NumpyVariates(generator, reward.shape)), count
@@ -115,13 +115,6 @@ class Rewards:
         ones = generator.binomial(count.astype(int), np.clip((reward - low) / (high - low), 0, 1))
         return np.tile(arm, 2), np.repeat([0.0, 1.0], len(arm)), np.append(count - ones, ones)
 
-    def for_model(self, reward: Array) -> Array:
+    def for_model(self, reward: NumpyArray) -> NumpyArray:
         """Rewards after rounding, as the model takes them: a categorical one takes indices."""
-        return reward if self.values is None else 1.0 * nearest_category(self.values, reward)
-
-    def encoded(self, reward: float, generator: np.random.Generator) -> tuple[float, int | None]:
-        """One reward after rounding, and its category."""
-        if self.binarize is not None:
-            reward = self.rounded(reward, NumpyVariates(generator))  # type: ignore[arg-type, assignment]
-        categories = self.categories
-        return reward, None if categories is None else categories.index(reward)  # type: ignore[arg-type, return-value]
+        return reward if self.values is None else np.asarray(nearest_category(self.values, reward), float)

@@ -154,7 +154,7 @@ class Prior:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON. The file is replaced whole or not at all."""
         model = describe_model(self.model, _size(self.n_arms, self.features), self._params)
-        FORMAT.write(path, {**self.to_data(), "model": model})
+        saving.write_whole(path, FORMAT.encode({**self.to_data(), "model": model}))
 
     @classmethod
     def load(
@@ -166,7 +166,7 @@ class Prior:
             model: The model, unless it is a ready-made one.
             carry_over: Give the saved values to `model` even though it is not the one that was saved.
         """
-        with FORMAT.read(path) as data:
+        with FORMAT.decode(path, saving.KnownFiles().read(path)) as data:
             params = {name: np.array(value, float) for name, value in data["params"].items()}
             model = model.model if isinstance(model, Prior) else model
             size = _size(data["n_arms"], data.get("features"))

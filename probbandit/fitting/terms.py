@@ -17,7 +17,7 @@ import numpyro.distributions as dist
 from probbandit.arrays import Array, Numbers, NumpyArray, blocks_of, map_leaves, usable_cores
 from probbandit.checks import ModelError
 from probbandit.engines.mcmc import pseudo_observations
-from probbandit.engines.mcmc.observations import distinct
+from probbandit.engines.observations import distinct
 from probbandit.families import Rewards, Statistics
 from probbandit.families.base import unknown_noise
 from probbandit.families.support import REAL
@@ -242,7 +242,7 @@ def _observed_rows(bound: BoundModel, params: Params, sample: Sample, position: 
     allowed &= np.isfinite(reward) & np.asarray(bounds(reward))
     if not allowed.all():
         row = int(allowed.argmin())
-        raise rewards.refusal(rows.reward.item(row), f"in {log.describer(log.rows)(row)}")
+        raise rewards.refusal(rows.reward.item(row), log.describer(log.rows)(row))
     return Rows(rows.arm, np.asarray(reward), rows.count, context), 0.0
 
 

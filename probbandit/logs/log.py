@@ -157,7 +157,7 @@ class Log:
         return f"{self.detail.place(self, arm, reward)} (arm {self.labels[arm]!r})"
 
     def describer(self, rows: Rows) -> Callable[[int], str]:
-        return lambda row: self.describe(rows.arm[row], rows.reward[row])
+        return lambda row: f"in {self.describe(rows.arm[row], rows.reward[row])}"
 
     def check(self, rewards: Rewards) -> None:
         """Raise an error that names the value and its row, unless every reward is one that is allowed."""

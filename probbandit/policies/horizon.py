@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from probbandit.arrays import Array, namespace
 from probbandit.checks import whole_number
-from probbandit.policies.base import Policy, State
+from probbandit.policies.base import BuiltInPolicy, State
 from probbandit.variates import Variates
 
 # Found by simulation; the index has no regret theorem.
@@ -11,7 +11,7 @@ _ROUNDS_TO_REPAY_A_PULL = 2.0
 
 
 @dataclass(frozen=True)
-class Horizon(Policy):
+class Horizon(BuiltInPolicy):
     """An index that explores an arm only while enough rounds are left to profit from what is learnt.
 
     It has less regret than Thompson sampling on average, and worse bad runs.

@@ -11,14 +11,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from probbandit.arrays import Array, namespace
+from probbandit.arrays import Array, Numbers, namespace
 from probbandit.checks import positive_numbers, whole_number
 from probbandit.labels import by_label, in_order
-from probbandit.policies.base import Policy, State
+from probbandit.policies.base import BuiltInPolicy, State
 from probbandit.variates import Variates
 
 
-def _index(state: State, horizon: Array, variance: Array) -> Array:
+def _index(state: State, horizon: Numbers, variance: Numbers) -> Array:
     held = state.statistics
     xp = namespace(held.count)
     log_term = xp.log(horizon / (state.n_arms * held.count))
@@ -26,7 +26,7 @@ def _index(state: State, horizon: Array, variance: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class MOSS(Policy):
+class MOSS(BuiltInPolicy):
     """Minimax optimal for `horizon` rounds, if every arm's reward variance is at most `variance`.
 
     Past the horizon it explores no arm that has had its even share of it.
@@ -47,7 +47,7 @@ class MOSS(Policy):
 
 
 @dataclass(frozen=True, eq=False)
-class VarianceMOSS(Policy):
+class VarianceMOSS(BuiltInPolicy):
     """MOSS with each arm's own reward variance.
 
     Without `variances` it uses an upper bound on each, which assumes Normal rewards and first needs
@@ -81,7 +81,7 @@ class VarianceMOSS(Policy):
             )
         return self
 
-    def rewards_needed(self, n_arms: int) -> Array:
+    def rewards_needed(self, n_arms: int) -> Numbers:
         if self.variances is not None:
             return 1
         xp = namespace(self.horizon)

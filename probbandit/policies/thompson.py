@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from probbandit.arrays import Array, namespace, sqrt
 from probbandit.checks import probability, whole_number
 from probbandit.families import NormalGamma
-from probbandit.policies.base import Policy, State
+from probbandit.policies.base import BuiltInPolicy, State
 from probbandit.variates import Variates
 
 
 @dataclass(frozen=True)
-class Thompson(Policy):
+class Thompson(BuiltInPolicy):
     """Pull the arm whose posterior draw is largest. On a Normal-Gamma model this is VarTS."""
 
     uses_posterior = True
@@ -20,7 +22,7 @@ class Thompson(Policy):
 
 
 @dataclass(frozen=True)
-class EpsilonThompson(Policy):
+class EpsilonThompson(BuiltInPolicy):
     """Jin et al. (2023): each arm scores a posterior draw with probability `epsilon`, and else its mean.
 
     `epsilon` is 1 over the number of arms by default.
@@ -46,7 +48,7 @@ class EpsilonThompson(Policy):
 
 
 @dataclass(frozen=True)
-class TopTwo(Policy):
+class TopTwo(BuiltInPolicy):
     """For finding the best arm rather than earning from it.
 
     Half the pulls go to Thompson sampling's choice, and half to the arm most likely to be better than
@@ -59,21 +61,21 @@ class TopTwo(Policy):
         posterior = state.posterior
         draws = state.offered(posterior.draw(random))
         xp = namespace(draws)
-        leads = draws == draws.max(axis=0)
+        leads = draws == xp.max(draws, axis=0)
 
         def of_leader(values: Array) -> Array:
-            return xp.where(leads, values, -xp.inf).max(axis=0)
+            return xp.where(leads, values, -np.inf).max(axis=0)
 
         centre = posterior.bound(0.0, random)
         width = posterior.bound(1.0, random) - posterior.bound(-1.0, random)
         # Redrawing until another arm leads gives a like challenger, but takes ever longer.
         joint_width = xp.hypot(width, of_leader(width))
         challenge = (centre - of_leader(centre)) / xp.where(joint_width > 0, joint_width, 1)
-        return xp.where(random.coin(0.5), draws, xp.where(leads, -xp.inf, challenge))
+        return xp.where(random.coin(0.5), draws, xp.where(leads, -np.inf, challenge))
 
 
 @dataclass(frozen=True)
-class TS14(Policy):
+class TS14(BuiltInPolicy):
     """Honda and Takemura's (2014) Thompson sampling under a flat prior, after four pulls of each arm.
 
     An arm whose first rewards are all equal looks certain to it.
@@ -89,7 +91,7 @@ class TS14(Policy):
 
 
 @dataclass(frozen=True)
-class TS20(Policy):
+class TS20(BuiltInPolicy):
     """Zhu and Tan's (2020) Thompson sampling: VarTS with a fixed vague prior, after one pull of each arm.
 
     The prior, Normal-Gamma(0, 0, 1/2, 1/2), expects noise of about 1.
@@ -99,4 +101,4 @@ class TS20(Policy):
         return 1
 
     def scores(self, state: State, random: Variates) -> Array:
-        return NormalGamma(0.0, 0.0, 0.5, 0.5).updated(state.statistics).draw_mean(random)
+        return NormalGamma.of_numbers(0.0, 0.0, 0.5, 0.5).updated(state.statistics).draw_mean(random)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from probbandit.arrays import Array, namespace, special, sqrt
-from probbandit.policies.base import Policy, State
+from probbandit.policies.base import BuiltInPolicy, State
 from probbandit.variates import Variates
 
 
 @dataclass(frozen=True)
-class _BoundedUCB(Policy):
+class _BoundedUCB(BuiltInPolicy):
     reward_range: tuple[float, float] | None = None
     """By default it is from 0 to 1, and then any other reward is refused."""
     uses_round = True
@@ -69,7 +69,7 @@ class UCBV(_BoundedUCB):
 
 
 @dataclass(frozen=True)
-class BayesUCB(Policy):
+class BayesUCB(BuiltInPolicy):
     """In round t, pull the arm whose posterior quantile at 1 - 1/(t + 1) is largest.
 
     The quantile is exact for a Normal posterior, and otherwise a closed-form approximation.

@@ -1,23 +1,24 @@
 """Scoring and replicating rewards under many draws of the arms' distributions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray
 from probbandit.families.support import nearest_category
-from probbandit.structure import BoundModel, Likelihood, draw_rewards
+from probbandit.structure import BoundModel, Likelihood, Program, Trace, draw_rewards, map_draws
 from probbandit.variates import JaxVariates, seed_words
 
+Tree = TypeVar("Tree")
 _CELLS_AT_ONCE = 1 << 16
 """One size of block, so that each likelihood is compiled once."""
 
 
-def as_observed(bound: BoundModel, arm: Array, reward: Array) -> Array:
+def as_observed(bound: BoundModel, arm: Array, reward: NumpyArray) -> NumpyArray:
     """Rewards after any transform that the model makes before it observes them."""
     if bound.values is not None or bound.observes_reward_itself:
         return reward
@@ -49,13 +50,13 @@ class Predictive:
         loc, scale = np.broadcast_arrays(loc, se[:, None])
         return replace(self, leaves=[loc, scale])
 
-    def log_prob(self, arm: Array, observed: Array) -> Array:
+    def log_prob(self, arm: Array, observed: Array) -> NumpyArray:
         """Rows by draws."""
         given = observed if self.values is None else nearest_category(self.values, observed)
         given = given.astype(int if self.is_discrete else float)
         return self._in_blocks(arm, lambda leaves, rows: self.likelihood.log_probs(leaves, given[rows]))
 
-    def sample(self, arm: Array, generator: np.random.Generator) -> Array:
+    def sample(self, arm: Array, generator: np.random.Generator) -> NumpyArray:
         """Rows by draws."""
 
         def block(leaves: list[Array], _: Array) -> Array:
@@ -63,7 +64,7 @@ class Predictive:
 
         return self._in_blocks(arm, block)
 
-    def _in_blocks(self, arm: Array, function: Callable[[list[Array], Array], Array]) -> Array:
+    def _in_blocks(self, arm: Array, function: Callable[[list[Array], Array], Array]) -> NumpyArray:
         size = _CELLS_AT_ONCE // self.n_draws
         result = np.empty((len(arm), self.n_draws))
         with jax.enable_x64(True):
@@ -80,3 +81,19 @@ def _sample(likelihood: Likelihood, leaves: list[Array], values: Array | None, s
     cells_first = [jnp.moveaxis(leaf.reshape(*leaf.shape[:-2], -1), -1, 0) for leaf in leaves]
     distribution = likelihood.distribution(cells_first)
     return draw_rewards(distribution, values, JaxVariates(seed, (shape[0] * shape[1],))).reshape(shape)
+
+
+def site_sampler(
+    trace: Callable[[Mapping[str, Array]], Trace], describe: Callable[[Trace], Tree]
+) -> Callable[[Mapping[str, Array]], Tree]:
+    """From an engine's `latent_draws` to what the model makes of each, with the draws on the last axis."""
+    programs: list[Program] = []
+
+    def sample(draws: Mapping[str, Array]) -> Tree:
+        if not programs:
+            example = {name: np.array(value[..., 0]) for name, value in draws.items()}
+            programs.append(Program.of(lambda one: describe(trace(one)), example))
+        described: Tree = map_draws(programs[0], dict(draws))
+        return described
+
+    return sample

@@ -34,7 +34,7 @@ def sites_of(trace: Trace, bound: BoundModel) -> dict[str, Array]:
 def data_tree(
     bound: BoundModel,
     labels: list[Hashable],
-    draws: Mapping[str, Mapping[str, NumpyArray]],
+    draws: Mapping[str, Mapping[str, Array]],
     fit: Fit | None,
     rows: Rows | None,
     features: Features | None,
@@ -46,7 +46,9 @@ def data_tree(
     n_chains = _CHAINS_OF_EXACT_DRAWS if fit is None else fit.sample_stats.shape[1]
     groups = {
         group: {
-            names.get(name, name): np.moveaxis(value, -1, 0).reshape(n_chains, -1, *value.shape[:-1])
+            names.get(name, name): np.moveaxis(np.asarray(value), -1, 0).reshape(
+                n_chains, -1, *value.shape[:-1]
+            )
             for name, value in own.items()
         }
         for group, own in draws.items()

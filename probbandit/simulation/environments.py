@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probbandit.arrays import Array, record
+from probbandit.arrays import Array, NumpyArray, record
 from probbandit.checks import ModelError
 from probbandit.structure import Likelihood, RowModel, draw_rewards, leaves_of
 from probbandit.variates import JaxVariates, seed_words
@@ -30,7 +30,7 @@ class Environment(ABC):
 
 
 def _pulled(by_run_and_arm: Array, arm: Array) -> Array:
-    return by_run_and_arm.at[jnp.arange(len(arm)), arm].get(mode="promise_in_bounds")
+    return jnp.asarray(by_run_and_arm).at[jnp.arange(len(arm)), arm].get(mode="promise_in_bounds")
 
 
 @record
@@ -107,29 +107,29 @@ class ModelEnvironment(Environment):
 
 
 class Round(NamedTuple):
-    row: Array
+    row: NumpyArray
     """Each run's index among the contexts."""
-    worth: Array
+    worth: NumpyArray
     """Arms by runs."""
-    pay: Callable[[Array], Array]
+    pay: Callable[[NumpyArray], NumpyArray]
     """From each run's arm to its reward."""
 
 
 def fixed_rounds(
-    environment: Environment, worth: Array, n_contexts: int, generator: np.random.Generator
+    environment: Environment, worth: NumpyArray, n_contexts: int, generator: np.random.Generator
 ) -> Iterator[Round]:
     """Of arms that no context changes."""
 
-    def pay(arm: Array) -> Array:
+    def pay(arm: NumpyArray) -> NumpyArray:
         with jax.enable_x64(True):
             return np.asarray(_draw_fixed(environment, arm, seed_words(generator)))
 
     while True:
-        yield Round(generator.integers(n_contexts, size=worth.shape[1]), worth, pay)
+        yield Round(generator.integers(n_contexts, size=len(worth.T)), worth, pay)
 
 
 def table_rounds(
-    rewards: Array, worth: Array, runs: Array, generator: np.random.Generator
+    rewards: NumpyArray, worth: NumpyArray, runs: NumpyArray, generator: np.random.Generator
 ) -> Iterator[Round]:
     while True:
         row = generator.integers(len(rewards), size=len(runs))
@@ -140,9 +140,9 @@ def model_rounds(
     model: RowModel,
     latents: list[Array],
     values: Array | None,
-    contexts: Array,
+    contexts: NumpyArray,
     n_arms: int,
-    runs: Array,
+    runs: NumpyArray,
     generator: np.random.Generator,
 ) -> Iterator[Round]:
     """Many rounds are drawn at once, with a reward for every arm."""
@@ -160,7 +160,7 @@ def model_rounds(
             yield Round(row, own_worth.T, functools.partial(_of_pulled, own_rewards.T))
 
 
-def _of_pulled(by_arm: Array, arm: Array) -> Array:
+def _of_pulled(by_arm: NumpyArray, arm: NumpyArray) -> NumpyArray:
     return by_arm[arm, np.arange(len(arm))]
 
 

@@ -1,94 +1,55 @@
-"""The loop for contexts and sampled engines, in NumPy over a batch of runs. Arrays are arms by runs."""
+"""The loop for any engine and policy, in NumPy over a batch of runs. Arrays are arms by runs."""
 
 import collections
-import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
-import jax
 import numpy as np
 
-from probbandit.arrays import Array, as_columns
-from probbandit.bandit import Snapshot
-from probbandit.bandit.decisions import best_arms
-from probbandit.engines import LinearEngine, SampledEngine
-from probbandit.families import Statistics
+from probbandit.arrays import NumpyArray, as_columns
+from probbandit.bandit import State
+from probbandit.engines import Engine
 from probbandit.logs import Rows
-from probbandit.policies.base import turn_scores
+from probbandit.policies import select
 from probbandit.simulation.environments import Round
-from probbandit.simulation.runner import LEADERS, Outcome, Schedule, gaps_to_best
+from probbandit.simulation.rules import LEADERS, Outcome, Schedule, from_truth, gaps_to_best
 from probbandit.variates import NumpyVariates
-
-
-class _Learner:
-    """What a bandit has learnt in each run."""
-
-    def __init__(self, name: str, bandit: Snapshot, random: NumpyVariates) -> None:
-        self._name, self._bandit, self._random, n_runs = name, bandit, random, random.shape[1]
-        self.statistics = jax.tree.map(lambda leaf: np.repeat(leaf[..., None], n_runs, -1), bandit.statistics)
-        self.engine: Any = bandit.engine
-        if isinstance(self.engine, LinearEngine | SampledEngine):
-            self.engine = self.engine.for_runs(n_runs, random.generator)
-        else:
-            self.engine = as_columns(self.engine)
-
-    def learn(self, rounds: list[Rows]) -> None:
-        """From rewards that arrive together."""
-        rules, (n_arms, n_runs), cells, seen, batches = self._bandit.rewards, self._random.shape, [], [], []
-        for given in rounds:
-            reward = rules.rounded(given.reward, self._random.resized((n_runs,)))
-            observed, allowed = Rows(given.arm, reward, None, given.context).packed, np.True_
-            if isinstance(self.engine, SampledEngine):
-                observed, allowed = self.engine.target.observed(
-                    given.arm, rules.for_model(reward), given.context
-                )
-            if not (allowed := allowed & np.isfinite(given.reward) & rules.allows(given.reward)).all():
-                where = f"that the truth gave the bandit {self._name!r}"
-                raise rules.refusal(given.reward.item(allowed.argmin()), where)
-            cells.append(given.arm * n_runs + np.arange(n_runs))
-            seen.append(observed)
-            batches.append(Statistics.of_round(n_arms, given.arm, reward, rules.categories))
-        if isinstance(self.engine, LinearEngine | SampledEngine):
-            self.engine.add(np.concatenate(cells), np.concatenate(seen))
-        past = self.statistics.discounted((self._bandit.discount or 1.0) ** len(rounds))
-        self.statistics = functools.reduce(Statistics.merged, batches, past)
 
 
 def play_on_host(
     name: str,
-    bandit: Snapshot,
+    bandit: State,
     rounds: Iterator[Round],
-    shape: tuple[int, int],
-    contexts: Array | None,
+    contexts: NumpyArray | None,
     schedule: Schedule,
-    generator: np.random.Generator,
+    checkpoints: NumpyArray,
+    random: NumpyVariates,
     report: Callable[[int], None],
 ) -> Outcome:
-    """As `play_runs`. At the end of a batch, the runs whose pools have worn thin are refitted together."""
-    (n_arms, n_runs), random, policy = shape, NumpyVariates(generator, shape), bandit.policy
-    learner, runs, available = _Learner(name, bandit, random), np.arange(n_runs), as_columns(bandit.available)
-    sampled = learner.engine if isinstance(learner.engine, SampledEngine) else None
+    """Play the runs that are the columns of `random`. `report` hears of each round."""
+    n_runs, shape, policy = random.shape[1], random.shape, bandit.settings.policy
+    engine = bandit.engine.holding(
+        bandit.engine.observations.repeated(n_runs), n_runs=n_runs, generator=random.generator, is_quiet=True
+    )
+    runs, available, needs_posterior = (
+        np.arange(n_runs),
+        as_columns(bandit.active),
+        policy.needs_posterior(contexts is not None),
+    )
     pulls, pending, by_rank, lost = np.zeros(shape), np.zeros(shape), np.zeros(shape), np.zeros(n_runs)
     in_flight: collections.deque[Rows] = collections.deque()
-    checkpoints, regret, leaders_pulls = set(schedule.checkpoints.tolist()), [], []
-    for t, now in zip(range(max(checkpoints)), rounds, strict=False):
-        context, begins_batch = None if contexts is None else contexts[now.row], t % schedule.batch_size == 0
-        if begins_batch and (paid := [in_flight.popleft() for _ in range(len(in_flight) - schedule.delay)]):
-            learner.learn(paid)
+    ends, regret, leaders_pulls = set(checkpoints.tolist()), [], []
+    for t, now in zip(range(max(ends)), rounds, strict=False):
+        context = None if contexts is None else contexts[now.row]
+        if paid := [in_flight.popleft() for _ in range(int(schedule.n_learnt(t)) - t + len(in_flight))]:
+            _learn(name, bandit, engine, paid, random)
             for rows in paid:
                 pending[rows.arm, runs] -= 1
-        if begins_batch or context is not None:
-            state = policy.state(
-                learner.engine, learner.statistics, pending, 0.0, available, bandit.minimize, context
-            )
-        state.round = bandit.n_rewards + t + 1
-        with np.errstate(all="ignore"):  # An arm may have no rewards to score.
-            scores = policy.scores(state, random)
-        if needed := policy.rewards_needed(n_arms):
-            scores = np.where(state.is_short(needed), turn_scores(state), scores)
-        arm = best_arms(state.offered(scores), shape, generator)
-        if sampled is not None:
-            sampled.used(1)
+        if context is not None or schedule.begins_batch(t):
+            n_decisions = int(schedule.batch_size) if context is None else 1
+            posterior = engine.posterior(context, n_decisions) if needs_posterior else None
+            view = select.view(engine.statistics, posterior, pending, 0, available, bandit.settings.minimize)
+        view.round = bandit.n_rewards + t + 1
+        arm = select.best_arms(policy, select.scores(policy, view, random, bandit.first_pulls), random)
         gaps = gaps_to_best(now.worth, bandit)
         gap = gaps[arm, runs]
         lost += gap
@@ -97,8 +58,21 @@ def play_on_host(
         pending[arm, runs] += 1
         in_flight.append(Rows(arm, now.pay(arm), None, context))
         report(1)
-        if t + 1 in checkpoints:
+        if t + 1 in ends:
             regret.append(lost.copy())
             leaders_pulls.append(by_rank[:LEADERS].copy())
-    refits = (0, 0) if sampled is None else (sampled.n_refits, sampled.n_poor_refits)
-    return Outcome(np.array(regret), pulls, np.array(leaders_pulls), *refits)
+    return Outcome(np.array(regret), pulls, np.array(leaders_pulls), engine.n_refits, engine.n_poor_refits)
+
+
+def _learn(name: str, bandit: State, engine: Engine, rounds: list[Rows], random: NumpyVariates) -> None:
+    n_runs = engine.n_runs
+    cell = (np.array([rows.arm for rows in rounds]) * n_runs + np.arange(n_runs)).ravel()
+    reward, contexts = (
+        np.concatenate([rows.reward for rows in rounds]),
+        [rows.context for rows in rounds if rows.context is not None],
+    )
+    bandit.rewards.check_rows(reward, lambda _: from_truth(name))
+    reward = bandit.rewards.rounded(reward, random.resized(reward.shape))
+    engine.add(
+        Rows(cell, reward, None, np.concatenate(contexts) if contexts else None), lambda _: from_truth(name)
+    )

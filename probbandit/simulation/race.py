@@ -1,23 +1,38 @@
-"""Racing bandits against one truth."""
+"""Racing bandits against one truth, in batches of runs on every core and device."""
 
-from collections.abc import Mapping
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
+from tqdm import tqdm
 
-from probbandit.bandit import Bandit
+from probbandit.arrays import NumpyArray, usable_cores
+from probbandit.bandit import Bandit, State, state_of
 from probbandit.checks import MAX_DRAWN_VALUES, whole_number
-from probbandit.fitting.prior import for_arms
-from probbandit.logs import Contexts, as_log, read_contexts
+from probbandit.engines import SamplerWarning
+from probbandit.logs import Contexts
 from probbandit.simulation import truths
-from probbandit.simulation.batches import Race
-from probbandit.simulation.result import Simulation
-from probbandit.simulation.runner import Schedule
-from probbandit.simulation.truths import RewardTable
+from probbandit.simulation.compilation import Shard, cast, needs_double, play_runs
+from probbandit.simulation.compiled_loop import Player
+from probbandit.simulation.environments import fixed_rounds
+from probbandit.simulation.host_loop import play_on_host
+from probbandit.simulation.result import Record, Simulation
+from probbandit.simulation.rules import Outcome, Schedule, gaps_to_best
+from probbandit.simulation.truths import ContextTruth, Truth
+from probbandit.variates import NumpyVariates
 
 MAX_HORIZON = 1_000_000_000
 MAX_DELAY = 100_000
 _CHECKPOINTS = 50
+_BATCH_CELLS = 32_768
+_VECTOR_WIDTH = 16
+_ACCELERATOR_CELLS = 1 << 22
+_MOST_POOR_REFITS = 0.05
 
 
 def simulate(
@@ -53,17 +68,12 @@ def simulate(
     runs = whole_number("runs", runs, most=MAX_DRAWN_VALUES // n_arms)
     checkpoints = np.unique(np.ceil(np.linspace(0, 1, _CHECKPOINTS + 1)[1:] ** 2 * horizon).astype(int))
     batch_size = min(whole_number("batch_size", batch_size), horizon)
-    schedule = Schedule(
-        checkpoints, batch_size, min(whole_number("delay", delay, least=0, most=MAX_DELAY), horizon)
-    )
+    schedule = Schedule(batch_size, min(whole_number("delay", delay, least=0, most=MAX_DELAY), horizon))
     truth_seed, play_seed = np.random.SeedSequence(seed).spawn(2)
-    contexts, min_count = _read_contexts(truth, contexts), whole_number("min_count", min_count)
-    drawn = _drawn(truth, bandits, contexts, runs, min_count, np.random.default_rng(truth_seed))
-    snapshots = {name: bandit.snapshot(contexts) for name, bandit in bandits.items()}
-    for name, snapshot in snapshots.items():
-        if snapshot.features is not None and contexts is None:
-            raise ValueError(f"The bandit {name!r} takes a context, so pass rows to draw from as contexts=.")
-    records = Race(drawn, contexts, schedule, n_arms, runs).play(snapshots, play_seed, progress)
+    contexts, min_count = truths.contexts_of(truth, contexts), whole_number("min_count", min_count)
+    states = {name: state_of(bandit) for name, bandit in bandits.items()}
+    drawn = truths.draw(truth, states, contexts, runs, min_count, np.random.default_rng(truth_seed))
+    records = _Race(drawn, contexts, schedule, checkpoints, n_arms, runs).play(states, play_seed, progress)
     return Simulation(records, checkpoints, drawn.description)
 
 
@@ -86,34 +96,159 @@ def _count_arms(bandits: Mapping[str, Bandit]) -> int:
     return len(first.arms)
 
 
-def _drawn(
-    truth: Any,
-    bandits: Mapping[str, Bandit],
-    contexts: Contexts | None,
-    runs: int,
-    min_count: int,
-    generator: np.random.Generator,
-) -> truths.Truth | truths.ContextTruth:
-    labels = next(iter(bandits.values())).arms
-    if isinstance(truth, RewardTable):
-        return truths.from_table(truth, labels)
-    if callable(truth):
-        return truths.from_model(for_arms(truth, labels), len(labels), contexts, runs, generator)
-    log = as_log(truth)
-    if any(bandit.features is not None for bandit in bandits.values()):
-        raise ValueError(
-            "A log does not say what other arms would have given in a context, so it cannot be the truth for "
-            "a contextual bandit. Use pb.evaluate, or simulate from a model or a pb.RewardTable."
+@dataclass(frozen=True)
+class _Race:
+    truth: Truth | ContextTruth
+    contexts: Contexts | None
+    schedule: Schedule
+    checkpoints: NumpyArray
+    """The round counts at which regret is recorded, ending with the horizon."""
+    n_arms: int
+    n_runs: int
+
+    def play(
+        self, bandits: Mapping[str, State], seed: np.random.SeedSequence, progress: bool
+    ) -> dict[str, Record]:
+        entrants = {name: _Entrant(name, bandit, self) for name, bandit in bandits.items()}
+        narrowest = min(entrant.width for entrant in entrants.values())
+        if isinstance(self.truth, ContextTruth):  # So that all bandits meet the same contexts.
+            for entrant in entrants.values():
+                entrant.width = narrowest
+        seeds = seed.spawn(-(-self.n_runs // narrowest))
+        total = len(entrants) * self.n_runs * int(self.checkpoints[-1])
+        bar = tqdm(
+            total=total, unit=" decisions", unit_scale=True, delay=2, leave=False, disable=not progress
         )
-    return truths.from_log(log, bandits, runs, min_count, generator)
+        bar_lock, stopped = threading.Lock(), threading.Event()
+
+        def report(n_decisions: int) -> None:
+            if stopped.is_set():
+                raise CancelledError
+            with bar_lock:
+                bar.update(n_decisions)
+
+        done: dict[str, list[Record]] = {name: [] for name in entrants}
+        with bar, ThreadPoolExecutor(usable_cores()) as pool:
+            try:
+                # Batch by batch, so that different bandits compile side by side.
+                futures = [
+                    (name, pool.submit(entrant.play, batch, seeds, report))
+                    for batch in range(len(seeds))
+                    for name, entrant in entrants.items()
+                    if batch * entrant.width < self.n_runs and batch % entrant.at_once == 0
+                ]
+                for name, future in futures:
+                    done[name] += future.result()
+            finally:
+                stopped.set()
+                pool.shutdown(cancel_futures=True)
+        for entrant in entrants.values():
+            entrant.warn_of_poor_refits()
+        return {name: Record.joined(parts) for name, parts in done.items()}
 
 
-def _read_contexts(truth: Any, contexts: Any) -> Contexts | None:
-    if isinstance(truth, RewardTable):
-        if contexts is not None:
-            raise ValueError("A RewardTable has its own contexts, so leave contexts= out.")
-        return truth.contexts
-    found = None if contexts is None else read_contexts(contexts)
-    if found is not None and not (found.is_batch and len(found.values)):
-        raise ValueError("contexts must be rows by features, with at least one row.")
-    return found
+class _Entrant:
+    """One bandit in a race."""
+
+    def __init__(self, name: str, bandit: State, race: _Race) -> None:
+        policy, truth, self._contexts = bandit.settings.policy, race.truth, None
+        if bandit.settings.features is not None:
+            if race.contexts is None:
+                raise ValueError(
+                    f"The bandit {name!r} takes a context, so pass rows to draw from as contexts=."
+                )
+            bandit, self._contexts = bandit.bind_features(race.contexts)
+        if not (needs_posterior := policy.needs_posterior(self._contexts is not None)):
+            bandit, self._contexts = replace(bandit, engine=bandit.engine.without_model()), None
+        self._name, self._bandit, self._race, self._player = name, bandit, race, None
+        self._refits: list[tuple[int, int]] = []
+        if isinstance(truth, Truth):
+            if policy.is_built_in and (bandit.engine.closed_form or not needs_posterior):
+                self._player = Player.of(bandit)
+            self._double = self._player is None or needs_double(
+                self._player, truth, int(race.checkpoints[-1])
+            )
+            self._environment = cast(truth.environment, self._double)
+        self.width = _compiled_width(race) if self._player else _host_width(race, bandit)
+        """The runs in a batch."""
+        self.at_once = jax.local_device_count() if self._player else 1
+        """Batches."""
+
+    def play(
+        self, first: int, seeds: list[np.random.SeedSequence], report: Callable[[int], None]
+    ) -> list[Record]:
+        """The batches from `first` on, as many as it plays at once."""
+        race, truth = self._race, self._race.truth
+        starts = range(first * self.width, race.n_runs, self.width)[: self.at_once]
+        kept = [min(self.width, race.n_runs - start) for start in starts]
+        runs = [start + np.arange(self.width) % size for start, size in zip(starts, kept, strict=True)]
+        gaps = [
+            gaps_to_best(truth.worth[own].T, self._bandit) if isinstance(truth, Truth) else None
+            for own in runs
+        ]
+
+        def report_rounds(n_rounds: int) -> None:
+            report(n_rounds * sum(kept))
+
+        if self._player:
+            shards = [
+                Shard(self._environment.for_runs(own), np.asarray(gap), seed)
+                for own, gap, seed in zip(runs, gaps, seeds[first:], strict=False)
+            ]
+            outcomes = play_runs(
+                self._name, self._player, shards, race.schedule, race.checkpoints, self._double, report_rounds
+            )
+        else:
+            outcomes = [self._on_host(runs[0], seeds[first], report_rounds)]
+        self._refits += [(outcome.n_refits, outcome.n_poor_refits) for outcome in outcomes]
+        return list(map(Record.of, outcomes, gaps, kept))
+
+    def _on_host(
+        self, runs: NumpyArray, seed: np.random.SeedSequence, report: Callable[[int], None]
+    ) -> Outcome:
+        race = self._race
+        for_truth, own = (np.random.default_rng([*seed.generate_state(4), part]) for part in range(2))
+        if isinstance(race.truth, ContextTruth):
+            rounds = race.truth.rounds(runs, for_truth)
+        else:
+            n_contexts = 1 if race.contexts is None else len(race.contexts.values)
+            rounds = fixed_rounds(
+                self._environment.for_runs(runs), race.truth.worth[runs].T, n_contexts, for_truth
+            )
+        random = NumpyVariates(own, (race.n_arms, len(runs)))
+        return play_on_host(
+            self._name, self._bandit, rounds, self._contexts, race.schedule, race.checkpoints, random, report
+        )
+
+    def warn_of_poor_refits(self) -> None:
+        n_refits, n_poor = np.sum(self._refits, axis=0)
+        if n_poor > _MOST_POOR_REFITS * n_refits:
+            warnings.warn(
+                f"MCMC stayed unhealthy in {n_poor:,} of {n_refits:,} refits of the bandit {self._name!r}, "
+                "so its regret may be off. For advice, give a live copy some rewards and call explain().",
+                SamplerWarning,
+                stacklevel=4,
+            )
+
+
+def _widest(race: _Race) -> int:
+    """On a CPU the split depends on the problem alone, so the result is the same on any cores or devices."""
+    return min(max(_BATCH_CELLS // race.n_arms, 1), 512, max(race.n_runs - 1, 32))
+
+
+def _compiled_width(race: _Race) -> int:
+    if jax.default_backend() == "cpu":
+        # Runs fill the vector registers, so with many arms a batch that outgrows the cache is still faster.
+        for_vectors = min(_VECTOR_WIDTH, race.n_runs // 2, _VECTOR_WIDTH * _BATCH_CELLS // race.n_arms)
+        return 1 << (max(_widest(race), for_vectors).bit_length() - 1)
+    # An accelerator is kept busy only by as many runs as it can hold.
+    n_devices, most = jax.local_device_count(), max(_ACCELERATOR_CELLS // race.n_arms, 1)
+    return -(-race.n_runs // (n_devices * -(-race.n_runs // (n_devices * most))))
+
+
+def _host_width(race: _Race, bandit: State) -> int:
+    return (
+        min(_widest(race), -(-race.n_runs // 2), bandit.engine.most_runs)
+        if bandit.settings.policy.is_vectorised
+        else 1
+    )

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from probbandit import display
-from probbandit.arrays import Array
+from probbandit.arrays import NumpyArray
 from probbandit.checks import suggestion
-from probbandit.simulation.runner import Outcome
+from probbandit.simulation.rules import Outcome
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,16 +20,16 @@ if TYPE_CHECKING:
 class Record:
     """One bandit's results. The last axis is the runs."""
 
-    regret: Array
+    regret: NumpyArray
     """At each checkpoint."""
-    found_best: Array
+    found_best: NumpyArray
     """Whether the most pulled arm was a best one."""
-    best_share: Array
-    leaders_pulls: Array
+    best_share: NumpyArray
+    leaders_pulls: NumpyArray
     """As in `Outcome`, summed over each batch of runs."""
 
     @classmethod
-    def of(cls, outcome: Outcome, gaps: Array | None, n_runs: int) -> Self:
+    def of(cls, outcome: Outcome, gaps: NumpyArray | None, n_runs: int) -> Self:
         """Without `gaps`, the best arm changes with the context."""
         if gaps is None:
             found, best_pulls = np.full(n_runs, np.nan), outcome.leaders_pulls[-1, 0]
@@ -54,7 +54,7 @@ class Record:
 class Simulation:
     """The result of `simulate`. Regret is the worth lost against always pulling the best arm."""
 
-    def __init__(self, records: Mapping[str, Record], rounds: Array, truth: str) -> None:
+    def __init__(self, records: Mapping[str, Record], rounds: NumpyArray, truth: str) -> None:
         self._records = records
         self._rounds = rounds
         self.truth = truth

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, grouping_order
-from probbandit.bandit import Bandit
+from probbandit.arrays import Array, NumpyArray, grouping_order
+from probbandit.bandit import State, tells_arms_apart
 from probbandit.checks import MAX_REWARD, ModelError, as_float, suggestion
-from probbandit.fitting.prior import features_of, name_of
-from probbandit.logs import Arms, Contexts, Log
+from probbandit.fitting.prior import features_of, for_arms, name_of
+from probbandit.logs import Arms, Contexts, Log, as_log, read_contexts
 from probbandit.logs.features import read_rows, require_same_order
 from probbandit.simulation.environments import (
     Environment,
@@ -42,7 +42,7 @@ class RewardTable:
         self._rewards = _ByArm("rewards", rewards, len(self.contexts.values))
         self._worth = self._rewards if worth is None else _ByArm("worth", worth, len(self.contexts.values))
 
-    def for_arms(self, labels: list[Any]) -> tuple[Array, Array]:
+    def for_arms(self, labels: list[Any]) -> tuple[NumpyArray, NumpyArray]:
         """Rewards and worth, as rows by these arms."""
         counted, columns = list(range(len(labels))), self._rewards.labels or self._worth.labels
         if (
@@ -83,7 +83,7 @@ class _ByArm:
                 f"Row {row} of {name} has {cells.item(row, column)!r}, but every arm needs a finite number."
             )
 
-    def arranged(self, labels: list[Any]) -> Array:
+    def arranged(self, labels: list[Any]) -> NumpyArray:
         if self.values.shape[1] != len(labels):
             raise ValueError(f"{self._name} has {self.values.shape[1]} columns, for {len(labels)} arms.")
         if self.labels is None:
@@ -98,7 +98,7 @@ class _ByArm:
 @dataclass(frozen=True)
 class Truth:
     environment: Environment
-    worth: Array
+    worth: NumpyArray
     """Runs by arms."""
     description: str
 
@@ -110,8 +110,39 @@ class ContextTruth:
     description: str
 
 
-def from_table(table: RewardTable, labels: list[Any]) -> ContextTruth:
-    return ContextTruth(partial(table_rounds, *table.for_arms(labels)), "rows drawn from a table of rewards")
+def draw(
+    truth: Any,
+    bandits: Mapping[str, State],
+    contexts: Contexts | None,
+    runs: int,
+    min_count: int,
+    generator: np.random.Generator,
+) -> Truth | ContextTruth:
+    labels = next(iter(bandits.values())).arms.labels
+    if isinstance(truth, RewardTable):
+        return ContextTruth(
+            partial(table_rounds, *truth.for_arms(labels)), "rows drawn from a table of rewards"
+        )
+    if callable(truth):
+        return from_model(for_arms(truth, labels), len(labels), contexts, runs, generator)
+    log = as_log(truth)
+    if any(bandit.settings.features is not None for bandit in bandits.values()):
+        raise ValueError(
+            "A log does not say what other arms would have given in a context, so it cannot be the truth for "
+            "a contextual bandit. Use pb.evaluate, or simulate from a model or a pb.RewardTable."
+        )
+    return _from_log(log, bandits, runs, min_count, generator)
+
+
+def contexts_of(truth: Any, contexts: Any) -> Contexts | None:
+    if isinstance(truth, RewardTable):
+        if contexts is not None:
+            raise ValueError("A RewardTable has its own contexts, so leave contexts= out.")
+        return truth.contexts
+    found = None if contexts is None else read_contexts(contexts)
+    if found is not None and not (found.is_batch and len(found.values)):
+        raise ValueError("contexts must be rows by features, with at least one row.")
+    return found
 
 
 def from_model(
@@ -150,12 +181,12 @@ def from_model(
     return Truth(ModelEnvironment(by_arm, bound.values, likelihood), worth.astype(float), description)
 
 
-def from_log(
-    log: Log, bandits: Mapping[str, Bandit], runs: int, min_count: int, generator: np.random.Generator
+def _from_log(
+    log: Log, bandits: Mapping[str, State], runs: int, min_count: int, generator: np.random.Generator
 ) -> Truth:
     statistics = log.statistics
-    labels = next(iter(bandits.values())).arms
-    if log.n_experiments == 1 and any(bandit.has_labels for bandit in bandits.values()):
+    labels = next(iter(bandits.values())).arms.labels
+    if log.n_experiments == 1 and any(bandit.arms.named for bandit in bandits.values()):
         arms = np.tile(_named_arms(log, labels), (runs, 1))
         whose = "the bandits' own arms"
     else:
@@ -164,7 +195,7 @@ def from_log(
         arms = _random_arms(log, eligible, len(labels), runs, generator)
         whose = "random arms" + f" that have {min_count} or more" * (log.se is None)
     environment, rewards = _log_environment(log, arms)
-    return Truth(environment, statistics.mean[arms], f"{rewards} of {whose}")
+    return Truth(environment, np.take(statistics.mean, arms), f"{rewards} of {whose}")
 
 
 def _log_environment(log: Log, arms: Array) -> tuple[Environment, str]:
@@ -190,7 +221,7 @@ def _log_environment(log: Log, arms: Array) -> tuple[Environment, str]:
     ), "logged rewards"
 
 
-def _named_arms(log: Log, labels: list[Any]) -> Array:
+def _named_arms(log: Log, labels: list[Any]) -> NumpyArray:
     position = np.where(log.statistics.count > 0, Arms(labels).locate(log), -1)
     in_log = np.full(len(labels), -1)
     in_log[position[position >= 0]] = np.flatnonzero(position >= 0)
@@ -202,11 +233,10 @@ def _named_arms(log: Log, labels: list[Any]) -> Array:
     return in_log
 
 
-def _require_exchangeable(bandits: Mapping[str, Bandit]) -> None:
+def _require_exchangeable(bandits: Mapping[str, State]) -> None:
     for name, bandit in bandits.items():
-        snapshot = bandit.snapshot()
-        differs = snapshot.tells_arms_apart()
-        if differs or snapshot.n_rewards:
+        differs = tells_arms_apart(bandit)
+        if differs or bandit.n_rewards:
             raise ValueError(
                 f"The bandit {name!r} holds {'values that differ by arm' if differs else 'rewards'}, "
                 "which would not belong to arms picked at random. Name its arms by the labels of a log of "
@@ -214,7 +244,9 @@ def _require_exchangeable(bandits: Mapping[str, Bandit]) -> None:
             )
 
 
-def _random_arms(log: Log, eligible: Array, n_arms: int, runs: int, generator: np.random.Generator) -> Array:
+def _random_arms(
+    log: Log, eligible: Array, n_arms: int, runs: int, generator: np.random.Generator
+) -> NumpyArray:
     candidates = np.flatnonzero(eligible)
     candidates = candidates[np.argsort(log.experiment[candidates], kind="stable")]
     groups = np.split(candidates, np.flatnonzero(np.diff(log.experiment[candidates])) + 1)

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, Numbers
+from probbandit.arrays import Array, Numbers, NumpyArray
 from probbandit.families.base import ONE, Monomial, monomial
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.jaxprs import Jaxpr, Operation
@@ -201,7 +201,7 @@ def dependence(bound: BoundModel, arm: Array, reward: Array) -> Dependence:
     return Dependence(**found, largest_array=largest_array)
 
 
-def known_noise(bound: BoundModel) -> Array | None:
+def known_noise(bound: BoundModel) -> NumpyArray | None:
     """Each arm's reward deviation, if rewards are Normal and no latent changes it."""
     reward = bound.reference.reward
     if type(reward) is not dist.Normal or bound.reference.reweighted or not bound.observes_reward_itself:

@@ -120,7 +120,7 @@ class Coordinates:
             terms[name] += transform.log_abs_det_jacobian(free, trace.values[name]).sum()
         return trace, terms
 
-    def prior_draws(self, generator: np.random.Generator) -> tuple[Array, bool]:
+    def prior_draws(self, generator: np.random.Generator) -> tuple[NumpyArray, bool]:
         """Positions, and whether they follow the prior exactly rather than merely suggest where to start."""
         n_draws, reference = 16_384 if len(self.sites) <= 64 else 4096, self._bound.reference
         trace_at = prior_traces(self._bound, n_draws, generator, self.shapes)

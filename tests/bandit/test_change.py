@@ -164,8 +164,12 @@ def test_sampled_engines_forget_as_the_exact_one_does(engine):
     bandit.update("b", 1.6)
     bandit.update_many({"arm": ["c"] * 4, "reward": [0.3] * 4})
     # The first batch now counts for an eighth, and the single rewards for 0.43 together.
-    rows = bandit._running.memory.sampled.held()
-    count = rows.count if engine == "collapsed" else np.bincount(rows[0], rows[2])
+    held = bandit._state.engine.observations
+    count = (
+        held.statistics.count
+        if engine == "collapsed"
+        else np.bincount(held.detail.rows.arm, held.detail.rows.count)
+    )
     np.testing.assert_allclose(count, bandit.summary()["effective_n"])
     np.testing.assert_allclose(count, [4, 2 + (1 + 0.5**0.5) / 4, 7])
 
@@ -242,7 +246,7 @@ def test_a_prior_on_the_wrong_scale_is_warned_of_once(model):
     assert warning.category is pb.PriorConflictWarning
     assert warning.filename == __file__
     assert all(words in str(warning.message) for words in ("arm 'b'", "fit_prior"))
-    assert bandit.snapshot().n_rewards == 109
+    assert bandit._state.n_rewards == 109
 
 
 @pytest.mark.parametrize(
@@ -278,12 +282,13 @@ def test_rewards_from_the_model_itself_raise_no_alarm(model):
 def test_the_exact_engines_memory_does_not_grow():
     bandit = pb.Bandit(pb.models.beta_bernoulli(), 10, seed=0)
 
-    def memory_after(rounds):
+    def peak_during(rounds):
+        tracemalloc.reset_peak()
         for step in range(rounds):
             bandit.update(bandit.choose(), step % 2)
-        return tracemalloc.get_traced_memory()[0]
+        return tracemalloc.get_traced_memory()[1]
 
     tracemalloc.start()
-    growth = -memory_after(2000) + memory_after(20_000)
+    growth = -peak_during(7000) + peak_during(20_000)
     tracemalloc.stop()
     assert growth < 20_000

@@ -96,7 +96,7 @@ def test_one_bad_context_in_a_batch_stops_all_of_it(engine):
         bandit.update_many(log)
     with pytest.raises(ValueError, match="Column 'hour' in row 617"):
         bandit.update_many(as_frame(log))
-    assert bandit.snapshot().n_rewards == 0
+    assert bandit._state.n_rewards == 0
 
 
 def test_the_first_context_that_is_used_settles_the_features():

@@ -1,5 +1,6 @@
 """Random sequences of changes, against a reference that keeps every reward."""
 
+import collections
 import pickle
 import tempfile
 from pathlib import Path
@@ -27,7 +28,7 @@ class Life(RuleBasedStateMachine):
             half_life or np.inf,
             {"a": [], 1: []},
             set(),
-            set(),
+            {},
         )
         self.clock = 0
 
@@ -47,9 +48,16 @@ class Life(RuleBasedStateMachine):
     @rule(pairs=st.lists(st.tuples(ARMS, REWARDS), max_size=6), batch_id=st.none() | st.integers(0, 2))
     def batch(self, pairs, batch_id):
         log = {"arm": [self.arm(index) for index, _ in pairs], "reward": [reward for _, reward in pairs]}
-        assert self.bandit.update_many(log, batch_id=batch_id) == (batch_id not in self.batches)
-        self.record([] if batch_id in self.batches else pairs)
-        self.batches |= {batch_id} - {None}
+        rows = collections.Counter(zip(*log.values(), strict=True))
+        if batch_id not in self.batches:
+            assert self.bandit.update_many(log, batch_id=batch_id)
+            self.record(pairs)
+            self.batches |= {batch_id: rows} if pairs and batch_id is not None else {}
+        elif rows == self.batches[batch_id]:
+            assert not self.bandit.update_many(log, batch_id=batch_id)
+        else:
+            with pytest.raises(ValueError, match="other rows"):
+                self.bandit.update_many(log, batch_id=batch_id)
 
     @rule()
     def bad_batch(self):

@@ -1,4 +1,6 @@
+import contextlib
 import copy
+import enum
 import errno
 import multiprocessing
 import os
@@ -10,7 +12,8 @@ import sys
 import uuid
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, time, timedelta
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -73,6 +76,92 @@ def test_labels_keep_their_types(path):
     with pytest.raises(TypeError, match="cannot be saved"):
         pb.Bandit(EXACT, [object()]).save(path)
     assert pb.Bandit.load(path).arms == labels
+
+
+class Colour(enum.Enum):
+    RED, BLUE = 1, 2
+
+
+@dataclass(frozen=True)
+class Offer:
+    price: Decimal
+    colour: Colour
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [(price, "red") for price in np.array([9, 19])],
+        pd.date_range("2027-01-01", periods=2, tz="Europe/Paris"),
+        pd.period_range("2027-01", periods=2, freq="M"),
+        pd.interval_range(0, 2),
+        np.array(["2027-01-01", "2027-01-02"], "M8[D]"),
+        pd.Series([False, True]).unique(),
+        list(enum.StrEnum("Arm", "control bold")),
+        [time(9), timedelta(1.5), b"a", frozenset([1]), float("inf")],
+        [Colour.RED, Offer(Decimal("9.99"), Colour.BLUE)],
+    ],
+)
+def test_every_label_that_a_bandit_takes_comes_back(labels, path):
+    bandit = pb.Bandit(EXACT, labels)
+    bandit.save(path)
+    loaded = pb.Bandit.load(path)
+    loaded.update(labels[1], 1)
+    assert loaded.arms == bandit.arms
+    assert loaded.summary()["n"].tolist()[:2] == [0, 1]
+
+
+def test_a_label_that_cannot_be_saved_is_refused_before_there_is_anything_to_lose():
+    bandit = pb.Bandit(EXACT, 2)
+    for call in (
+        bandit.add_arm,
+        lambda label: bandit.update_many({"arm": [0], "reward": [1]}, batch_id=label),
+    ):
+        with pytest.raises(TypeError, match="cannot be saved"):
+            call(object())
+    assert bandit.summary()["n"].tolist() == [0, 0]
+
+
+def test_a_stale_bandit_does_not_undo_another_writers_work(path):
+    (maker := pb.Bandit(EXACT, 2)).save(path)
+    (link := path.with_name("link.json")).symlink_to(path)
+    first, second = pb.Bandit.load(path), pb.Bandit.load(link)
+    first.update(0, 1)
+    second.update(1, 1)
+    first.save(path)
+    first.save(path)
+    for stale in (second, maker, copy.deepcopy(second), pickle.loads(pickle.dumps(second))):
+        with pytest.raises(ValueError, match="Another writer"):
+            stale.save(path)
+    assert pb.Bandit.load(path).summary()["n"].tolist() == [1, 0]
+    second.save(link, overwrite=True)
+    assert pb.Bandit.load(path).summary()["n"].tolist() == [0, 1]
+
+
+def test_writers_that_race_and_try_again_lose_nothing(path):
+    def add_one(_):
+        while True:
+            bandit = pb.Bandit.load(path)
+            bandit.update(0, 1)
+            with contextlib.suppress(ValueError):
+                return bandit.save(path)
+
+    pb.Bandit(EXACT, 2).save(path)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add_one, range(40)))
+    assert pb.Bandit.load(path).summary()["n"].tolist() == [40, 0]
+
+
+def test_a_save_keeps_the_owner_and_mode_and_clears_stale_drafts(path):
+    pb.Bandit(EXACT, 2).save(path)
+    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(path, *owner)
+    path.chmod(0o640)
+    path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp").touch()
+    (unrelated := path.with_name(f".{path.name}.notes.tmp")).touch()
+    pb.Bandit.load(path).save(path)
+    assert (path.stat().st_uid, path.stat().st_gid, path.stat().st_mode & 0o777) == (*owner, 0o640)
+    assert set(path.parent.iterdir()) == {path, unrelated}
 
 
 @pytest.mark.parametrize("options", [{}, {"resume": True}, {"seed": 1}])
@@ -194,7 +283,7 @@ def test_a_custom_policy_is_passed_again(path):
         (lambda text: text[: len(text) // 2], "cut short"),
         (lambda text: "", "cut short"),
         (lambda text: text.replace('"minimize": false', '"minimize": true'), "edited"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "Upgrade"),
         (
             lambda text: text.replace("probbandit bandit", "probbandit prior"),
             "not a saved bandit, but a probbandit prior",
@@ -244,10 +333,10 @@ for steps in range(1, 100):
         os._exit(0)
     if not (status := os.waitpid(child, 0)[1]):
         break
-    print(status, pb.Bandit.load(sys.argv[1]).snapshot().n_rewards)
+    print(status, pb.Bandit.load(sys.argv[1])._state.n_rewards)
 """
     done = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, check=True)
-    assert set(done.stdout.splitlines()) == {f"{signal.SIGKILL:d} 0.0", f"{signal.SIGKILL:d} 1.0"}
+    assert set(done.stdout.splitlines()) == {f"{signal.SIGKILL:d} 0", f"{signal.SIGKILL:d} 1"}
 
 
 @every_engine
@@ -262,7 +351,7 @@ def test_a_batch_delivered_twice_counts_once(model, path):
     assert [
         restarted.update_many(table(HISTORY), batch_id=name) for name in (np.int64(0), "0", None, None)
     ] == [False, True, True, True]
-    assert restarted.snapshot().n_rewards == 36
+    assert restarted._state.n_rewards == 36
 
 
 def test_threads_lose_nothing_while_arms_change_and_it_is_saved(path):
@@ -307,7 +396,10 @@ def test_contextual_files_of_version_1_open():
     pd.testing.assert_frame_equal(logistic.summary(context=at), fresh.summary(context=at), atol=0.05)
 
 
-def test_an_empty_batch_does_not_use_up_its_id():
-    bandit = pb.Bandit(pb.models.beta_bernoulli(), 2)
-    bandit.update_many({"arm": [], "reward": []}, batch_id="monday")
-    assert bandit.update_many({"arm": [0], "reward": [1]}, batch_id="monday")
+@pytest.mark.parametrize("engine", ["exact", "mcmc"])
+def test_files_of_version_2_open(engine):
+    bandit = pb.Bandit.load(SAVED / f"bandit-2-{engine}.json", MODELS[engine], resume=True)
+    assert not bandit.update_many(table(HISTORY), batch_id=date(2027, 1, 1))
+    assert bandit.update_many({"arm": ["c"], "reward": [0.5]}, batch_id="open", replace=True)
+    rewards = {"a": HISTORY["a"], "b": [*HISTORY["b"], 1.0], "c": [*HISTORY["c"], 0.5]}
+    pd.testing.assert_frame_equal(bandit.summary(), trained(MODELS[engine], rewards).summary(), atol=0.15)

@@ -29,7 +29,7 @@ def learnt(model, log, **options):
 
 def live_moments(bandit, at):
     """Of the posterior that decisions use, which takes rewards one at a time."""
-    return np.array(bandit._running.memory.linear.posterior(None, at[None]).moments())[..., 0]
+    return np.array(bandit._state.engine.posterior(at[None], 0).moments())[..., 0]
 
 
 def play(bandit, log):

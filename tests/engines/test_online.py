@@ -25,7 +25,7 @@ HISTORY = {"a": [1.0, 2.0, 1.4, 0.9], "b": [1.6, 0.8], "c": [0.2, 1.1, 0.7]}
 
 
 def refits(bandit):
-    return bandit._running.memory.sampled.n_refits
+    return bandit._state.engine.n_refits
 
 
 def test_an_engine_that_cannot_serve_the_model_is_an_error():
@@ -83,13 +83,12 @@ def test_many_refits_compile_little_keep_little_and_end_where_a_cold_fit_does(mo
     arm = rng.integers(3, size=(250, 20))
     reward = np.round(arm + rng.normal(size=arm.shape), 1)
     bandit = trained(model, {0: [0], 1: [], 2: []})
-    engine = bandit._running.memory.sampled
     with compilations() as compiled:
         for step in range(250):
             if step == 200:
                 tracemalloc.start()
             bandit.update_many({"arm": arm[step], "reward": reward[step]})
-            engine.used(10**6)
+            bandit._state.engine._uses += 10**6
             bandit.choose()
     gc.collect()
     held = tracemalloc.get_traced_memory()[0]
@@ -146,7 +145,7 @@ def test_threads_lose_no_update(model):
     bandit = pb.Bandit(model, 3, seed=0)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: play(bandit, [1.0, 2.0] * 50), range(4)))
-    assert bandit.summary()["n"].sum() == bandit._running.memory.sampled.copy()._state.count.item() == 400
+    assert bandit.summary()["n"].sum() == bandit._state.engine.observations.statistics.count.sum() == 400
 
 
 def test_chains_that_disagree_warn_once_with_advice():

@@ -58,7 +58,7 @@ def test_the_reward_model_narrows_the_interval_and_sees_only_earlier_rows(genera
 def test_a_holdout_scores_a_copy_that_learnt_the_earlier_rows(engine, generator):
     log, bandit = traffic.amounts(1000, generator), pb.Bandit(traffic.LINEAR, 3, engine=engine, seed=0)
     table = pb.evaluate(bandit, log, holdout=0.7, floor=0.1)
-    assert bandit.snapshot().n_rewards == 0
+    assert bandit._state.n_rewards == 0
     taught = pb.Bandit(traffic.LINEAR, 3)
     taught.update_many(rows_of(log, slice(300)))
     truth = (traffic.weights(taught, 0.1) * traffic.worth(traffic.CONTEXTS)).sum(axis=1).mean()

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+import probbandit as pb
 from probbandit import families
-from probbandit.families import Categories, Ledger, Statistics
+from probbandit.families import Categories, Statistics
 from probbandit.families.shapes import log_rising
 from probbandit.structure import bind, recognise
 from probbandit.variates import NumpyVariates
@@ -100,13 +101,14 @@ def test_quantiles_are_exact_and_bounds_are_near_them(family, exact):
 )
 def test_statistics_merge_in_any_grouping(rows, split, offset):
     arm, reward = np.array([row[0] for row in rows], int), np.array([row[1] for row in rows]) + offset
-    ledger = Ledger(Statistics.of_rows(3, arm[:split], reward[:split]))
+    singly = pb.Bandit(None, 3, policy=pb.policies.Uniform())
+    singly.update_many({"arm": arm[:split], "reward": reward[:split]})
     for row in range(split, len(rows)):
-        ledger.add(arm[row], reward[row], None)
+        singly.update(arm[row], reward[row])
     halves = Statistics.of_rows(3, arm[:split], reward[:split]).merged(
         Statistics.of_rows(3, arm[split:], reward[split:])
     )
-    for found in (ledger.totals(), halves):
+    for found in (singly._state.engine.observations.statistics, halves):
         for index in set(arm):
             own = reward[arm == index] - offset
             assert found.count[index] == len(own)

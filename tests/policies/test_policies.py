@@ -120,8 +120,11 @@ def test_vague_priors_give_no_undefined_score(policy, model):
 
 
 def scores(policy, rewards, model=MODEL):
-    snapshot = trained(model, rewards, policy=policy).snapshot()
-    state = policy.state(snapshot.engine, snapshot.statistics, 0.0, snapshot.statistics.count.sum() + 1)
+    engine = trained(model, rewards, policy=policy)._state.engine
+    statistics = engine.observations.statistics
+    state = pb.policies.State(
+        statistics, engine.closed_form and engine.inspect(None), 0.0, statistics.count.sum() + 1
+    )
     return policy.scores(state, None)
 
 

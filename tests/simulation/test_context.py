@@ -55,7 +55,7 @@ def test_a_table_is_matched_by_name_and_its_regret_is_against_each_rows_best():
     assert summary.loc["taught", "regret"] < 4 < 27 < summary.loc["blind", "regret"]
     np.testing.assert_allclose(summary["best_share"], 1 - summary["regret"] / 60)
     assert simulation.allocation("taught")["best"].mean() > 0.9
-    assert taught.snapshot().n_rewards == 600
+    assert taught._state.n_rewards == 600
 
 
 def test_all_bandits_meet_the_same_arms_and_contexts():

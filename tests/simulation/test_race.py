@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 import probbandit as pb
 from models.risk_averse import risk_averse
-from probbandit.simulation import batches
+from probbandit.simulation import race as racing
 from tests.support import FAMILIES, assert_same_mean, compilations, observe, per_arm, table, trained
 
 GAUSSIAN = pb.models.normal_gamma(0, 1, 4, 3)
@@ -90,7 +90,7 @@ def test_vague_priors_break_ties_fairly(model, best):
 def test_the_seed_decides_the_result_on_any_number_of_cores(monkeypatch):
     bandit, results = pb.Bandit(GAUSSIAN, 5), []
     for cores in (1, 3):
-        monkeypatch.setattr(batches, "usable_cores", lambda n=cores: n)
+        monkeypatch.setattr(racing, "usable_cores", lambda n=cores: n)
         results.append(run(GAUSSIAN, bandit, runs=1300).regret)
     pd.testing.assert_frame_equal(*results)
     assert results[0].query("it > 0")["it"].is_unique

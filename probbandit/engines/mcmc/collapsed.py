@@ -1,17 +1,18 @@
 """The collapsed engine's target: the shared latents alone, with the arms integrated out."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, record
-from probbandit.engines.base import RewardMoments
-from probbandit.engines.mcmc.observations import Summarised
-from probbandit.engines.mcmc.target import Held, Target, at_cells
-from probbandit.families import Statistics
-from probbandit.structure import AffineWorth, BoundModel, Hierarchy, Program
-from probbandit.variates import Variates
+from probbandit.arrays import Array, NumpyArray, record
+from probbandit.engines.exact import draw_parameters
+from probbandit.engines.mcmc.target import Target, at_cells
+from probbandit.engines.observations import Observations
+from probbandit.engines.posterior import RewardMoments
+from probbandit.families import Conjugacy, Rewards, Statistics
+from probbandit.structure import AffineWorth, BoundModel, Hierarchy, Program, Trace
+from probbandit.variates import NumpyVariates, Variates
 
 
 @record
@@ -20,50 +21,60 @@ class _Density:
 
     def __call__(self, position: Array, statistics: Statistics) -> Array:
         log_prior, family = self.program(position)
-        return log_prior + family.log_evidence(statistics).sum()
+        total: Array = log_prior + family.log_evidence(statistics).sum()
+        return total
 
 
 class CollapsedTarget(Target):
-    """Its table is the arms' prior under each draw, so arms are always drawn given every reward."""
-
-    name = "collapsed"
+    """Its table is the arms' prior under each particle, so arms are always drawn given every reward."""
 
     def __init__(self, bound: BoundModel, hierarchy: Hierarchy, generator: np.random.Generator) -> None:
         super().__init__(bound, hierarchy.coordinates, hierarchy.program, generator)
-        self.density, self.support = _Density(hierarchy.program), hierarchy.example.support
-        self._worth, self.can_draw_some_arms = hierarchy.worth, isinstance(hierarchy.worth, AffineWorth)
+        self._hierarchy, self.density = hierarchy, _Density(hierarchy.program)
+        self.rewards = Rewards.checked(hierarchy.example.support, bound.values)
+        self.can_draw_some_arms = isinstance(hierarchy.worth, AffineWorth)
 
-    def reward_moments(self, table: Any, held: Held | None, generator: np.random.Generator) -> RewardMoments:
-        family = table.updated(held.as_columns()) if isinstance(held, Statistics) else table
-        shape = np.broadcast_shapes(*(leaf.shape[-2:] for leaf in jax.tree.leaves(family)))
-        return RewardMoments.of(family, shape, generator)
+    def arm_draws(
+        self, positions: NumpyArray, statistics: Statistics, generator: np.random.Generator
+    ) -> Mapping[str, Array]:
+        random = NumpyVariates(generator, (self.n_arms, len(positions)))
+        return draw_parameters(self.table(positions[None]).updated(statistics), random)
 
-    def no_observations(self) -> Summarised:
-        return Summarised(Statistics.empty(self.n_arms, self.categories), self.categories)
+    def trace(self, inputs: Mapping[str, Array]) -> Trace:
+        return self._hierarchy.trace(inputs)
 
-    def log_likelihood(
-        self, table: Any, before: Summarised, cell: Array, reward: Array
-    ) -> tuple[Array, Array]:
+    def weigh(
+        self, table: Conjugacy, before: Observations, cell: NumpyArray, packed: NumpyArray
+    ) -> tuple[NumpyArray, NumpyArray, None]:
         touched, row = np.unique(cell, return_inverse=True)
         known = at_cells(table, touched).updated(_at(before.statistics, touched[:, None]))
-        return touched, known.log_evidence(before.of_rows(len(touched), row, reward).as_columns())
+        batch = Statistics.of_rows(len(touched), row, packed, self.rewards.categories)
+        return touched, np.asarray(known.log_evidence(batch.as_columns())), None
 
     def draw(
         self,
-        table: Any,
-        observations: Summarised,
+        table: Conjugacy,
+        given: Statistics | Array | None,
         cell: Array,
         index: Array,
         position: Array,
         random: Variates,
     ) -> Array:
-        family = at_cells(table, cell, index).updated(_at(observations.statistics, cell))
-        n_runs = len(observations.statistics.count) // self.n_arms
-        worth = jax.tree.map(lambda leaf: leaf[cell // n_runs], self._worth)
-        return worth.draw(family, random, position=position)
+        assert isinstance(given, Statistics)
+        arm = cell // (len(given.count) // self.n_arms)
+        worth: AffineWorth = jax.tree.map(lambda leaf: leaf[arm], self._hierarchy.worth)
+        return worth.draw(at_cells(table, cell, index).updated(_at(given, cell)), random, position=position)
 
-    def weight(self, table: Any, cell: Array, shares: Array, statistics: Statistics) -> Array:
-        return 1 / np.vecdot(1 / (at_cells(table.weight, cell) + statistics.count[..., None]), shares)
+    def weight(self, table: Conjugacy, shares: Array, count: Array, context: Array | None) -> Array:
+        cell = np.arange(count.size).reshape(count.shape)
+        return np.reciprocal(np.vecdot(1 / (at_cells(table.weight, cell) + count[..., None]), shares))
+
+    def reward_moments(
+        self, table: Conjugacy, held: Observations, generator: np.random.Generator
+    ) -> RewardMoments:
+        family = table.updated(held.statistics.as_columns()) if held.seen.any() else table
+        shape = np.broadcast_shapes(*(leaf.shape[-2:] for leaf in jax.tree.leaves(family)))
+        return RewardMoments.of(family, shape, generator)
 
 
 def _at(statistics: Statistics, cell: Array) -> Statistics:

@@ -1,22 +1,27 @@
 """When to refit, and what to decide with in between."""
 
+import copy
 import warnings
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 
-from probbandit.arrays import Array
-from probbandit.engines.base import RewardMoments
-from probbandit.engines.mcmc.contextual import ContextPosterior, ContextTarget
+from probbandit.arrays import Array, NumpyArray
+from probbandit.engines.base import Engine, Unsuitable
+from probbandit.engines.mcmc.collapsed import CollapsedTarget
+from probbandit.engines.mcmc.general import ContextTarget, GeneralTarget
 from probbandit.engines.mcmc.health import SamplerDiagnostics, SamplerWarning
 from probbandit.engines.mcmc.nuts import Chains
-from probbandit.engines.mcmc.observations import Summarised
 from probbandit.engines.mcmc.particles import ParticlePosterior, Particles
 from probbandit.engines.mcmc.sampler import Fit, Sampler, unstarted
-from probbandit.engines.mcmc.target import Held, Observations, Target
-from probbandit.families import Statistics
+from probbandit.engines.mcmc.target import Target
+from probbandit.engines.observations import Detail, Observations
+from probbandit.engines.posterior import RewardMoments, draws_for_moments
+from probbandit.logs import Rows
+from probbandit.structure import BoundModel, NotConjugate, Trace, check_many_rows, recognise_mixed_hierarchy
 from probbandit.structure.sites import require_working_jax
 
 _LEAST_EFFECTIVE_SHARE = 0.25
@@ -25,294 +30,278 @@ _USES_OF_A_DRAW = 2
 _MOST_SURPRISE = 15.0, 0.02
 """In log likelihood, and the further allowance for each reward that the arm has."""
 _MOST_REWEIGHTED = 256
-"""Rewards a run. More than this at once go straight to a refit."""
+"""Rewards a run. More than this between decisions go straight to a refit."""
 _SUMMARY_BLOCKS = 4
 _MOST_BLOCKS = 32
+_TRANSFORMED = (
+    "the mean of the transformed reward that the model observes. That is not in the rewards' units, and may "
+    "rank the arms otherwise than their mean rewards do. To say what they are worth, add an "
+    '"expected_reward" site'
+)
 
 
-@dataclass(frozen=True)
-class _Effort:
+class _Effort(NamedTuple):
     n_chains: int
     n_slots: int
     n_retries: int
     runs_at_once: int
 
-    @property
-    def n_draws(self) -> int:
-        return self.n_chains * self.n_slots
 
-
-_LIVE = _Effort(n_chains=8, n_slots=128, n_retries=2, runs_at_once=1)
-_SIMULATED = _Effort(n_chains=4, n_slots=64, n_retries=1, runs_at_once=4)
+_LIVE, _SIMULATED = _Effort(8, 128, 2, 1), _Effort(4, 64, 1, 4)
+_BLOCK = _LIVE.n_chains * _LIVE.n_slots
 
 
 @dataclass(frozen=True)
-class _State:
+class _Filter:
     """Replaced whole, so that a refit which fails or is interrupted leaves the last one as it was."""
 
-    observations: Observations
     chains: Chains
-    particles: Particles | None
-    count: Array
-    """Each run's rewards."""
-    fitted_count: Array
-    """Each run's rewards when its pool was drawn."""
-    surprise: Array | None = None
-    """Cells by prior draws: how much better than the pool each has predicted the latest rewards."""
-    recent: list[tuple[Any, Any]] = field(default_factory=list)
-    """Cells and rewards that none of the above has taken in."""
+    fitted_count: NumpyArray
+    """Each run's rewards when its particles were drawn."""
+    weighed: Observations
+    """The rewards that the particles' weights reflect."""
+    particles: Particles | None = None
+    surprise: NumpyArray | None = None
+    """Cells by prior draws: how much better than the particles each has predicted the latest rewards."""
+    recent: tuple[Rows, ...] = ()
 
 
-class SampledEngine:
-    """Decisions come from a pool that is reweighted by each reward and redrawn when that wears thin."""
+class MCMCEngine(Engine):
+    """Decisions come from particles, which each reward reweights, and which are redrawn when worn thin."""
 
-    def __init__(
-        self,
-        target: Target,
-        generator: np.random.Generator,
-        discount: float | None,
-        summary_seed: int = 0,
-        start: _State | None = None,
-    ) -> None:
-        """`discount` is the share of the past that each reward leaves, if it forgets."""
-        self.target, self.name, self._discount = target, target.name, discount
-        self._generator, self._effort = generator, _LIVE if start is None else _SIMULATED
-        self._summary_seed, self._unstarted = summary_seed, unstarted(target, 1, _LIVE.n_chains)
-        self._state = start or _State(
-            target.no_observations(), self._unstarted, None, np.zeros(1), np.zeros(1)
+    name = "mcmc"
+    most_useful_rows = _MOST_REWEIGHTED
+    can_be_pickled = False
+    most_runs = 64
+
+    def __init__(self, target: Target, form: str, reason: str) -> None:
+        self._target, self.form, self.reason, self._unstarted = (
+            target,
+            form,
+            reason,
+            unstarted(target, _LIVE.n_chains),
         )
-        self._uses = np.zeros(len(self._state.count))
-        self._inspected: tuple[float, Particles, Fit | None] | None = None
-        self._warned: dict[int, bool] = {}
+        self.needs_rows, self.can_draw_prior = target.needs_rows, target.can_draw_prior
+        self.refit_diagnostics: SamplerDiagnostics | None = None
+        super().__init__(target.n_arms, target.rewards)
+
+    @classmethod
+    def for_model(cls, bound: BoundModel, generator: np.random.Generator) -> Self:
+        check_many_rows(bound)
+        target = (ContextTarget if bound.is_contextual else GeneralTarget)(bound, generator)
+        return cls(
+            target,
+            f"{type(bound.reference.reward).__name__} rewards",
+            f"NUTS samples {bound.describe_latents()}.",
+        )
+
+    def restore(self, observations: Observations) -> None:
+        super().restore(observations)
+        self._effort, self._uses = _LIVE if self.n_runs == 1 else _SIMULATED, np.zeros(self.n_runs)
+        chains = jax.tree.map(lambda leaf: leaf.repeat(self.n_runs, axis=0), self._new_chains())
+        self._filter = _Filter(chains, np.zeros(self.n_runs), observations)
+        self._inspected: tuple[Particles, Fit | None] | None = None
+        self._has_warned: dict[int, bool] = {}
         """By the size of the fit, so that a warning about decisions does not silence one about a summary."""
-        self.warns = start is None
-        """Of poor health. A simulation or a check reports that in its own way."""
-        self.refit_health: SamplerDiagnostics | None = None
-        """Of the last refit for decisions."""
-        self.n_refits = self.n_poor_refits = 0
 
-    def add(self, cell: Any, reward: Any) -> None:
-        """Take rewards as `Target.observed` gives them. A few wait for the next decision."""
-        state = self._state
-        if len(state.recent) + len(cell) <= 2 * _MOST_REWEIGHTED * len(state.count):
-            state.recent.append((cell, reward))
+    def check_contexts(self, contexts: NumpyArray, names: tuple[str, ...] | None) -> None:
+        self._target.lookups.check(contexts, names)
+
+    def observed(self, rows: Rows) -> tuple[Rows, NumpyArray]:
+        reward, allowed = self._target.observed(replace(rows, arm=rows.arm // self.n_runs))
+        return replace(rows, reward=reward), allowed
+
+    def detail_of(self, observed: Rows) -> Detail | None:
+        return self._target.detail_of(observed, self.n_arms * self.n_runs)
+
+    def prepare(self, batch: Observations, observed: Rows | None = None) -> Self:
+        other, now = copy.copy(self), self._filter
+        other._observations, other._inspected = self._followed_by(batch), None
+        n_unweighed = other._observations.seen.sum() - now.weighed.seen.sum()
+        if (
+            now.particles is None
+            or observed is None
+            or observed.count is not None
+            or n_unweighed > _MOST_REWEIGHTED * self.n_runs
+        ):
+            other._filter = _Filter(now.chains, now.fitted_count, other._observations)
         else:
-            self._state = self._absorbed(replace(state, recent=[*state.recent, (cell, reward)]))
-
-    def add_many(self, batch: Held) -> None:
-        """Take one run's rewards together. Statistics serve unless the target `needs_each_reward`."""
-        if size := (batch.count if isinstance(batch, Statistics) else batch[2]).sum():
-            state = self._absorbed(self._state)
-            past = (
-                state.observations.discounted(self._discount**size) if self._discount else state.observations
-            )
-            self._state = _State(
-                _joined(past, batch), state.chains, None, state.count + size, state.fitted_count
-            )
-
-    def held(self) -> Held:
-        return self._absorbed(self._state).observations.held()
-
-    def restore(self, held: Held, n_rewards: float) -> None:
-        """Start a new engine from what another `held`."""
-        self._state = replace(
-            self._state,
-            observations=_joined(self._state.observations, held),
-            count=np.full(1, float(n_rewards)),
-        )
-
-    def used(self, n_decisions: int) -> None:
-        self._uses += n_decisions
-
-    def posterior(self, statistics: Statistics, context: Array | None = None) -> ParticlePosterior:
-        """For the next decisions."""
-        state = self._state = self._absorbed(self._state)
-        # Heavy tails can keep the weights even while the mass moves to another mode, which only new chains
-        # find.
-        is_cold = (state.count > 2 * state.fitted_count + 2 * self.target.n_arms) | (state.particles is None)
-        if state.surprise is not None:
-            most = _MOST_SURPRISE[0] + _MOST_SURPRISE[1] * statistics.count
-            is_cold |= (state.surprise.max(axis=1).reshape(most.shape) > most).any(axis=0)
-        due = is_cold | (self._uses >= _USES_OF_A_DRAW * self._effort.n_draws)
-        if self._discount:  # Reweighting takes new rewards in, but cannot let old ones go.
-            due |= self._discount ** (state.count - state.fitted_count) < _LEAST_RETAINED
-        if state.particles is not None:
-            due |= ~(state.particles.effective_share >= _LEAST_EFFECTIVE_SHARE)
-        if due.any():
-            self._refit(np.flatnonzero(due), np.flatnonzero(is_cold))
-        assert self._state.particles is not None
-        return self._as_posterior(self._state.particles, state.observations, statistics, context)
-
-    def inspect(
-        self, statistics: Statistics, n_draws: int = 0, context: Array | None = None
-    ) -> ParticlePosterior:
-        """A larger fit to every reward, from its own random stream, which leaves decisions alone."""
-        state, n_blocks = self._absorbed(self._state), min(-(-n_draws // _LIVE.n_draws), _MOST_BLOCKS)
-        particles = self._inspection(state)[0]
-        if n_blocks * _LIVE.n_draws > particles.log_weights.size:
-            particles = self._fit_for_inspection(state, n_blocks)[0]
-        return self._as_posterior(particles, state.observations, statistics, context)
-
-    def _as_posterior(
-        self, particles: Particles, observations: Observations, statistics: Statistics, context: Array | None
-    ) -> ParticlePosterior:
-        if isinstance(self.target, ContextTarget):
-            if context is not None:
-                self.target.model.lookups.check(context)
-            return ContextPosterior(self.target, particles, observations, statistics, context)
-        return ParticlePosterior(self.target, particles, observations, statistics)
-
-    def reward_moments(
-        self, statistics: Statistics, of_prior: bool, generator: np.random.Generator
-    ) -> RewardMoments:
-        state = self._absorbed(self._state)
-        held = state.observations.held()
-        if of_prior:
-            return self.target.prior_moments(generator, held if isinstance(held, tuple) else None)
-        table = jax.tree.map(lambda leaf: leaf[..., ::_SUMMARY_BLOCKS], self._inspection(state)[0].table)
-        return self.target.reward_moments(table, held, generator)
-
-    def tells_arms_apart(self) -> bool:
-        return self.target.tells_arms_apart()
-
-    def full_fit(self) -> Fit | None:
-        """The fit behind `inspect`, or None if that draws from the prior."""
-        return self._inspection(self._absorbed(self._state))[1]
-
-    def _inspection(self, state: _State) -> tuple[Particles, Fit | None]:
-        if self._inspected is None or self._inspected[0] != state.count.item():
-            self._inspected = state.count.item(), *self._fit_for_inspection(state, _SUMMARY_BLOCKS)
-        return self._inspected[1:]
-
-    def copy(self) -> Self:
-        """A copy of the rewards, from which to start runs."""
-        other = type(self)(self.target, np.random.default_rng(0), self._discount)
-        other._state = replace(self._absorbed(self._state), recent=[])
+            other._filter = replace(now, recent=(*now.recent, observed))
         return other
 
-    def for_runs(self, n_runs: int, generator: np.random.Generator) -> Self:
-        """An engine whose every run starts from this one's rewards."""
-        state, chains = self._absorbed(self._state), unstarted(self.target, n_runs, _SIMULATED.n_chains)
-        count = np.repeat(state.count, n_runs)
-        return type(self)(
-            self.target,
-            generator,
-            self._discount,
-            start=_State(state.observations.repeated(n_runs), chains, None, count, count),
+    def posterior(self, context: NumpyArray | None, n_decisions: int) -> ParticlePosterior:
+        now = self._filter = self._reweighted()
+        count = self._observations.seen.reshape(-1, self.n_runs).sum(axis=0)
+        # Heavy tails can keep the weights even while the mass moves to another mode, which only new chains
+        # find.
+        is_cold = (count > 2 * now.fitted_count + 2 * self.n_arms) | (now.particles is None)
+        if now.surprise is not None:
+            most = _MOST_SURPRISE[0] + _MOST_SURPRISE[1] * self._observations.statistics.count
+            is_cold |= (now.surprise.max(axis=1) > most).reshape(-1, self.n_runs).any(axis=0)
+        is_due = is_cold | (self._uses >= _USES_OF_A_DRAW * self._effort.n_chains * self._effort.n_slots)
+        if self.discount:  # Reweighting takes new rewards in, but cannot let old ones go.
+            is_due |= self.discount ** (count - now.fitted_count) < _LEAST_RETAINED
+        if now.particles is not None:
+            is_due |= ~(now.particles.effective_share >= _LEAST_EFFECTIVE_SHARE)
+        particles = (
+            self._refit(is_due, is_cold, count) if now.particles is None or is_due.any() else now.particles
         )
+        self._uses += n_decisions
+        return ParticlePosterior(self._target, particles, self._observations.statistics, context)
 
-    def _absorbed(self, state: _State) -> _State:
-        if not state.recent:
-            return state
-        cells, rewards = zip(*state.recent, strict=True)
-        cell, reward, n_runs, particles = (
-            np.hstack(cells),
-            np.concatenate(rewards),
-            len(state.count),
-            state.particles,
+    def inspect(self, context: NumpyArray | None, n_draws: int = 0) -> ParticlePosterior:
+        particles, n_blocks = self._inspection()[0], min(-(-n_draws // _BLOCK), _MOST_BLOCKS)
+        if n_blocks * _BLOCK > particles.log_weights.size:
+            particles = self._fit_for_inspection(n_blocks)[0]
+        return ParticlePosterior(self._target, particles, self._observations.statistics, context)
+
+    def fit(self) -> Fit | None:
+        return self._inspection()[1]
+
+    def describe(self) -> list[str]:
+        health, bound = "there are no rewards yet, so draws come straight from the prior.", self._target.bound
+        if (fit := self.fit()) is not None:
+            found = fit.diagnostics[0]
+            health = f"good ({found})." if found.is_good else f"poor ({found}). {found.advice()}"
+        worth = "the mean reward" if bound.observes_reward_itself else _TRANSFORMED
+        worth = worth if bound.reference.expected_reward is None else '"expected_reward"'
+        return [f"Health: {health}", f"Worth: {worth}."]
+
+    def reward_moments(self, generator: np.random.Generator, of_prior: bool) -> RewardMoments | None:
+        target = self._target
+        if not of_prior:
+            table = jax.tree.map(lambda leaf: leaf[..., ::_SUMMARY_BLOCKS], self._inspection()[0].table)
+            return target.reward_moments(table, self._observations, generator)
+        table = target.table(target.prior_positions[None, : draws_for_moments(self.n_arms)])
+        contexts = replace(
+            Observations.empty(self.n_arms, self.rewards.categories), detail=self._observations.detail
         )
-        surprise = state.surprise
-        if particles is None or len(cell) > _MOST_REWEIGHTED * n_runs:
-            particles = None
-        elif len(cell):
-            touched, gains = self.target.log_likelihood(particles.table, state.observations, cell, reward)
-            log_weights = particles.log_weights.copy()
-            np.add.at(log_weights, touched % n_runs, np.where(np.isnan(gains), -np.inf, gains))
-            if (elsewhere := self.target.log_likelihood_elsewhere(cell // n_runs, reward)) is not None:
-                surprise = (
-                    np.zeros((self.target.n_arms * n_runs, elsewhere.shape[1]))
-                    if surprise is None
-                    else surprise.copy()
-                )
-                with np.errstate(all="ignore"):
-                    top = gains.max(axis=1)
-                    predicted = top + np.log(
-                        np.vecdot(np.exp(gains - top[:, None]), particles.shares[cell % n_runs])
-                    )
-                    np.add.at(
-                        surprise, cell, np.nan_to_num(elsewhere - predicted[:, None], posinf=1e9, neginf=-1e9)
-                    )
-                surprise[cell] = np.maximum(surprise[cell], 0)
-            particles = Particles(particles.positions, particles.table, log_weights)
-        count = state.count + np.bincount(cell % n_runs, minlength=n_runs)
-        past, weights = state.observations, None
-        if self._discount:
-            # The rewards of one call are simultaneous.
-            sizes = np.array([len(part) for part in cells])
-            later = (len(cell) - sizes.cumsum()) / n_runs
-            past, weights = (
-                past.discounted(self._discount ** (len(cell) / n_runs)),
-                np.repeat(self._discount**later, sizes),
+        return target.reward_moments(table, contexts, generator) if self.can_draw_prior else None
+
+    def latent_draws(self, n_draws: int, generator: np.random.Generator) -> Mapping[str, Array]:
+        """A fit is thinned to `n_draws`, which divides its size."""
+        if self._is_at_prior() or (fit := self.fit()) is None:
+            positions = generator.choice(self._target.prior_positions, n_draws, replace=False)
+        else:
+            positions = fit.draws[0, :: fit.draws.shape[1] // n_draws]
+        return {"position": positions.T, **self._target.arm_draws(positions, self.statistics, generator)}
+
+    def tracer(self, bound: BoundModel) -> Callable[[Mapping[str, Array]], Trace]:
+        return self._target.trace
+
+    def _new_chains(self) -> Chains:
+        new, n_chains = self._unstarted, self._effort.n_chains
+        return Chains(new.position[:, :n_chains], new.step[:, :n_chains], new.cov_factor)
+
+    def _is_at_prior(self) -> bool:
+        return self.can_draw_prior and not self._observations.seen.any()
+
+    def _reweighted(self) -> _Filter:
+        now, n_runs = self._filter, self.n_runs
+        if not now.recent or now.particles is None:
+            return now
+        cell, packed = (
+            np.concatenate(parts)
+            for parts in zip(*((rows.arm, rows.packed) for rows in now.recent), strict=True)
+        )
+        cell, gains, elsewhere = self._target.weigh(now.particles.table, now.weighed, cell, packed)
+        log_weights, surprise = now.particles.log_weights.copy(), None
+        np.add.at(log_weights, cell % n_runs, np.where(np.isnan(gains), -np.inf, gains))
+        if elsewhere is not None:
+            surprise = (
+                np.zeros((self.n_arms * n_runs, elsewhere.shape[1]))
+                if now.surprise is None
+                else now.surprise.copy()
             )
-        return _State(
-            past.added(cell, reward, weights), state.chains, particles, count, state.fitted_count, surprise
-        )
+            with np.errstate(all="ignore"):
+                top = gains.max(axis=1, keepdims=True)
+                predicted = np.vecdot(np.exp(gains - top), now.particles.shares[cell % n_runs])[:, None]
+                np.add.at(surprise, cell, np.fmin(np.fmax(elsewhere - top - np.log(predicted), -1e9), 1e9))
+            surprise[cell] = np.maximum(surprise[cell], 0)
+        particles = Particles(now.particles.positions, now.particles.table, log_weights)
+        return _Filter(now.chains, now.fitted_count, self._observations, particles, surprise)
 
-    def _refit(self, runs: Array, cold: Array) -> None:
-        state, effort = self._state, self._effort
-        chains: Chains = jax.tree.map(np.copy, state.chains)
-        for whole, new in zip(jax.tree.leaves(chains), jax.tree.leaves(self._unstarted), strict=True):
-            whole[cold] = new[0, : whole.shape[1]]
-        surprise = None if state.surprise is None else state.surprise.copy()
-        if surprise is not None:
-            surprise.reshape(self.target.n_arms, len(state.count), -1)[:, cold] = 0
-        positions = np.empty((len(runs), effort.n_draws, len(self.target.sites)))
-        if self._is_at_prior(state):
-            positions[:] = [
-                self._generator.choice(self.target.prior_positions, effort.n_draws, replace=False)
-                for _ in runs
-            ]
+    def _refit(self, is_due: NumpyArray, is_cold: NumpyArray, count: NumpyArray) -> Particles:
+        now, effort, runs = self._filter, self._effort, np.flatnonzero(is_due)
+        chains: Chains = jax.tree.map(np.copy, now.chains)
+        for whole, new in zip(jax.tree.leaves(chains), jax.tree.leaves(self._new_chains()), strict=True):
+            whole[is_cold] = new
+        positions = np.empty((len(runs), effort.n_chains * effort.n_slots, len(self._target.sites)))
+        if self._is_at_prior():
+            for own in positions:
+                own[:] = self.generator.choice(self._target.prior_positions, len(own), replace=False)
         else:
             for start in range(0, len(runs), effort.runs_at_once):
                 group = runs[start : start + effort.runs_at_once]
                 padded = np.resize(group, effort.runs_at_once)
-                own = jax.tree.map(lambda leaf, at=padded: leaf[at], chains)
-                fit = self._fit(state.observations.for_runs(padded), own, 1, self._generator)
+                fit = self._sample(
+                    padded, jax.tree.map(lambda leaf, at=padded: leaf[at], chains), 1, self.generator
+                )
                 positions[start : start + len(group)] = fit.draws[: len(group)]
                 for whole, part in zip(jax.tree.leaves(chains), jax.tree.leaves(fit.chains), strict=True):
                     whole[group] = part[: len(group)]
-                self.refit_health = fit.health[0]
+                self.refit_diagnostics = fit.diagnostics[0]
                 self.n_refits += len(group)
-                self.n_poor_refits += sum(not health.is_good for health in fit.health[: len(group)])
-        particles = Particles.of(self.target, positions)
-        if state.particles is not None and len(runs) < len(state.count):
-            particles = state.particles.with_runs(runs, particles)
-        fitted_count = state.fitted_count.copy()
-        fitted_count[runs] = state.count[runs]
-        self._state = _State(state.observations, chains, particles, state.count, fitted_count, surprise)
+                self.n_poor_refits += sum(not found.is_good for found in fit.diagnostics[: len(group)])
+        particles = Particles.of(self._target, positions)
+        if now.particles is not None and not is_due.all():
+            particles = now.particles.with_runs(runs, particles)
+        surprise = None if now.surprise is None else now.surprise * np.tile(~is_cold, self.n_arms)[:, None]
+        self._filter = _Filter(
+            chains, np.where(is_due, count, now.fitted_count), self._observations, particles, surprise
+        )
         self._uses[runs] = 0
+        return particles
 
-    def _is_at_prior(self, state: _State) -> bool:
-        return self.target.can_draw_prior and not state.count.any()
+    def _inspection(self) -> tuple[Particles, Fit | None]:
+        self._inspected = self._inspected or self._fit_for_inspection(_SUMMARY_BLOCKS)
+        return self._inspected
 
-    def _fit_for_inspection(self, state: _State, n_blocks: int) -> tuple[Particles, Fit | None]:
-        if self._is_at_prior(state):
-            most = max(_SUMMARY_BLOCKS * _LIVE.n_draws, 2_000_000 // self.target.n_arms)
-            return Particles.of(self.target, self.target.prior_positions[None, :most]), None
+    def _fit_for_inspection(self, n_blocks: int) -> tuple[Particles, Fit | None]:
+        if self._is_at_prior():
+            most = max(_SUMMARY_BLOCKS * _BLOCK, 2_000_000 // self.n_arms)
+            return Particles.of(self._target, self._target.prior_positions[None, :most]), None
         # From new chains, so that the result depends on the rewards alone and not on what was asked before.
-        generator, chains = np.random.default_rng([self._summary_seed, n_blocks]), self._unstarted
-        fit = self._fit(state.observations.for_runs(np.zeros(1, int)), chains, n_blocks, generator)
-        return Particles.of(self.target, fit.draws), fit
+        fit = self._sample(
+            np.zeros(1, int), self._unstarted, n_blocks, np.random.default_rng([self.seed, n_blocks])
+        )
+        return Particles.of(self._target, fit.draws), fit
 
-    def _fit(self, data: Any, chains: Chains, n_blocks: int, generator: np.random.Generator) -> Fit:
+    def _sample(self, runs: NumpyArray, chains: Chains, n_blocks: int, generator: np.random.Generator) -> Fit:
         require_working_jax()
         with jax.enable_x64(True):
-            data = jax.device_put(data)
-        fit = Sampler(self.target, data, self._effort.n_slots, generator).fit(
+            data = jax.device_put(self._target.data(self._observations, runs))
+        fit = Sampler(self._target, data, self._effort.n_slots, generator).fit(
             chains, n_blocks, self._effort.n_retries
         )
-        health = fit.health[0]
-        if self.warns:
-            is_usable = health.is_good or (health.has_two_sound_modes and n_blocks == 1)
-            warn, self._warned[n_blocks] = not (is_usable or self._warned.get(n_blocks)), not is_usable
-            if warn:
-                message = f"MCMC is still unhealthy after trying harder ({health}). {health.advice()}"
-                warnings.warn(message, SamplerWarning, stacklevel=2)
+        found = fit.diagnostics[0]
+        is_usable = found.is_good or (found.has_two_sound_modes and n_blocks == 1)
+        is_news, self._has_warned[n_blocks] = not (is_usable or self._has_warned.get(n_blocks)), not is_usable
+        if is_news and not self.is_quiet:
+            warnings.warn(
+                f"MCMC is still unhealthy after trying harder ({found}). {found.advice()}",
+                SamplerWarning,
+                stacklevel=2,
+            )
         return fit
 
 
-def _joined(observations: Observations, more: Held) -> Observations:
-    if not isinstance(more, Statistics):
-        return observations.added(*more)
-    assert isinstance(observations, Summarised)
-    return observations.merged(more)
+class CollapsedEngine(MCMCEngine):
+    name = "collapsed"
+
+    @classmethod
+    def is_worth_trying(cls, bound: BoundModel) -> bool:
+        return bool(bound.shared_latents()) and not bound.is_contextual
+
+    @classmethod
+    def for_model(cls, bound: BoundModel, generator: np.random.Generator) -> Self:
+        if bound.is_contextual:
+            raise Unsuitable(cls.name, "it takes a context")
+        try:
+            hierarchy = recognise_mixed_hierarchy(bound)
+        except NotConjugate as refusal:
+            given = "even given its shared latents, " * bool(bound.shared_latents())
+            raise Unsuitable(cls.name, given + refusal.reason) from None
+        family, shared = hierarchy.example.name, ", ".join(map(repr, bound.shared_latents()))
+        reason = f"Given {shared}, the arms are {family}. NUTS samples those, and arms are drawn exactly."
+        return cls(CollapsedTarget(bound, hierarchy, generator), f"hierarchical {family}", reason)

@@ -1,7 +1,7 @@
-"""The MCMC engine's target: every latent, for any likelihood."""
+"""The MCMC engine's targets: every latent, for any likelihood, with or without a context."""
 
-from collections.abc import Callable
-from dataclasses import field
+from collections.abc import Callable, Mapping
+from dataclasses import field, replace
 from typing import Any
 
 import jax
@@ -9,19 +9,36 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
-from probbandit.arrays import Array, as_columns, record
+from probbandit.arrays import Array, NumpyArray, as_columns, blocks_of, grouping_order, record
 from probbandit.checks import ModelError
-from probbandit.engines.base import RewardMoments
 from probbandit.engines.mcmc import pseudo_observations
-from probbandit.engines.mcmc.observations import Rows, Summarised
-from probbandit.engines.mcmc.target import Held, Observations, Target, at_cells
-from probbandit.families import Statistics
+from probbandit.engines.mcmc.target import Target, at_cells
+from probbandit.engines.observations import Detail, KeptRows, Observations
+from probbandit.engines.posterior import RewardMoments
+from probbandit.families import Categories, Rewards, Statistics
 from probbandit.families.support import REAL
-from probbandit.structure import BoundModel, Coordinates, Likelihood, Program, describe_rows, latent_values
+from probbandit.logs import Rows
+from probbandit.structure import (
+    BoundModel,
+    Coordinates,
+    Likelihood,
+    Program,
+    RowModel,
+    Trace,
+    describe_rows,
+    latent_values,
+    map_draws,
+)
 from probbandit.structure.bound_model import changed_model
 from probbandit.variates import Variates
 
+_MOMENTS = "worth", "mean", "variance"
 _REFERENCE_DRAWS = 128
+_SAMPLED_ROWS = 512
+_BLOCK = 16
+_CHUNKS = 32
+_FEWEST_BLOCKS = 8
+"""In a chunk. Each time the rows outgrow the chunks, these grow 16 times and NUTS is compiled again."""
 
 
 @record
@@ -31,7 +48,7 @@ class _Density:
 
     def __call__(self, position: Array, data: Any) -> Array:
         log_prior, table = self.program(position)
-        if data[0] is None:  # Stand-ins, with one block for each arm.
+        if data[0] is None:  # Pseudo-observations, with one block for each arm.
             return log_prior + self._of_blocks(table["leaves"], data)
         return log_prior + over_chunks(self._of_blocks, table["leaves"], data)
 
@@ -70,39 +87,55 @@ def over_chunks(of_blocks: Callable[[list[Array], Any], Array], leaves: list[Arr
     return value + sum((gradient[at] * move).sum() for at, move in moves.items())
 
 
-class GeneralTarget(Target):
-    name = "mcmc"
+def _in_chunks(rows: Rows, runs: Array, n_runs: int, filler: Array) -> tuple[Array, Array, Array, Array]:
+    """Arms, packed rewards and counts as runs by chunks by blocks, and how many chunks are in use.
 
+    The rewards of a block share an arm, so that the density looks up its parameters once.
+    """
+    assert rows.count is not None
+    (own_arm, own_run), packed = np.divmod(rows.arm, n_runs), rows.packed
+    rows_by_run = [np.flatnonzero(own_run == run) for run in runs]
+    layouts = [blocks_of(own_arm[own], _BLOCK) for own in rows_by_run]
+    needed, chunk = max(int(block.max(initial=0)) + 1 for block, _ in layouts), _FEWEST_BLOCKS
+    while chunk * _CHUNKS < needed:
+        chunk *= 16
+    arm, count = np.zeros((len(runs), chunk * _CHUNKS), int), np.zeros((len(runs), chunk * _CHUNKS, _BLOCK))
+    reward = np.full(count.shape + filler.shape, filler)
+    for run, (own, (block, slot)) in enumerate(zip(rows_by_run, layouts, strict=True)):
+        if len(own):
+            # Padding copies a real row, so that its density and gradient are finite.
+            arm[run], reward[run] = own_arm[own[0]], packed[own[0]]
+            arm[run, block], reward[run, block] = own_arm[own], packed[own, None]
+            reward[run, block, slot], count[run, block, slot] = packed[own], rows.count[own]
+    arm, reward, count = (
+        part.reshape(len(runs), _CHUNKS, chunk, *part.shape[2:]) for part in (arm, reward, count)
+    )
+    return arm, reward, count, np.full(len(runs), -(-needed // chunk))
+
+
+class GeneralTarget(Target):
     def __init__(self, bound: BoundModel, generator: np.random.Generator) -> None:
-        self._likelihood = Likelihood.of(bound)
-        coordinates, values = Coordinates(bound, bound.reference.latents), bound.values
+        self._likelihood, coordinates = Likelihood.of(bound), Coordinates(bound, bound.reference.latents)
 
         def describe(position: Array) -> tuple[Array, dict[str, Any]]:
             trace, log_prior = coordinates.trace(position)
-            table = describe_rows(trace, self._likelihood, values)
-            if bound.is_contextual:
-                table["latents"] = as_columns(latent_values(trace))
-            return log_prior, table
+            table = describe_rows(trace, self._likelihood, bound.values)
+            return log_prior, table | (
+                {"latents": as_columns(latent_values(trace))} if bound.is_contextual else {}
+            )
 
-        program = Program.of(describe, np.zeros(len(coordinates.sites)))
+        program, distribution = Program.of(describe, np.zeros(len(coordinates.sites))), bound.reference.reward
         super().__init__(bound, coordinates, program, generator)
         self.density = _Density(program, self._likelihood)
-        distribution = bound.reference.reward
         self._type = int if distribution.support.is_discrete else float
-        self._transformed = not bound.observes_reward_itself
-        self._probes = bound.observed_at_probes() if self._transformed else None
-        self._pseudo_observations: pseudo_observations.PseudoObserve | None
-        self._pseudo_observations, self.support = pseudo_observations.BY_LIKELIHOOD.get(
-            type(distribution), (None, REAL)
+        self._probes = None if bound.observes_reward_itself else bound.observed_at_probes()
+        pseudo_observe, support = pseudo_observations.BY_LIKELIHOOD.get(type(distribution), (None, REAL))
+        self._pseudo_observe = pseudo_observe if bound.values is None else pseudo_observations.categories
+        self.rewards = Rewards.checked(REAL if self._probes else support, bound.values)
+        self.needs_rows = self._pseudo_observe is None or self._probes is not None
+        self._is_support_known = not self._probes and (
+            not self.needs_rows or distribution.support is constraints.real
         )
-        self._known_support = self._pseudo_observations is not None and not self._transformed
-        if values is not None:
-            self._pseudo_observations, self._known_support = pseudo_observations.categories, True
-        elif self._transformed:
-            self.support = REAL
-        self.keeps_statistics = self._pseudo_observations is not None
-        self.needs_each_reward = self._pseudo_observations is None or self._transformed
-        self._known_support |= distribution.support is constraints.real and not self._transformed
         # The later half lie far out, for a support that moves with the latents.
         reach = np.append(np.ones(_REFERENCE_DRAWS // 2), np.geomspace(2, 100, _REFERENCE_DRAWS // 2))
         self._reference = self.table(
@@ -115,67 +148,189 @@ class GeneralTarget(Target):
                 'Add an "expected_reward" that is always a number.'
             )
 
-    def observed(self, arm: Array, reward: Array, context: Array | None = None) -> tuple[Array, Array]:
-        if self._known_support:
-            return reward, np.True_
+    def observed(self, rows: Rows) -> tuple[NumpyArray, NumpyArray]:
+        reward = self.rewards.for_model(rows.reward)
+        if self._is_support_known:
+            return reward, np.ones(len(reward), bool)
         allowed = (reward % 1 == 0) | (self._type is float)
-        if self._transformed:
-            if self._bound.observed_at_probes() != self._probes:
+        if self._probes is not None:
+            if self.bound.observed_at_probes() != self._probes:
                 raise changed_model()
-            point, given = self._bound.point, np.where(allowed, reward, 0).astype(self._type)
-            reward = np.asarray(self._bound.trace(point, arm, given).observed, float)
+            given = np.where(allowed, reward, 0).astype(self._type)
+            reward = np.asarray(self.bound.trace(self.bound.point, rows.arm, given).observed, float)
             allowed &= np.isfinite(reward)
-        if context is not None:
-            reward = np.column_stack([context, reward])
         # One reward with no finite density would spoil every later fit, so some draw must give it one.
-        doubtful = np.flatnonzero(allowed)
+        doubtful, packed = np.flatnonzero(allowed), replace(rows, reward=reward).packed
         for draws in np.split(np.arange(_REFERENCE_DRAWS), _REFERENCE_DRAWS // 4):
             if len(doubtful):
                 table = jax.tree.map(lambda leaf, draws=draws: leaf[..., draws], self._reference)
-                log_prob = self.log_likelihood(table, None, arm[doubtful], reward[doubtful])[1]
+                log_prob = self._log_probs([(table, rows.arm[doubtful])], packed[doubtful])
                 doubtful = doubtful[~np.isfinite(log_prob).any(axis=1)]
         allowed[doubtful] = False
         return reward, allowed
 
-    def reward_moments(self, table: Any, held: Held | None, generator: np.random.Generator) -> RewardMoments:
-        return RewardMoments(table["mean"], table["variance"])
+    def detail_of(self, observed: Rows, n_cells: int) -> Detail | None:
+        if self._pseudo_observe is None:
+            return KeptRows(observed)
+        if not self.needs_rows:
+            return None
+        values = self.bound.values
+        categories = None if values is None else Categories(np.arange(len(values)))
+        return Statistics.of_rows(n_cells, observed.arm, observed.reward, categories, observed.count)
 
-    def no_observations(self) -> Observations:
-        if self._pseudo_observations is not None:
-            return Summarised(
-                Statistics.empty(self.n_arms, self.categories), self.categories, 1, self._pseudo_observations
-            )
-        return Rows(self._feasible_reward(), np.zeros(0, int), np.zeros(0), np.zeros(0))
-
-    def _feasible_reward(self) -> Array:
+    def data(self, observations: Observations, runs: Array) -> Any:
+        if self._pseudo_observe is not None:
+            return self._pseudo_observe(super().data(observations, runs))
         distribution = self._likelihood.distribution([leaf[..., 0, 0] for leaf in self._reference["leaves"]])
-        with jax.enable_x64(True):
-            return np.asarray(distribution.support.feasible_like(np.zeros(1)), self._type)[0]
+        filler = np.asarray(distribution.support.feasible_like(np.zeros(1)), self._type)[0]
+        filler = filler if self.bound.context is None else np.append(self.bound.context, filler)
+        kept = observations.detail or KeptRows(Rows(np.zeros(0, int), np.zeros(0)))
+        assert isinstance(kept, KeptRows)
+        return _in_chunks(kept.rows, runs, len(observations.seen) // self.n_arms, filler)
 
-    def log_likelihood(self, table: Any, before: Any, cell: Array, reward: Array) -> tuple[Array, Array]:
-        # Padding to a power of four bounds the number of compilations.
-        padded = np.arange(4 ** (((len(cell) - 1).bit_length() + 1) // 2)) % len(cell)
-        with jax.enable_x64(True):
-            log_prob = self._likelihood.log_probs(
-                at_cells(table["leaves"], cell[padded]), reward[padded].astype(self._type)
-            )
-        return cell, np.asarray(log_prob)[: len(cell)]
+    def trace(self, inputs: Mapping[str, Array]) -> Trace:
+        return self.coordinates.trace(inputs["position"])[0]
 
-    def log_likelihood_elsewhere(self, arm: Array, reward: Array) -> Array:
-        return self.log_likelihood(self._reference, None, arm, reward)[1]
+    def weigh(
+        self, table: Any, before: Observations, cell: NumpyArray, packed: NumpyArray
+    ) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
+        arm = cell // (len(before.seen) // self.n_arms)
+        gains = self._log_probs([(table, cell), (self._reference, arm)], packed)
+        return cell, gains[:, :-_REFERENCE_DRAWS], gains[:, -_REFERENCE_DRAWS:]
 
     def draw(
-        self, table: Any, observations: Any, cell: Array, index: Array, position: Array, random: Variates
+        self,
+        table: Any,
+        given: Statistics | Array | None,
+        cell: Array,
+        index: Array,
+        position: Array,
+        random: Variates,
     ) -> Array:
-        return table["worth"][cell, index]
+        return np.asarray(table["worth"][cell, index])
 
-    def weight(self, table: Any, cell: Array, shares: Array, statistics: Statistics) -> Array:
-        mean, variance = table["mean"][cell], table["variance"][cell]
+    def own_draws(self, table: Any, context: Array | None) -> Array:
+        return np.array(self._by_arm(table, context)["worth"][:, 0].T)
+
+    def weight(self, table: Any, shares: Array, count: Array, context: Array | None) -> Array:
+        by_arm = self._by_arm(table, context)
+        mean, variance = by_arm["mean"], by_arm["variance"]
         with np.errstate(all="ignore"):
-            spread = np.vecdot((mean - np.vecdot(mean, shares)[..., None]) ** 2, shares)
-            weight = np.vecdot(variance, shares) / spread
+            weight = np.vecdot(variance, shares) / np.vecdot(
+                (mean - np.vecdot(mean, shares)[..., None]) ** 2, shares
+            )
         # Where the rewards have no variance to compare with, the prior counts as one of them.
-        return np.where((weight > 0) & (weight < np.inf), weight, statistics.count + 1)
+        return np.where((weight > 0) & (weight < np.inf), weight, count + 1)
 
-    def own_draws(self, table: Any) -> Array:
-        return table["worth"].T.copy()
+    def reward_moments(self, table: Any, held: Observations, generator: np.random.Generator) -> RewardMoments:
+        return RewardMoments(table["mean"], table["variance"])
+
+    def _by_arm(self, table: Any, context: Array | None) -> dict[str, Array]:
+        """Worth and the rewards' moments, as arms by columns by particles."""
+        return {name: table[name].reshape(self.n_arms, -1, table[name].shape[-1]) for name in _MOMENTS}
+
+    def _leaves(self, table: Any, cell: Array, packed: Array) -> list[Array]:
+        """Of each row's distribution under each particle."""
+        return list(at_cells(table["leaves"], cell))
+
+    def _log_probs(self, tables: list[tuple[Any, Array]], packed: Array) -> NumpyArray:
+        """Rows by the particles of some tables, each of which comes with the rows' cells."""
+        # Padding to a power of four bounds the number of compilations.
+        padded = np.arange(4 ** (((len(packed) - 1).bit_length() + 1) // 2)) % len(packed)
+        by_table = [self._leaves(table, cell, packed) for table, cell in tables]
+        leaves = [np.concatenate(own, axis=-1)[..., padded, :] for own in zip(*by_table, strict=True)]
+        reward = packed.reshape(len(packed), -1)[padded, -1].astype(self._type)
+        with jax.enable_x64(True):
+            return np.asarray(self._likelihood.log_probs(leaves, reward))[: len(packed)]
+
+
+@record
+class _ContextDensity:
+    program: Program
+    model: RowModel
+    reward_type: type = field(metadata={"static": True})
+
+    def __call__(self, position: Array, data: Any) -> Array:
+        log_prior, table = self.program(position)
+        return log_prior + over_chunks(self._of_blocks, [leaf[..., 0] for leaf in table["latents"]], data)
+
+    def _of_blocks(self, latents: list[Array], blocks: Any) -> Array:
+        def of_row(arm: Array, row: Array) -> Array:
+            leaves = self.model.one_arm(latents, arm, row[:-1])["leaves"]
+            return self.model.likelihood.log_prob(leaves, row[-1:].astype(self.reward_type))[0]
+
+        arm, rows, count = blocks
+        log_prob = jax.vmap(jax.vmap(of_row, in_axes=(None, 0)))(arm, rows)
+        return jnp.where(count > 0, count * log_prob, 0).sum()
+
+
+class ContextTarget(GeneralTarget):
+    """A packed row is [features, reward], and a table also holds the latents."""
+
+    def __init__(self, bound: BoundModel, generator: np.random.Generator) -> None:
+        super().__init__(bound, generator)
+        self._model = RowModel.of(bound)
+        self.density, self.lookups = (
+            _ContextDensity(self._program, self._model, self._type),
+            self._model.lookups,
+        )
+        # Whether a reward has a finite density depends on its context too.
+        self._pseudo_observe, self.needs_rows, self._is_support_known = None, True, False
+
+    def draw(
+        self,
+        table: Any,
+        given: Statistics | Array | None,
+        cell: Array,
+        index: Array,
+        position: Array,
+        random: Variates,
+    ) -> Array:
+        return self._at(table, np.asarray(given), cell[0], index)["worth"]
+
+    def reward_moments(self, table: Any, held: Observations, generator: np.random.Generator) -> RewardMoments:
+        """Over a sample of each arm's contexts."""
+        assert isinstance(held.detail, KeptRows)
+        rows, values = held.detail.rows, self.bound.values
+        order = generator.permutation(len(rows.arm))
+        order = order[grouping_order(rows.arm[order])]
+        rank = np.arange(len(order)) - rows.arm.searchsorted(rows.arm)
+        rows = rows.take(order[rank < max(_SAMPLED_ROWS // self.n_arms, 12)])
+        by_row = self._model.at_rows(table["latents"], 0 * rows.arm, rows.arm, rows.packed[:, :-1])
+        reward = rows.reward if values is None else values[rows.reward.astype(int)]
+        statistics = Statistics.of_rows(self.n_arms, rows.arm, reward, count=rows.count)
+
+        def average(by_row: Array) -> Array:
+            by_arm = np.zeros((self.n_arms, by_row.shape[1]))
+            np.add.at(
+                by_arm,
+                rows.arm,
+                by_row * np.divide(np.asarray(rows.count), statistics.count[rows.arm])[:, None],
+            )
+            return by_arm
+
+        mean, noise = average(by_row["mean"]), average(by_row["variance"])
+        return RewardMoments(mean, noise + average((by_row["mean"] - mean[rows.arm]) ** 2), noise, statistics)
+
+    def _by_arm(self, table: Any, context: Array | None) -> dict[str, Array]:
+        assert context is not None
+        n_runs, n_draws = table["latents"][0].shape[-2:]
+        return self._at(
+            table, context, np.arange(n_runs)[:, None], np.tile(np.arange(n_draws), (len(context), 1))
+        )
+
+    def _leaves(self, table: Any, cell: Array, packed: Array) -> list[Array]:
+        arm, run = np.divmod(cell, table["latents"][0].shape[-2])
+        return list(self._model.at_rows(table["latents"], run, arm, packed[:, :-1])["leaves"])
+
+    def _at(self, table: Any, context: Array, run: Array, index: Array) -> dict[str, Array]:
+        """Arms by the shape of `index`, whose first axis goes with the contexts."""
+        latents = [
+            leaf[..., np.broadcast_to(run, index.shape).ravel(), index.ravel()] for leaf in table["latents"]
+        ]
+        context = context.T.reshape(*context.shape[::-1], *[1] * (index.ndim - 1))
+        context = np.broadcast_to(context, (len(context), *index.shape)).reshape(len(context), index.size)
+        found = map_draws(self._model.every_arm, (latents, context))
+        if np.isnan(found["worth"]).any():
+            raise ModelError("The model gives an arm a worth of NaN at this context.")
+        return {name: found[name].reshape(-1, *index.shape) for name in _MOMENTS}

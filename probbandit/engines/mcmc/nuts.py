@@ -32,11 +32,11 @@ class Chains:
 class Plan:
     """Arguments rather than constants, so that every stage of a fit uses the same executable."""
 
-    n_adapt: Array
-    n_keep: Array
-    thin: Array
-    acceptance: Array
-    max_depth: Array
+    n_adapt: int
+    n_keep: int
+    thin: int
+    acceptance: float
+    max_depth: int
 
 
 @record
@@ -72,7 +72,7 @@ def advance(density: Density, n_slots: int, chains: Chains, data: Any, plan: Pla
 
         _, leapfrog = velocity_verlet(lambda offset: _potential(density, place(offset), data), kinetic)
         begin_tuning, tune = dual_averaging(gamma=0.1)
-        key, identity = jax.random.wrap_key_data(seed, impl="philox4x32"), jnp.ones_like(start)
+        key, identity = jax.random.wrap_key_data(jnp.asarray(seed), impl="philox4x32"), jnp.ones_like(start)
 
         def transition(index: Array, carry: Any) -> Any:
             # Transition -1 is one step of size 0 from infinite energy. It finds the start's density and

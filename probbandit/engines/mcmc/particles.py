@@ -1,32 +1,32 @@
 """Weighted posterior draws for each run."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import jax
 import numpy as np
 
-from probbandit.arrays import Array
-from probbandit.engines.base import sampled_bound
-from probbandit.engines.mcmc.target import Observations, Target
+from probbandit.arrays import Array, Numbers, NumpyArray
+from probbandit.engines.mcmc.target import Target
+from probbandit.engines.posterior import DRAWS_FOR_A_BOUND, Posterior, bound_of
 from probbandit.families import Statistics
 from probbandit.variates import Variates
 
 
 @dataclass(frozen=True)
 class Particles:
-    positions: Array
+    positions: NumpyArray
     """Runs by draws by coordinates."""
     table: Any
-    log_weights: Array
+    log_weights: NumpyArray
 
     @classmethod
-    def of(cls, target: Target, positions: Array) -> Self:
+    def of(cls, target: Target, positions: NumpyArray) -> Self:
         return cls(positions, target.table(positions), np.zeros(positions.shape[:2]))
 
     def with_runs(self, runs: Array, fresh: Self) -> Self:
-        """Replace some runs' draws. The arrays are reused, so this pool must not be used again."""
+        """Replace some runs' draws. The arrays are reused, so these must not be used again."""
         n_runs = len(self.log_weights)
         self.positions[runs], self.log_weights[runs] = fresh.positions, fresh.log_weights
         for whole, part in zip(jax.tree.leaves(self.table), jax.tree.leaves(fresh.table), strict=True):
@@ -51,58 +51,44 @@ class Particles:
 
 
 @dataclass(frozen=True)
-class ParticlePosterior:
-    """A `Posterior` whose columns are the runs or, if there is one run, any number of decisions."""
+class ParticlePosterior(Posterior):
+    """Its columns are the runs or, if there is one run, any number of decisions or contexts."""
 
     target: Target
     particles: Particles
-    observations: Observations
     statistics: Statistics
-
-    arms: Array | None = field(default=None, kw_only=True)
+    """By cell."""
+    context: Array | None
+    arms: Array | None = None
     """Those that it draws, if not all."""
 
     draws_are_exact = False
 
-    def of_arms(self, arms: Array) -> None:
-        return None
-
     def among(self, arms: Array) -> Self | None:
         return replace(self, arms=arms) if self.target.can_draw_some_arms else None
 
-    def in_columns(self) -> Self:
-        return self
-
-    def picks(self, random: Variates) -> tuple[Array, Array]:
-        """The run, and the index in its pool, of each joint draw."""
+    def draw(self, random: Variates) -> Array:
         n_runs, n_draws = self.particles.log_weights.shape
         run = np.arange(n_runs).reshape(-1, *[1] * (len(random.shape) - 2))
         place = self.particles.cumulative.searchsorted(run + random.resized(random.shape[1:]).uniform())
-        return run, np.minimum(np.maximum(place - run * n_draws, 0), n_draws - 1)
-
-    def draw(self, random: Variates) -> Array:
-        run, index = self.picks(random)
+        index = np.minimum(np.maximum(place - run * n_draws, 0), n_draws - 1)
         arms = np.arange(self.target.n_arms) if self.arms is None else self.arms
-        cell = arms.reshape(-1, *[1] * run.ndim) * len(run) + run
-        position = self.particles.positions.transpose(2, 0, 1)[:, run, index]
-        return self.target.draw(self.particles.table, self.observations, cell, index, position, random)
+        cell, position = (
+            arms.reshape(-1, *[1] * run.ndim) * n_runs + run,
+            self.particles.positions[run, index],
+        )
+        given = self.statistics if self.context is None else self.context
+        return self.target.draw(
+            self.particles.table, given, cell, index, np.moveaxis(position, -1, 0), random
+        )
 
-    def bound(self, z: Array, random: Variates) -> Array:
-        return sampled_bound(self.draw, z, random)
+    def bound(self, z: Numbers, random: Variates) -> Array:
+        return bound_of(self.draw(random.resized((*random.shape, DRAWS_FOR_A_BOUND))), z)
 
     @cached_property
     def weight(self) -> Array:
-        cell = np.arange(self.target.n_arms * len(self.particles.shares)).reshape(self.target.n_arms, -1)
-        return self.target.weight(self.particles.table, cell, self.particles.shares, self.statistics)
-
-    def moments(self) -> None:
-        return None
-
-    def quantile(self, level: Array) -> None:
-        return None
-
-    def cdf(self, worth: Array) -> None:
-        return None
+        count = self.statistics.count.reshape(self.target.n_arms, -1)
+        return self.target.weight(self.particles.table, self.particles.shares, count, self.context)
 
     def own_draws(self) -> Array | None:
-        return self.target.own_draws(self.particles.table)
+        return self.target.own_draws(self.particles.table, self.context)

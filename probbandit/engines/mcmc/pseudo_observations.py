@@ -33,7 +33,7 @@ def _neighbours(held: Statistics) -> tuple[None, Array, Array]:
 
 def _zero_and_two_amounts(held: Statistics) -> tuple[None, Array, Array]:
     assert held.category_counts is not None
-    zeros, sales = np.moveaxis(held.category_counts, -2, 0)
+    zeros, sales = np.moveaxis(np.asarray(held.category_counts), -2, 0)
     _, amounts, counts = _two_points(replace(held, category_counts=np.array([zeros, sales])).without_zeros())
     amounts = np.where(amounts == 0, 1e-100, amounts)
     return None, np.insert(amounts, 0, 0, axis=-1), np.concatenate([zeros[..., None], counts], axis=-1)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, Numbers, NumpyArray
 from probbandit.checks import ModelError
 from probbandit.engines.mcmc.health import Modes, SamplerDiagnostics
 from probbandit.engines.mcmc.nuts import SAMPLE_STATS, Chains, Plan, Stretch, advance
@@ -26,22 +26,22 @@ _RETRIES = [(0.95, 3), (0.99, 6)]
 
 @dataclass(frozen=True)
 class Fit:
-    draws: Array
+    draws: NumpyArray
     """Runs by draws by coordinates, chain after chain."""
-    sample_stats: Array
+    sample_stats: NumpyArray
     """Runs by chains by draws by `SAMPLE_STATS`."""
     chains: Chains
-    health: list[SamplerDiagnostics]
+    diagnostics: list[SamplerDiagnostics]
 
 
-def unstarted(target: Target, n_runs: int, n_chains: int) -> Chains:
-    """Chains that have no position yet, and the prior's scale."""
+def unstarted(target: Target, n_chains: int) -> Chains:
+    """One run's chains, which have no position yet, and the prior's scale."""
     finite = np.where(np.isfinite(target.prior_positions), target.prior_positions, 0)
     low, high = np.quantile(finite, [0.16, 0.84], axis=0)
     scale = np.where(high > low, (high - low) / 2, 1)
     cov_factor = np.diag(scale) if len(scale) <= _MOST_DENSE else scale
-    position = np.full((n_runs, n_chains, len(scale)), np.nan)
-    return Chains(position, np.full((n_runs, n_chains), 0.5), np.repeat(cov_factor[None], n_runs, axis=0))
+    position = np.full((1, n_chains, len(scale)), np.nan)
+    return Chains(position, np.full((1, n_chains), 0.5), cov_factor[None])
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Sampler:
         chains, settled = self._tuned(self._started(chains), 0.8)
         fit = self._sampled(chains, n_blocks, Plan(0 if settled else _WINDOW, self.n_slots, 1, 0.8, 10))
         for acceptance, thin in _RETRIES[:n_retries]:
-            good = np.array([health.is_good for health in fit.health])
+            good = np.array([diagnostics.is_good for diagnostics in fit.diagnostics])
             if good.all():
                 break
             by_chain = fit.draws.reshape(*chains.step.shape, -1, fit.draws.shape[-1])
@@ -67,13 +67,14 @@ class Sampler:
             )
             plan = Plan(_WINDOW * thin, self.n_slots, thin, acceptance, 10)
             retry = self._sampled(self._tuned(chains, acceptance)[0], n_blocks, plan)
-            health = [
-                old if keep else new for keep, old, new in zip(good, fit.health, retry.health, strict=True)
+            diagnostics = [
+                old if keep else new
+                for keep, old, new in zip(good, fit.diagnostics, retry.diagnostics, strict=True)
             ]
             retry.draws[good], retry.sample_stats[good] = fit.draws[good], fit.sample_stats[good]
-            fit = replace(retry, health=health)
-        for run, health_of_run in enumerate(fit.health):
-            if not health_of_run.chains_agree:
+            fit = replace(retry, diagnostics=diagnostics)
+        for run, of_run in enumerate(fit.diagnostics):
+            if not of_run.chains_agree:
                 self._weigh_modes(fit, run)
         return fit
 
@@ -84,13 +85,13 @@ class Sampler:
         modes = Modes.of(by_chain, stats[..., _LOG_DENSITY])
         if len(modes.log_mass) == 1:
             return
-        health = fit.health[run]
+        diagnostics = fit.diagnostics[run]
         within = [
-            SamplerDiagnostics.of(by_chain[modes.of_chain == mode], health.divergent, self.target.sites)
+            SamplerDiagnostics.of(by_chain[modes.of_chain == mode], diagnostics.divergent, self.target.sites)
             for mode in range(len(modes.log_mass))
         ]
-        fit.health[run] = replace(
-            health, has_two_sound_modes=len(within) == 2 and all(each.chains_agree for each in within)
+        fit.diagnostics[run] = replace(
+            diagnostics, has_two_sound_modes=len(within) == 2 and all(each.chains_agree for each in within)
         )
         picked = modes.resampled(stats.shape[1], self.generator)
         fit.draws[run], stats[:] = (
@@ -160,7 +161,7 @@ class Sampler:
         Each chain may have some arms in their best modes and none all, so the best chain tries the others'
         arms.
         """
-        runs, arms, negligible = np.arange(len(modes)), self.target.arm_of_coordinate, modes[0].negligible
+        runs, arms, negligible = np.arange(len(modes)), self.target.coordinates.arms, modes[0].negligible
         log_mass = np.array([each.log_mass[each.of_chain] for each in modes])
         leader, density = log_mass.argmax(axis=1), self._density(chains, chains.position)
         best, gained = chains.position[runs, leader], np.zeros(len(runs))
@@ -179,7 +180,7 @@ class Sampler:
 
     def _tuned(self, chains: Chains, acceptance: float) -> tuple[Chains, bool]:
         """Run short windows until the whitening fits the posterior and the step size stops growing."""
-        previous_step = 0.0
+        previous_step: Numbers = 0.0
         for _ in range(_MOST_WINDOWS):
             stretch = self._advance(chains, Plan(_WINDOW, _WINDOW, 1, acceptance, 7))
             cov_factor, fits = _whitened(chains.cov_factor, stretch.draws[:, :, :_WINDOW])
@@ -198,22 +199,24 @@ class Sampler:
         return chains, False
 
     def _sampled(self, chains: Chains, n_blocks: int, plan: Plan) -> Fit:
-        blocks, stats, divergences = [], [], 0
+        blocks, stats, divergences = [], [], np.zeros(len(chains.step))
         for block in range(n_blocks):
             stretch = self._advance(chains, replace(plan, n_adapt=0) if block else plan)
             chains = Chains(stretch.position, stretch.step, chains.cov_factor)
             blocks.append(stretch.draws)
             stats.append(stretch.sample_stats)
-            divergences += stretch.divergences.mean(axis=1)
+            divergences += np.mean(stretch.divergences, axis=1)
         draws = np.concatenate(blocks, axis=2)
-        shares = np.asarray(divergences) / (n_blocks * self.n_slots * plan.thin)
-        health = [SamplerDiagnostics.of(*run, self.target.sites) for run in zip(draws, shares, strict=True)]
+        shares = divergences / (n_blocks * self.n_slots * plan.thin)
+        diagnostics = [
+            SamplerDiagnostics.of(*run, self.target.sites) for run in zip(draws, shares, strict=True)
+        ]
         return Fit(
-            draws.reshape(len(draws), -1, draws.shape[-1]), np.concatenate(stats, axis=2), chains, health
+            draws.reshape(len(draws), -1, draws.shape[-1]), np.concatenate(stats, axis=2), chains, diagnostics
         )
 
 
-def _whitened(cov_factor: Array, draws: Array) -> tuple[Array, Array]:
+def _whitened(cov_factor: Array, draws: Array) -> tuple[Array, Any]:
     """A better root for each run, from its chains' draws, and whether the present one is near enough."""
     n_runs, n_chains, n_draws, size = draws.shape
     # Deviations within chains, so that chains that are still far apart do not inflate the scale.

@@ -1,9 +1,9 @@
-"""Compiling the loop, and playing a batch of runs through it on each device."""
+"""Compiling the loop in the precision that it needs, and playing a batch of runs on each device."""
 
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -11,16 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from probbandit.arrays import Array, as_columns, record
-from probbandit.bandit import Snapshot
+from probbandit.arrays import Array, NumpyArray, record
 from probbandit.checks import ModelError
-from probbandit.engines import ExactEngine
+from probbandit.simulation.compiled_loop import Carry, Config, Player, play
 from probbandit.simulation.environments import Environment
-from probbandit.simulation.loop import Carry, Config, play
-from probbandit.structure import ModelWorth
+from probbandit.simulation.rules import LEADERS, Outcome, Schedule, from_truth
+from probbandit.simulation.truths import Truth
 
-LEADERS = 4
-"""The best few arms of each run, whose pulls are recorded over time."""
+_MOST_SINGLE_REWARDS = 1e6
+_SAFE_RANGE = 1e12
 _STRETCHES = 10
 """The most checkpoints in one call to the loop."""
 _CELLS_A_CALL = 1 << 23
@@ -28,32 +27,30 @@ _CELLS_A_CALL = 1 << 23
 _COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 
-@dataclass(frozen=True)
-class Schedule:
-    checkpoints: Array
-    """The round counts at which regret is recorded, ending with the horizon."""
-    batch_size: int
-    delay: int
-
-
-@dataclass(frozen=True)
-class Outcome:
-    regret: Array
-    """Checkpoints by runs."""
-    pulls: Array
-    """Arms by runs."""
-    leaders_pulls: Array
-    """Checkpoints by the truly best few arms, best first, by runs."""
-    n_refits: int = 0
-    n_poor_refits: int = 0
-
-
-def gaps_to_best(worth: Array, bandit: Snapshot) -> Array:
-    """For arms by runs. A retired arm is never pulled, and comes last."""
-    gains = -worth if bandit.minimize else worth
-    if bandit.available is not None:
-        gains = np.where(bandit.available[:, None], gains, np.nextafter(gains.min(axis=0), -np.inf))
-    return np.ascontiguousarray(gains.max(axis=0) - gains)
+def needs_double(bandit: Player, truth: Truth, horizon: int) -> bool:
+    """Single precision is about three times faster, and is used only where it cannot change a result."""
+    n_rewards, locations = (
+        bandit.statistics.count.sum() + horizon,
+        bandit.prior.locations() if bandit.prior else [],
+    )
+    if (
+        locations is None
+        or n_rewards > _MOST_SINGLE_REWARDS
+        or bandit.discount is not None
+        or truth.worth.shape[1] == 1
+    ):
+        return True
+    locations += [truth.worth, bandit.statistics.mean, *jax.tree.leaves(bandit.rewards.binarize)]
+    locations += [leaf for leaf in jax.tree.leaves(truth.environment) if leaf.dtype.kind == "f"]
+    sizes = np.concatenate([np.abs(leaf, dtype=float).ravel() for leaf in jax.tree.leaves(bandit)])
+    largest = max(np.max(np.abs(location)) for location in locations)
+    sizes = np.append(sizes[sizes > 0], largest)
+    if sizes.max() > _SAFE_RANGE or sizes.min() < 1 / _SAFE_RANGE:
+        return True
+    # A running mean drifts by a rounding error a reward, which must stay far below the gaps that matter.
+    runner_up, best = np.partition(-truth.worth if bandit.minimize else truth.worth, -2)[:, -2:].T
+    drift = np.finfo(np.float32).eps * largest * n_rewards**0.5
+    return bool(drift > 0.02 * np.median(best - runner_up))
 
 
 @dataclass(frozen=True)
@@ -61,45 +58,41 @@ class Shard:
     """The runs that one device plays."""
 
     environment: Environment
-    gaps: Array
+    gaps: NumpyArray
     seed: np.random.SeedSequence
 
 
 def play_runs(
     name: str,
-    bandit: Snapshot,
+    bandit: Player,
     shards: list[Shard],
     schedule: Schedule,
+    checkpoints: Array,
     double: bool,
     report: Callable[[int], None],
 ) -> list[Outcome]:
     """Play a shard on each of the first devices. `report` hears of each stretch of rounds."""
-    policy = jax.tree.map(lambda setting: np.asarray(setting, float), bandit.policy)
-    engine, statistics, available = as_columns((bandit.engine, bandit.statistics, bandit.available))
-    bandit = replace(bandit, policy=policy, engine=engine, statistics=statistics, available=available)
     parts = []
     for shard in shards:
-        config = Config(bandit, shard.environment, shard.seed.generate_state(2), schedule.batch_size)
-        config, carry = cast((config, _first_carry(bandit, shard.gaps.shape, schedule)), double)
-        if isinstance(engine := config.bandit.engine, ExactEngine) and isinstance(engine.worth, ModelWorth):
-            # With its numbers as arguments, other hyperparameters share the compiled loop.
-            config.bandit = replace(config.bandit, engine=replace(engine, worth=engine.worth.exposed))
+        config = Config(bandit, shard.environment, shard.seed.generate_state(2), schedule)
+        config, carry = cast((config, Carry.first(bandit, shard.gaps.shape, schedule)), double)
+        config.bandit.prior = config.bandit.prior and config.bandit.prior.exposed()
         leaders = shard.gaps.argsort(axis=0, kind="stable")[:LEADERS]
-        parts.append((config, _Tally(shard.gaps, leaders, _counted(carry)[:, :1]), carry))
+        parts.append((config, _Tally(shard.gaps, leaders, carry.counted[:, :1]), carry))
     arguments = jax.tree.map(lambda *own: np.stack(own) if len(own) > 1 else np.asarray(own[0])[None], *parts)
     leaves, structure = jax.tree.flatten(arguments)
     loop = _loop_for(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), double)
     executable, standings = loop.get(), []
     with jax.enable_x64(True):
         config, tally, carry = jax.device_put(arguments, loop.sharding)
-        for edges in _legs(schedule.checkpoints, shards[0].gaps.size):
+        for edges in _legs(checkpoints, shards[0].gaps.size):
             padded = edges + edges[-1:] * (_STRETCHES + 1 - len(edges))
             carry, standing = executable(config, tally, carry, cast(np.array(padded), double))
             standings.append(np.asarray(standing)[:, : len(edges) - 1])
             if standings[-1][:, -1, 0].any():
                 raise _fault(name, bandit, carry)
             report(edges[-1] - max(edges[0], 0))
-    pulls = (np.asarray(_counted(carry), float) - arguments[1].before).round()
+    pulls = (np.asarray(carry.counted, float) - arguments[1].before).round()
     by_shard = zip(np.concatenate(standings, axis=1), pulls, strict=True)
     return [Outcome(own[:, 1], own_pulls, own[:, 2:]) for own, own_pulls in by_shard]
 
@@ -116,11 +109,6 @@ def _legs(checkpoints: Array, n_cells: int) -> Iterator[list[int]]:
         yield edges
 
 
-def _counted(carry: Carry) -> Array:
-    """Without a count of pulls, they are what the statistics have gained."""
-    return carry.statistics.count if carry.pulls is None else carry.pulls
-
-
 @record
 class _Tally:
     """What turns a shard's progress into its standing."""
@@ -132,29 +120,16 @@ class _Tally:
 
     def standing(self, carry: Carry) -> Array:
         """For each run: whether anything went wrong, the regret, and then the leaders' pulls."""
-        pulls = (_counted(carry) - self.before).round()
+        pulls = (carry.counted - self.before).round()
         totals = jnp.stack([carry.any_refused | carry.any_undefined, (pulls * self.gaps).sum(axis=0)])
         return jnp.concatenate([totals, jnp.take_along_axis(pulls, self.leaders, axis=0)])
 
 
-def _fault(name: str, bandit: Snapshot, carry: Carry) -> ValueError:
+def _fault(name: str, bandit: Player, carry: Carry) -> ValueError:
     if (refused := np.asarray(carry.any_refused)).any():
         reward = np.asarray(carry.refused)[refused].item(0)
-        return bandit.rewards.refusal(reward, f"that the truth gave the bandit {name!r}")
+        return bandit.rewards.refusal(reward, from_truth(name))
     return ModelError(f'The bandit {name!r} scored an arm as NaN. Check its model\'s "expected_reward".')
-
-
-def _first_carry(bandit: Snapshot, shape: tuple[int, int], schedule: Schedule) -> Carry:
-    n_runs = shape[1]
-    statistics = jax.tree.map(lambda leaf: np.repeat(leaf, n_runs, axis=-1), bandit.statistics)
-    refused = np.zeros(n_runs)
-    carry = Carry(
-        statistics, np.zeros(shape), refused, refused != 0, refused != 0, None, None, None, None, None
-    )
-    if schedule.batch_size == 1 and schedule.delay == 0 and bandit.discount is None:
-        return carry
-    in_flight, none = np.full((schedule.delay + 1, n_runs), -1), np.zeros(shape)
-    return replace(carry, pulls=none, waiting=none, flying=none, arrived=statistics, in_flight=in_flight)
 
 
 def cast(tree: Any, double: bool) -> Any:

@@ -2,28 +2,63 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import field, replace
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from probbandit.arrays import Array, one_hot, record
-from probbandit.bandit import Snapshot
-from probbandit.families import Statistics
-from probbandit.policies.base import turn_scores
+from probbandit.arrays import Array, Numbers, as_columns, one_hot, record
+from probbandit.bandit import State
+from probbandit.engines import ClosedForm
+from probbandit.families import Rewards, Statistics
+from probbandit.policies import Policy, select
 from probbandit.simulation.environments import Environment
+from probbandit.simulation.rules import Schedule
 from probbandit.variates import JaxVariates, child_key
 
 _NO_ARM = -1
 
 
 @record
+class Player:
+    """What the loop needs of a bandit's `State`, as an array tree."""
+
+    policy: Policy
+    prior: ClosedForm | None
+    statistics: Statistics
+    rewards: Rewards
+    n_rewards: Numbers
+    available: Array | None
+    discount: Numbers | None
+    minimize: bool = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, bandit: State) -> Self:
+        engine, settings = bandit.engine, bandit.settings
+        policy = jax.tree.map(lambda setting: np.asarray(setting, float), settings.policy)
+        prior = engine.closed_form and engine.closed_form.in_columns()
+        return cls(
+            policy,
+            prior,
+            engine.statistics,
+            bandit.rewards,
+            float(bandit.n_rewards),
+            as_columns(bandit.active),
+            engine.discount,
+            bool(settings.minimize),
+        )
+
+
+@record
 class Config:
     """What stays fixed while a batch of runs is played."""
 
-    bandit: Snapshot
+    bandit: Player
     environment: Environment
     seed: Array
-    batch_size: Array
+    schedule: Schedule
 
 
 @record
@@ -49,19 +84,34 @@ class Carry:
     in_flight: Array | None
     """A ring of the arms whose rewards are on their way."""
 
+    @classmethod
+    def first(cls, bandit: Player, shape: tuple[int, ...], schedule: Schedule) -> Self:
+        statistics = jax.tree.map(lambda leaf: np.repeat(leaf, shape[1], axis=-1), bandit.statistics)
+        refused, none = np.zeros(shape[1]), np.zeros(shape)
+        carry = cls(statistics, none, refused, refused != 0, refused != 0, None, None, None, None, None)
+        if schedule.batch_size == 1 and schedule.delay == 0 and bandit.discount is None:
+            return carry
+        in_flight = np.full((int(schedule.delay) + 1, shape[1]), -1)
+        return replace(carry, pulls=none, waiting=none, flying=none, arrived=statistics, in_flight=in_flight)
+
+    @property
+    def counted(self) -> Array:
+        """Without a count of pulls, they are what the statistics have gained."""
+        return self.statistics.count if self.pulls is None else self.pulls
+
 
 def play_round(config: Config, t: Array, carry: Carry) -> Carry:
     """Play round `t`, counted from 0, and score the next. Round -1 only scores the first."""
     n_arms, n_runs = carry.scores.shape
     random = JaxVariates(child_key(config.seed, t + 1), (n_arms, n_runs))
-    by_run, rules = random.resized((n_runs,)), config.bandit.rewards
+    by_run, rules, schedule = random.resized((n_runs,)), config.bandit.rewards, config.schedule
     top = carry.scores.max(axis=0)
-    arm = jnp.where(t < 0, _NO_ARM, _pick_one(carry.scores == top, _apart(t, by_run.words)))
+    arm = jnp.where(t < 0, _NO_ARM, select.break_ties(carry.scores == top, _apart(t, by_run.words)))
     pulls, in_flight, paying = carry.pulls, carry.in_flight, arm
     if pulls is not None and in_flight is not None:
         pulls = pulls + one_hot(arm, n_arms)
         # Rewards are independent of the past, so each can be drawn when it arrives.
-        in_flight = in_flight.at[t % len(in_flight)].set(arm.astype(in_flight.dtype))
+        in_flight = jnp.asarray(in_flight).at[t % len(in_flight)].set(arm.astype(in_flight.dtype))
         paying = in_flight[(t + 1) % len(in_flight)]
 
     reward = _apart(t, lambda: config.environment.reward(jnp.maximum(paying, 0), by_run))
@@ -69,27 +119,22 @@ def play_round(config: Config, t: Array, carry: Carry) -> Carry:
     arrived, bandit = carry.arrived or carry.statistics, config.bandit
     if bandit.discount is not None and in_flight is not None:
         # A batch's rewards are simultaneous, so the past fades for them all as the batch begins.
-        size = jnp.clip(t + config.batch_size - (len(in_flight) - 1), 0, config.batch_size)
-        arrived = arrived.discounted(
-            bandit.discount ** jnp.where((t >= 0) & (t % config.batch_size == 0), size, 0)
-        )
+        size = schedule.n_learnt(t + schedule.batch_size) - schedule.n_learnt(t)
+        arrived = arrived.discounted(bandit.discount ** jnp.where(schedule.begins_batch(t), size, 0))
     arrived = arrived.merged(
         Statistics.of_round(n_arms, paying, rules.rounded(reward, by_run), rules.categories)
     )
 
     statistics, waiting, flying = arrived, carry.waiting, carry.flying
     if waiting is not None and flying is not None:
-        is_due = (t + 1) % config.batch_size == 0
+        is_due = schedule.begins_batch(t + 1)
         statistics = jax.tree.map(functools.partial(jnp.where, is_due), arrived, carry.statistics)
         flying = flying + one_hot(arm, n_arms) - one_hot(paying, n_arms)
         waiting = jnp.where(is_due, flying, waiting + one_hot(arm, n_arms))
     pending, next_round = 0.0 if waiting is None else waiting, bandit.n_rewards + t + 2
-    state = bandit.policy.state(
-        bandit.engine, statistics, pending, next_round, bandit.available, bandit.minimize
-    )
-    scores = state.offered(bandit.policy.scores(state, random))
-    if (needed := bandit.policy.rewards_needed(n_arms)) is not None:
-        scores = jnp.where(state.is_short(needed), state.offered(turn_scores(state)), scores)
+    posterior = bandit.prior and bandit.prior.updated(statistics)
+    view = select.view(statistics, posterior, pending, next_round, bandit.available, bandit.minimize)
+    scores = select.scores(bandit.policy, view, random, bandit.policy.rewards_needed(n_arms))
     return Carry(
         statistics,
         jnp.broadcast_to(scores, carry.scores.shape).astype(float),
@@ -110,20 +155,7 @@ def play(config: Config, carry: Carry, first_round: Array, end_round: Array) -> 
     return played
 
 
-def _apart(t: Array, draw: Callable[[], Array]) -> Array:
+def _apart(t: Array, draw: Callable[[], Array]) -> jax.Array:
     """A draw for each run, or zeros in round -1. Outside a branch, XLA would repeat it for every arm."""
     like = jax.eval_shape(draw)
     return jax.lax.cond(t >= 0, draw, lambda: jnp.zeros(like.shape, like.dtype))
-
-
-def _pick_one(is_best: Array, word: Array) -> Array:
-    """A best arm for each run, with ties broken by a hash of the arm and one random word."""
-    n_arms = len(is_best)
-    arm = jnp.arange(n_arms, dtype=jnp.uint32)[:, None]
-    hashed = word.astype(jnp.uint32) + arm * jnp.uint32(0x9E3779B9)
-    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
-        hashed = (hashed ^ (hashed >> 15)) * jnp.uint32(multiplier)
-    # The low bits carry the arm, so that one more maximum finds it.
-    arm_bits = (n_arms - 1).bit_length()
-    ticket = (hashed >> (arm_bits + 1) << arm_bits | arm).astype(jnp.int32)
-    return jnp.where(is_best, ticket, 0).max(axis=0) & ((1 << arm_bits) - 1)

@@ -1,0 +1,124 @@
+"""What is kept of rewards. It is plain data that merges, and is all that an engine saves."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, TypeAlias
+
+import jax
+import numpy as np
+
+from probbandit.arrays import NumpyArray, grouping_order
+from probbandit.families import Categories, Design, Statistics
+from probbandit.logs import Rows
+
+_FORGOTTEN = 1e-6
+
+
+@dataclass(frozen=True)
+class KeptRows:
+    """Rows with counts, as a chain of additions, so that a reward costs the same however many there are."""
+
+    latest: Rows
+    earlier: "KeptRows | None" = None
+    scale: float = 1.0
+    """What all their counts are to be multiplied by, so that forgetting need not touch each."""
+    n_unsorted: int = 0
+    n_sorted: int = 0
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The distinct ones in order of arm, less those that are forgotten."""
+        link: KeptRows | None = self
+        parts, scale = [], 1.0
+        while link is not None:
+            own, scale, link = link.latest, scale * link.scale, link.earlier
+            parts.append(
+                (own.arm, own.packed, scale * (np.ones(len(own.arm)) if own.count is None else own.count))
+            )
+        arm, packed, count = distinct(*map(np.concatenate, zip(*reversed(parts), strict=True)))
+        return Rows.unpacked(arm, packed, count).take(count > _FORGOTTEN)
+
+    def merged(self, other: "KeptRows") -> "KeptRows":
+        more = other.latest if other.earlier is None and other.scale == 1 else other.rows
+        # Once its rows are sorted, the chain behind them is let go.
+        past = KeptRows(self.rows, n_sorted=len(self.rows.arm)) if "rows" in vars(self) else self
+        grown = KeptRows(more, past, 1.0, past.n_unsorted + len(more.arm), past.n_sorted)
+        # Sorting once the rows have doubled keeps the mean cost constant.
+        is_long = grown.n_unsorted > max(grown.n_sorted, 64)
+        return KeptRows(grown.rows, n_sorted=len(grown.rows.arm)) if is_long else grown
+
+    def discounted(self, kept: float) -> Self:
+        return replace(self, scale=self.scale * kept)
+
+    def __reduce__(self) -> tuple[type, tuple[Rows]]:
+        return KeptRows, (self.rows,)
+
+
+def distinct(
+    arm: NumpyArray, reward: NumpyArray, count: NumpyArray
+) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
+    """The distinct pairs of arm and reward in order, and the total count of each."""
+    if reward.ndim > 1:  # Rows with a context are seldom equal.
+        order = grouping_order(arm)
+        return arm[order], reward[order], count[order]
+    order = np.lexsort((reward, arm))
+    arm, reward = arm[order], reward[order]
+    first = np.flatnonzero((np.diff(arm, prepend=-1) != 0) | (np.diff(reward, prepend=np.nan) != 0))
+    return arm[first], reward[first], np.add.reduceat(count[order], first) if len(first) else count
+
+
+Detail: TypeAlias = Statistics | Design | KeptRows
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Arrays are by arm. In a simulation they are by cell, which is `arm * n_runs + run`."""
+
+    seen: NumpyArray
+    """The number of rewards, forgotten or not."""
+    statistics: Statistics
+    """Less what has been forgotten."""
+    detail: Detail | None = None
+    """Whatever more the engine needs, with the rewards as its likelihood sees them."""
+
+    @classmethod
+    def empty(cls, n_arms: int, categories: Categories | None) -> Self:
+        return cls(np.zeros(n_arms), Statistics.empty(n_arms, categories))
+
+    def discounted(self, kept: float) -> Self:
+        return type(self)(
+            self.seen, self.statistics.discounted(kept), self.detail and self.detail.discounted(kept)
+        )
+
+    def followed_by(self, later: Self, discount: float | None) -> Self:
+        """Each of the later rewards leaves this share of the weight of these."""
+        past = self if discount is None else self.discounted(discount ** float(later.seen.sum()))
+        detail = past.detail or later.detail
+        if past.detail and later.detail:
+            detail = past.detail.merged(later.detail)  # type: ignore[arg-type]
+        return type(self)(past.seen + later.seen, past.statistics.merged(later.statistics), detail)
+
+    def as_saved(self) -> Self:
+        """So that later sums are rounded as they are in a copy that was loaded."""
+        return replace(self, detail=KeptRows(self.detail.rows)) if isinstance(self.detail, KeptRows) else self
+
+    def with_new_arm(self) -> Self:
+        def grown(leaf: NumpyArray, axis: int = -1) -> NumpyArray:
+            return np.insert(leaf, leaf.shape[axis], 0, axis)
+
+        detail = self.detail
+        if isinstance(detail, Design | Statistics):
+            detail = jax.tree.map(lambda leaf: grown(leaf, 0 if isinstance(detail, Design) else -1), detail)
+        return type(self)(grown(self.seen), jax.tree.map(grown, self.statistics), detail)
+
+    def repeated(self, n_runs: int) -> Self:
+        detail = self.detail
+        if isinstance(detail, KeptRows):
+            rows = detail.rows.take(np.arange(len(detail.rows.arm)).repeat(n_runs))
+            detail = KeptRows(replace(rows, arm=rows.arm * n_runs + np.arange(len(rows.arm)) % n_runs))
+        else:
+            detail = jax.tree.map(
+                lambda leaf: leaf.repeat(n_runs, 0 if isinstance(detail, Design) else -1), detail
+            )
+        seen, statistics = jax.tree.map(lambda leaf: leaf.repeat(n_runs, -1), (self.seen, self.statistics))
+        return type(self)(seen, statistics, detail)

@@ -1,0 +1,134 @@
+"""What policies and summaries may ask of a posterior."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from probbandit.arrays import Array, Numbers
+from probbandit.families import Conjugacy, Statistics
+from probbandit.variates import NumpyVariates, Variates
+
+DRAWS_FOR_A_BOUND = 64
+
+
+class Posterior(ABC):
+    """Of every arm's worth. Only `draw` is required; whatever else it knows makes reports exact or faster."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def draw(self, random: Variates) -> Array:
+        """Joint draws, of shape `random.shape`, which is arms by decisions."""
+
+    def bound(self, z: Numbers, random: Variates) -> Array:
+        """Roughly the quantile `z` standard normal deviations out; at 0, the centre."""
+        return bound_of(np.stack([self.draw(random) for _ in range(DRAWS_FOR_A_BOUND)], axis=-1), z)
+
+    @property
+    def weight(self) -> Array:
+        """How many rewards the knowledge of each arm is worth, the prior included."""
+        raise NotImplementedError(f"{type(self).__name__} has no `weight`, which this policy needs.")
+
+    def moments(self) -> tuple[Array, Array] | None:
+        """The exact mean and standard deviation, where they are known."""
+        return None
+
+    def quantile(self, level: Numbers) -> Array | None:
+        """The exact quantile, where it is known."""
+        return None
+
+    def cdf(self, worth: Array) -> Array | None:
+        """The exact distribution function, where it is known."""
+        return None
+
+    @property
+    def draws_are_exact(self) -> bool:
+        """As opposed to taken from particles, whose error more draws do not lessen."""
+        return True
+
+    def own_draws(self) -> Array | None:
+        """Draws by arms, if the posterior is known only through these."""
+        return None
+
+    def of_arms(self, arms: Array) -> "Posterior | None":
+        """The arms at these indices, if they are independent of the others."""
+        return None
+
+    def among(self, arms: Array) -> "Posterior | None":
+        """The same for joint draws, if those of some arms can be made without the others'."""
+        return None
+
+    def in_columns(self) -> "Posterior":
+        """The same, ready to `draw`, if its arrays have no axis of decisions yet."""
+        return self
+
+    def first_column(self) -> "Posterior | None":
+        """Undoes `in_columns`, if that is worth it for the sake of `cdf`."""
+        return None
+
+
+def bound_of(draws: Array, z: Numbers) -> Array:
+    """`Posterior.bound` from a few draws for each decision, on a further last axis."""
+    return draws.mean(axis=-1) + z * draws.std(axis=-1)
+
+
+@dataclass(frozen=True)
+class Negated(Posterior):
+    """A posterior of costs as one of gains, so that whatever seeks the most finds the least."""
+
+    costs: Posterior
+
+    def draw(self, random: Variates) -> Array:
+        return -self.costs.draw(random)
+
+    def bound(self, z: Numbers, random: Variates) -> Array:
+        return -self.costs.bound(-z, random)
+
+    @property
+    def weight(self) -> Array:
+        return self.costs.weight
+
+    def moments(self) -> tuple[Array, Array] | None:
+        return (moments := self.costs.moments()) and (-moments[0], moments[1])
+
+    def quantile(self, level: Numbers) -> Array | None:
+        return None if (found := self.costs.quantile(1 - level)) is None else -found
+
+    def cdf(self, worth: Array) -> Array | None:
+        return None if (found := self.costs.cdf(-worth)) is None else 1 - found
+
+    @property
+    def draws_are_exact(self) -> bool:
+        return self.costs.draws_are_exact
+
+    def of_arms(self, arms: Array) -> Posterior | None:
+        return (some := self.costs.of_arms(arms)) and Negated(some)
+
+    def in_columns(self) -> Posterior:
+        return Negated(self.costs.in_columns())
+
+    def first_column(self) -> Posterior | None:
+        return (column := self.costs.first_column()) and Negated(column)
+
+
+@dataclass(frozen=True)
+class RewardMoments:
+    """Draws of the mean and variance of a reward, as arms by draws. Arms that are alike may share a row."""
+
+    mean: Array
+    variance: Array
+    noise: Array | None = None
+    """With a context, the part of the variance that the features do not explain."""
+    statistics: Statistics | None = None
+    """Of the rewards at whose contexts these are, if that is a sample."""
+
+    @classmethod
+    def of(cls, family: Conjugacy, shape: tuple[int, ...], generator: np.random.Generator) -> Self:
+        parameters = family.draw(NumpyVariates(generator, shape))
+        return cls(family.mean_reward(parameters), np.broadcast_to(family.reward_variance(parameters), shape))
+
+
+def draws_for_moments(n_arms: int) -> int:
+    return int(np.clip(2_000_000 // n_arms, 2, 1024))
