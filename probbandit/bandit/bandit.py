@@ -144,10 +144,11 @@ class Bandit:
         """The label of the arm to pull next."""
         with self._lock:
             state = self._state
-            if state.thompson is not None and exclude is None and context is None:
-                return state.arms.labels[state.thompson()]
-            state, row = self._check_context(context)
-            return state.arms.labels[selection.choose(state, state.available(exclude), row)]
+            if (thompson := state.thompson) is not None and exclude is None and context is None:
+                return state.arms.labels[thompson()]
+            state, row = (state, None) if context is None and state.is_plain else self._check_context(context)
+            available = state.active if exclude is None else state.available(exclude)
+            return state.arms.labels[selection.choose(state, selection.make_view(state, available, row, 1))]
 
     def choose_many(
         self, n: int | None = None, *, context: Any = None, exclude: Iterable[Hashable] | None = None
@@ -235,16 +236,24 @@ class Bandit:
                     )
                     return self._watch_prior()
             prepared = state.engine.prepare_one(index, reward, row, arm)
-            n_rewards, waiting, n_pending = (
-                state.n_rewards,
-                state.n_pending and state.pending.item(index),
-                state.n_pending,
-            )
-            try:
-                state.commit(prepared, index, given, n_rewards, waiting, n_pending)
-            except BaseException:  # An interrupt may have left it half done.
-                state.commit(prepared, index, given, n_rewards, waiting, n_pending)
-                raise
+            n_rewards, n_pending, interrupt = state.n_rewards, state.n_pending, None
+            waiting = n_pending and state.pending.item(index)
+            while (
+                True
+            ):  # Doing this twice is the same as doing it once, so an interrupt waits until it is done.
+                try:
+                    state.engine.commit(prepared)
+                    state.n_rewards, state.fingerprints.recent[n_rewards] = n_rewards + 1, (index, given)
+                    if waiting:
+                        state.pending[index] = left = waiting - 1 if waiting > 1 else 0
+                        state.n_pending = n_pending + left - waiting
+                    break
+                except BaseException as error:
+                    if interrupt is not None:
+                        raise
+                    interrupt = error
+            if interrupt is not None:
+                raise interrupt
             if not state.usual_low <= given <= state.usual_high:
                 low, high = min(state.usual_low, given), max(state.usual_high, given)
                 state.usual_low, state.usual_high = low - (high - low) / 2, high + (high - low) / 2

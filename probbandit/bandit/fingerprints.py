@@ -23,6 +23,7 @@ _STRETCHES_OF_A_BATCH = 8
 _CHANGES = 24
 """Of the reward from one row to the next, in a window. So many do not recur by chance, even among clicks."""
 _MOST_MARKS = 1024
+_MOST_HASHED = 20_000
 _LEAST_SURPRISE = 14
 _MIXERS = np.arange(1, 2 * _CHANGES, 2, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
 
@@ -41,7 +42,9 @@ class Digest(NamedTuple):
         count = held.count if log.se is None else log.se**-2
         weight = 1 + _hashed(position + 1) / 2.0**64
         parts = count, count * held.mean, held.m2, count * np.abs(held.mean) + (count * held.m2) ** 0.5
-        if len(log) and (isinstance(log.decisions, Decided) or (needs_rows and log.has_rewards)):
+        # Among many rows, other ones would hardly have the same sums.
+        is_few = len(log) <= _MOST_HASHED and isinstance(log.decisions, Decided)
+        if len(log) and (is_few or (needs_rows and log.has_rewards)):
             rows = log.rows
             hashes = _hashed(
                 position[rows.arm] + 1, *map(_rounded, [rows.reward, *([] if context is None else context.T)])
@@ -95,6 +98,8 @@ class Fingerprints:
 
     def gathered(self, marks: Sequence[int] = (), *more: NumpyArray) -> "Fingerprints":
         """With the recent rewards in the tail, and that hashed if it is long enough."""
+        if not (marks or more or self.recent):
+            return Fingerprints(self.kept, self.tail)
         kept, tail = [*self.kept, *marks], np.hstack([self._unmarked(), *more])
         if tail.shape[1] >= STRETCH and (
             len(own := _marks(tail[0], tail[1])) > 1 or tail.shape[1] >= _LONGEST_STRETCH

@@ -15,10 +15,13 @@ from probbandit.variates import NumpyVariates
 _DRAWS_FOR_WEIGHTS = 4096
 
 
-def choose(
-    state: State, available: NumpyArray | None, context: NumpyArray | None, n_decisions: int = 1
-) -> int:
-    return _next(state, _view(state, available, context, n_decisions))
+def choose(state: State, view: policies.State) -> int:
+    policy, random = state.settings.policy, state.variates
+    arm = select.best_arm(policy, select.scores(policy, view, random, state.first_pulls), random)
+    state.pending[arm] += 1
+    state.n_pending += 1
+    view.round += 1
+    return arm
 
 
 def choose_many(
@@ -28,23 +31,26 @@ def choose_many(
     arms, start, policy = np.empty(n_decisions, int), 0, state.settings.policy
     for size in blocks(n_decisions, len(state.arms)):
         rows = contexts[start : start + size] if contexts is not None and len(contexts) > 1 else contexts
-        view, block = _view(state, available, rows, size), arms[start : start + size]
+        view, block = make_view(state, available, rows, size), arms[start : start + size]
         if policy.is_vectorised and not (policy.uses_pending or state.first_pulls):
             view.round += np.arange(size)
             random = NumpyVariates(state.streams.decisions, (len(state.arms), size))
             block[:] = select.best_arms(policy, select.scores(policy, view, random, None), random)
             _count_pending(state, block)
         elif rows is contexts:
-            block[:] = [_next(state, view) for _ in range(size)]
+            block[:] = [choose(state, view) for _ in range(size)]
         else:
-            block[:] = [choose(state, available, row, 0) for row in np.expand_dims(np.asarray(rows), 1)]
+            block[:] = [
+                choose(state, make_view(state, available, row, 0))
+                for row in np.expand_dims(np.asarray(rows), 1)
+            ]
         start += size
     return arms
 
 
 def rank(state: State, available: NumpyArray | None, context: NumpyArray | None, size: int) -> NumpyArray:
     scores = select.scores(
-        state.settings.policy, _view(state, available, context, 1), state.variates, state.first_pulls
+        state.settings.policy, make_view(state, available, context, 1), state.variates, state.first_pulls
     )
     _count_pending(state, arms := select.ranked(state.settings.policy, scores, size, state.variates))
     return arms
@@ -79,7 +85,7 @@ def chances_by_row(
     """Unbiased estimates of `weights`, as arms by contexts."""
     chances, start = np.zeros((len(state.arms), len(contexts))), 0
     for size in _blocks(state, len(contexts)):
-        view = _view(state, state.active, contexts[start : start + size], 0)
+        view = make_view(state, state.active, contexts[start : start + size], 0)
         for _ in range(n_draws):
             chances[:, start : start + size] += _shares(state, view, size, generator)
         start += size
@@ -102,33 +108,22 @@ def with_floor(weights: NumpyArray, available: NumpyArray | None, floor: float) 
     return np.where(offered, np.maximum(scale * weights, floor).T, 0).T
 
 
-def _view(
+def make_view(
     state: State, available: NumpyArray | None, context: NumpyArray | None, n_decisions: int
 ) -> policies.State:
-    engine, policy = state.engine, state.settings.policy
+    engine, settings = state.engine, state.settings
     view = select.view(
         engine.statistics,
-        engine.posterior(context, n_decisions) if policy.needs_posterior(context is not None) else None,
-        state.pending[:, None],
+        engine.posterior(context, n_decisions) if state.needs_posterior else None,
+        state.pending_column,
         state.n_rewards + state.n_pending + 1,
         None if available is None else available[:, None],
-        state.settings.minimize,
+        settings.minimize,
     )
     # Unless rewards are forgotten, once all arms have had their first pulls there is no need to look again.
     if state.first_pulls and engine.discount is None and engine.statistics.count.min() >= state.first_pulls:
         state.first_pulls = None
     return view
-
-
-def _next(state: State, view: policies.State) -> int:
-    policy = state.settings.policy
-    arm = select.best_arm(
-        policy, select.scores(policy, view, state.variates, state.first_pulls), state.variates
-    )
-    state.pending[arm] += 1
-    state.n_pending += 1
-    view.round += 1
-    return arm
 
 
 def _count_pending(state: State, arms: NumpyArray) -> None:
@@ -139,16 +134,22 @@ def _count_pending(state: State, arms: NumpyArray) -> None:
 def _chances(
     state: State, available: NumpyArray | None, context: NumpyArray | None, generator: np.random.Generator
 ) -> NumpyArray:
-    view, n_arms = _view(state, available, context, 0), len(state.arms)
+    view, n_arms = make_view(state, available, context, 0), len(state.arms)
     single = view.posterior.first_column() if type(state.settings.policy) is policies.Thompson else None
-    offered = np.ones(n_arms, bool) if available is None else available
-    if single and (found := integrated_best_arm(single, offered, with_loss=False)):
+    if single and (
+        found := integrated_best_arm(
+            single, ~state.retired if available is None else available, with_loss=False
+        )
+    ):
         return found.prob_best
-    wins, unused = np.zeros(n_arms), generator.bit_generator.state
+    wins, unused = (
+        np.zeros(n_arms),
+        None if state.settings.policy.is_vectorised else generator.bit_generator.state,
+    )
     for size in _blocks(state, min(_DRAWS_FOR_WEIGHTS, max(10_000_000 // n_arms, 16))):
-        wins += _shares(state, view, size, generator).sum(axis=1)
-        if generator.bit_generator.state == unused:  # The policy is not random here.
-            break
+        wins += (by_decision := _shares(state, view, size, generator)).sum(axis=1)
+        if by_decision.shape[1] < size or (size == 1 and generator.bit_generator.state == unused):
+            break  # Nothing was drawn.
     return np.divide(wins, wins.sum())
 
 

@@ -97,6 +97,8 @@ class State:
             is_unit=settings.policy.needs_unit_rewards,
         )
         self.n_rewards, self.n_pending = round(engine.observations.seen.sum()), float(self.pending.sum())
+        self.needs_posterior = settings.policy.needs_posterior(settings.features is not None)
+        self.pending_column = self.pending[:, None]
         self.active = ~self.retired if self.retired.any() else None
         self.is_plain = settings.features is None and settings.binarize is None and not self.restatable
         self.thompson = (
@@ -210,16 +212,6 @@ class State:
 
     # Rewards
 
-    def commit(
-        self, prepared: object, arm: int, reward: float, n_rewards: int, waiting: float, n_pending: float
-    ) -> None:
-        """Take one reward, given the counts from before it. Doing so twice is the same as doing so once."""
-        self.engine.commit(prepared)
-        self.n_rewards, self.fingerprints.recent[n_rewards] = n_rewards + 1, (arm, reward)
-        if waiting:
-            self.pending[arm] = left = waiting - 1 if waiting > 1 else 0
-            self.n_pending = n_pending + left - waiting
-
     def rounded(self, reward: float) -> float:
         return (
             reward
@@ -245,7 +237,8 @@ class State:
         )
         position, batches = state.arms.positions(log), state.batches
         is_known, is_open = batch_id in batches, batch_id is not None and batch_id in dict(self.restatable)
-        digest = None if batch_id is None else Digest.of(log, position, context, self.engine.needs_rows)
+        needs_rows = self.engine.needs_rows or self.rewards.needs_each_reward
+        digest = None if batch_id is None else Digest.of(log, position, context, needs_rows)
         if is_known:
             if digest is not None and digest.matches(batches[batch_id]):
                 return None

@@ -1,11 +1,9 @@
 """The interface that every engine meets. docs/architecture.md shows how to add one."""
 
-import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-import jax
 import numpy as np
 
 from probbandit.arrays import Array, NumpyArray
@@ -13,7 +11,6 @@ from probbandit.checks import ModelError
 from probbandit.engines.observations import Detail, Observations
 from probbandit.engines.posterior import Posterior, RewardMoments
 from probbandit.families import Rewards, Statistics
-from probbandit.families.statistics import pooled
 from probbandit.logs import Rows
 from probbandit.structure import BoundModel, Trace
 
@@ -97,10 +94,7 @@ class Engine:
     @property
     def statistics(self) -> Statistics:
         """As arms by runs."""
-        columns: Statistics = jax.tree.map(
-            lambda leaf: leaf.reshape(*leaf.shape[:-1], self.n_arms, -1), self._observations.statistics
-        )
-        return columns
+        return self._observations.statistics.as_columns(self.n_runs)
 
     def restore(self, observations: Observations) -> None:
         """Hold these rewards and no others. A subclass drops whatever it worked out from the old ones."""
@@ -108,8 +102,9 @@ class Engine:
 
     def holding(self, observations: Observations, **settings: object) -> Self:
         """A copy that holds these instead, and has these attributes. This is how a batch is taken back."""
-        other = copy.copy(self)
-        vars(other).update(settings)
+        other = object.__new__(type(self))
+        for name, value in (vars(self) | settings).items():  # Python reads these faster than a copied dict.
+            setattr(other, name, value)
         other.restore(observations)
         return other
 
@@ -205,12 +200,11 @@ class StatisticsEngine(Engine):
     form, reason = "no model", "Without a model, the policy works from each arm's count, mean and variance."
 
     def restore(self, observations: Observations) -> None:
+        own = Observations(observations.seen, _copied(observations.statistics), observations.detail)
+        self._on_commit: Callable[[int, Statistics], None] | None = None
         self._open: dict[int, Statistics] = {}
-        self._observations = Observations(
-            observations.seen, _copied(observations.statistics), observations.detail
-        )
-        self._forgotten = observations.seen - observations.statistics.count
-        self._columns = super().statistics
+        self._observations, self._columns = own, own.statistics.as_columns(self.n_runs)
+        self._forgotten = own.seen - own.statistics.count
 
     @property
     def statistics(self) -> Statistics:
@@ -225,26 +219,32 @@ class StatisticsEngine(Engine):
 
     @property
     def observations(self) -> Observations:
-        seen = np.rint(np.ravel(self.statistics.count) + self._forgotten)
-        return Observations(seen, _copied(self._observations.statistics), self._observations.detail)
+        own = self._current()
+        return Observations(own.seen, _copied(own.statistics), own.detail)
+
+    def _current(self) -> Observations:
+        seen = np.rint(self.statistics.count.ravel() + self._forgotten)
+        return Observations(seen, self._observations.statistics, self._observations.detail)
 
     def prepare_one(self, arm: int, reward: float, context: NumpyArray | None, label: object) -> Any:
-        past = None if self.discount is None else self.observations.discounted(self.discount)
+        past = None if self.discount is None else self._current().discounted(self.discount)
         own: Any = self._open.get(arm)
         if own is None:
             held = (past or self._observations).statistics
             counts = None if held.category_counts is None else held.category_counts[:, arm]
             own = Statistics(held.count.item(arm), held.mean.item(arm), held.m2.item(arm), counts)
-        count, mean, m2 = pooled(own.count, own.mean, own.m2, 1.0, reward, 0.0)  # type: ignore[arg-type]
-        if (counts := own.category_counts) is not None:
-            counts = counts + self._indicator(reward)
-        return past, arm, Statistics(count, mean, m2, counts)
+        counts = None if own.category_counts is None else own.category_counts + self._indicator(reward)
+        count, gap = own.count + 1.0, reward - own.mean  # Welford's step, which is `merged` for one reward.
+        shift = gap / count
+        return past, arm, own, count, own.mean + shift, own.m2 + own.count * gap * shift, counts
 
     def commit(self, prepared: Any) -> None:
-        past, arm, own = prepared
+        past, arm, own, own.count, own.mean, own.m2, own.category_counts = prepared
         if past is not None:
             self.restore(past)
         self._open[arm] = own
+        if self._on_commit is not None:
+            self._on_commit(arm, own)
 
     def _indicator(self, reward: float) -> Array:
         categories = self.rewards.categories

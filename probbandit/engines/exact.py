@@ -8,9 +8,8 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, Numbers, as_columns, for_arm, map_leaves, namespace, record
+from probbandit.arrays import Array, Numbers, NumpyArray, as_columns, for_arm, map_leaves, namespace, record
 from probbandit.engines.base import StatisticsEngine
-from probbandit.engines.observations import Observations
 from probbandit.engines.posterior import (
     DRAWS_FOR_A_BOUND,
     Posterior,
@@ -127,16 +126,6 @@ class ExactEngine(StatisticsEngine):
         prior = jax.tree.map(lambda leaf: leaf[..., :1].repeat(n_arms, -1), self.closed_form)
         return type(self)(prior, self.rewards, self.reason)
 
-    def restore(self, observations: Observations) -> None:
-        super().restore(observations)
-        self._lookahead: _Lookahead | None = None
-
-    def commit(self, prepared: Any) -> None:
-        if self._lookahead is None:
-            return super().commit(prepared)
-        _, arm, self._open[arm] = prepared  # It makes draws ahead only if nothing is forgotten.
-        return self._lookahead.arm_changed(arm, prepared[2])
-
     def posterior(self, context: Array | None, n_decisions: int) -> ClosedForm:
         return ClosedForm(self._in_columns.family.updated(self.statistics), self._in_columns.worth)
 
@@ -146,8 +135,11 @@ class ExactEngine(StatisticsEngine):
     def thompson_sampler(
         self, generator: np.random.Generator, minimize: bool, retired: Array
     ) -> Callable[[], int] | None:
-        self._lookahead = None if self.discount else _Lookahead(self, generator, minimize, retired)
-        return None if self._lookahead is None else self._lookahead.best_arm
+        if self.discount:
+            return None
+        lookahead = _Lookahead(self, generator, minimize, retired)
+        self._on_commit = lookahead.arm_changed
+        return lookahead.best_arm
 
     def describe(self) -> list[str]:
         def brief(name: str, value: Array) -> str:
@@ -200,10 +192,11 @@ def describe_worth(worth: Worth) -> str:
 class _Arm:
     """One arm of an engine in Python floats."""
 
-    __slots__ = ("due", "index", "intercept", "posterior", "prior", "slope")
+    __slots__ = ("column", "due", "index", "intercept", "posterior", "prior", "slope")
 
-    def __init__(self, prior: ClosedForm, index: int, sign: float) -> None:
+    def __init__(self, prior: ClosedForm, index: int, sign: float, draws: NumpyArray) -> None:
         own = for_arm(prior, index)
+        self.column: Any = draws[:, index].data
         assert isinstance(own.worth, AffineWorth)
         self.index, self.slope, self.intercept = index, sign * own.worth.slope, sign * own.worth.intercept
         self.prior: Conjugacy = own.family
@@ -235,7 +228,7 @@ class _Lookahead:
         self._row = self._n_rows = min(_MOST_ROWS, -(-_MOST_CELLS // engine.n_arms))
         # NumPy orders complex numbers by real part and then imaginary, so a random one breaks ties.
         self._block = np.empty((self._n_rows, engine.n_arms), complex)
-        self._rows = list(self._block)
+        self._rows: list[Array] = []
         self._draws = self._block.real
 
     def best_arm(self) -> int:
@@ -249,9 +242,7 @@ class _Lookahead:
             if row >= arm.due and due is None:
                 due = arm
             else:
-                self._draws[row, arm.index] = arm.intercept + arm.slope * arm.posterior.draw_mean(
-                    self._single
-                )
+                arm.column[row] = arm.intercept + arm.slope * arm.posterior.draw_mean(self._single)
         if due is not None:
             self._redraw_column(due, row)
         return self._rows[row].argmax()  # type: ignore[return-value]
@@ -265,7 +256,7 @@ class _Lookahead:
             if not self._separable or self._row == self._n_rows or len(self._changed) == _MOST_CHANGED:
                 self._row = self._n_rows
                 return
-            arm = self._arms[index] = arm or _Arm(self._engine.closed_form, index, self._sign)
+            arm = self._arms[index] = arm or _Arm(self._engine.closed_form, index, self._sign, self._draws)
             self._changed.append(arm)
         arm.posterior = arm.prior.updated(statistics)
         arm.due = self._row + self._patience
@@ -283,4 +274,5 @@ class _Lookahead:
             self._draws *= -1
         self._draws[:, self._retired] = -np.inf
         self._block.imag = self._single.generator.random(self._block.shape)
+        self._rows = self._rows or list(self._block)
         self._changed.clear()

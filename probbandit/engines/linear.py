@@ -59,9 +59,8 @@ class LinearEngine(StatisticsEngine):
         """Cells, and rows of [1, features, reward], that the design lacks."""
         self._posterior: Linear | None = None
 
-    @property
-    def observations(self) -> Observations:
-        return replace(super().observations, detail=self._design())
+    def _current(self) -> Observations:
+        return replace(super()._current(), detail=self._design())
 
     def detail_of(self, observed: Rows) -> Design:
         return self._no_design().added(observed.arm, observed.packed, observed.count)
@@ -86,15 +85,15 @@ class LinearEngine(StatisticsEngine):
             or len(self._recent) >= self._patience
         ):
             return super().add(rows, where)
-        held = self._observations.statistics
-        now = held.merged(Statistics.of_rows(len(held.count), rows.arm, rows.reward))
-        held.count[:], held.mean[:], held.m2[:] = now.count, now.mean, now.m2
-        for cell, row in zip(
-            rows.arm.reshape(-1, self.n_runs),
-            _as_terms(rows.packed).reshape(-1, self.n_runs, self._n_terms + 1),
-            strict=True,
-        ):
-            self._learn(*np.divmod(cell, self.n_runs), row)
+        held, runs, terms = self.statistics, np.arange(self.n_runs), _as_terms(rows.packed)
+        for start in range(0, len(terms), self.n_runs):
+            arm, row = (
+                rows.arm[start : start + self.n_runs] // self.n_runs,
+                terms[start : start + self.n_runs],
+            )
+            now = held.merged(Statistics.of_round(self.n_arms, arm, row[:, -1], None))
+            held.count[:], held.mean[:], held.m2[:] = now.count, now.mean, now.m2
+            self._learn(arm, runs, row)
         return None
 
     def posterior(self, context: NumpyArray | None, n_decisions: int) -> ClosedForm:

@@ -70,7 +70,7 @@ def distinct(
 Detail: TypeAlias = Statistics | Design | KeptRows
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Observations:
     """Arrays are by arm. In a simulation they are by cell, which is `arm * n_runs + run`."""
 

@@ -87,8 +87,10 @@ class Rewards:
     def number(self, reward: object, arm: object) -> float:
         """One reward as a float, or an error that names it."""
         number = reward if type(reward) is float else as_float(reward)
-        allows = self.support.contains if self.values is None else self.allows
-        if abs(number) <= MAX_REWARD and allows(number):
+        support = self.support
+        if abs(number) <= MAX_REWARD and (
+            self.allows(number) if self.values is not None else support is REAL or support.contains(number)
+        ):
             return number
         raise self.refusal(reward, f"for arm {arm!r}")
 

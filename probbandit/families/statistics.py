@@ -16,16 +16,6 @@ ZEROS = cast(Array, 0.0)
 """It broadcasts as an array of zeros would, and costs less."""
 
 
-def pooled(
-    count: Array, mean: Array, m2: Array, more: Array, more_mean: Array, more_m2: Array
-) -> tuple[Array, Array, Array]:
-    """Count, mean and centred sum of squares of two groups of rewards together."""
-    total = count + more
-    gap = more_mean - mean
-    shift = gap * (more / (total + (total == 0)))
-    return total, mean + shift, m2 + more_m2 + count * gap * shift
-
-
 @record
 class Statistics:
     """What each arm's rewards come to. An arm with none has a mean of 0."""
@@ -92,7 +82,9 @@ class Statistics:
         return between
 
     def merged(self, other: Self) -> Self:
-        moments = pooled(self.count, self.mean, self.m2, other.count, other.mean, other.m2)
+        total, gap = self.count + other.count, other.mean - self.mean
+        shift = gap * (other.count / (total + (total == 0)))
+        moments = total, self.mean + shift, self.m2 + other.m2 + self.count * gap * shift
         if self.category_counts is None:
             return type(self)(*moments)
         assert other.category_counts is not None
@@ -111,10 +103,11 @@ class Statistics:
         m2 = self.m2 - zeros * mean * self.mean
         return Statistics(count, mean, m2 * (m2 > 0))
 
-    def as_columns(self) -> Self:
-        """As `arrays.as_columns`, without its overhead."""
-        category_counts = None if self.category_counts is None else self.category_counts[..., None]
-        return type(self)(self.count[:, None], self.mean[:, None], self.m2[:, None], category_counts)
+    def as_columns(self, n_columns: int = 1) -> Self:
+        """Views in which the last axis is cut into rows of this length."""
+        counts, shape = self.category_counts, (-1, n_columns)
+        counts = None if counts is None else counts.reshape(len(counts), *shape)
+        return type(self)(self.count.reshape(shape), self.mean.reshape(shape), self.m2.reshape(shape), counts)
 
     @property
     def total(self) -> Array:

@@ -1,7 +1,6 @@
 """From a policy's scores to arms: taking turns, masking and breaking ties, both live and simulated."""
 
 import reprlib
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -33,9 +32,8 @@ def view(
 
 def scores(policy: Policy, state: State, random: Variates, first_pulls: Numbers | None) -> Numbers:
     """Until every arm on offer has `first_pulls` rewards, the arms take turns."""
-    score = policy.scores if policy.is_built_in else _checked(policy)
-    if first_pulls is None and state.available is None:
-        return score(state, random)
+    if first_pulls is None and state.available is None and policy.is_built_in:
+        return policy.scores(state, random)
     count, xp = state.statistics.count, namespace(state.statistics.count)
     is_short: Any = False
     if first_pulls is not None:  # A reward that is half forgotten still counts.
@@ -44,7 +42,7 @@ def scores(policy: Policy, state: State, random: Variates, first_pulls: Numbers 
         if type(is_short) is np.ndarray and is_short.all():
             return state.offered(-(count + state.pending))
     with np.errstate(all="ignore"):  # An arm may have no rewards to score.
-        found = score(state, random)
+        found = policy.scores(state, random) if policy.is_built_in else _checked_scores(policy, state, random)
     return state.offered(
         found if first_pulls is None else xp.where(is_short, -(count + state.pending), found)
     )
@@ -52,7 +50,8 @@ def scores(policy: Policy, state: State, random: Variates, first_pulls: Numbers 
 
 def best_arms(policy: Policy, scores: Numbers, random: NumpyVariates) -> NumpyArray:
     """The arg max of each column."""
-    is_best = np.broadcast_to(_is_best(policy, scores), random.shape)
+    is_best = _is_best(policy, scores)
+    is_best = is_best if is_best.shape == random.shape else np.broadcast_to(is_best, random.shape)
     if np.count_nonzero(is_best) == random.shape[1]:
         return np.argmax(is_best, axis=0)
     return np.asarray(
@@ -80,7 +79,7 @@ def best_arm(policy: Policy, scores: Numbers, random: NumpyVariates) -> int:
     if type(scores) is np.ndarray and scores.size == n_arms <= _FEW_ARMS:
         listed = scores.ravel().tolist()
         if listed.count(top := max(listed)) == 1 and top == top:
-            return int(listed.index(top))
+            return listed.index(top)
         tied = [arm for arm, score in enumerate(listed) if score == top]
     elif len(scores := np.ravel(scores)) == n_arms:
         (tied,) = (scores == scores[scores.argmax()]).nonzero()
@@ -100,7 +99,9 @@ def ranked(policy: Policy, scores: Numbers, size: int, random: NumpyVariates) ->
 
 def shares(policy: Policy, scores: Numbers, n_arms: int) -> NumpyArray:
     """Each arm's share of each decision, which is split among ties."""
-    is_best = _is_best(policy, np.broadcast_to(scores, np.broadcast_shapes(np.shape(scores), (n_arms, 1))))
+    is_best = _is_best(
+        policy, scores if np.shape(scores)[:1] == (n_arms,) else scores + np.zeros((n_arms, 1))
+    )
     return np.divide(is_best, is_best.sum(axis=0))
 
 
@@ -118,38 +119,33 @@ def _is_best(policy: Policy, scores: Numbers) -> Array:
     return np.equal(scores, top)
 
 
-def _checked(policy: Policy) -> Callable[[State, Variates], Array]:
+def _checked_scores(policy: Policy, state: State, random: Variates) -> Array:
     """A user's `scores`, with its mistakes named."""
     name = type(policy).__name__
-
-    def score(state: State, random: Variates) -> Array:
-        try:
-            with np.errstate(all="ignore"):
-                found = policy.scores(_read_only(state), random)
-        except ModelError:
-            raise
-        except Exception as error:
-            hint = " To use state.posterior, set uses_posterior = True." * (
-                state.posterior is None and isinstance(error, AttributeError)
-            )
-            raise ValueError(
-                f"The policy {name} failed to score the arms. {type(error).__name__}: {error}.{hint}"
-            ) from error
-        array, (n_arms, n_decisions) = np.asarray(found), random.shape
-        array = array[:, None] if array.shape == (n_arms,) else array
-        if array.dtype.kind not in "biuf" or array.shape not in [(), (n_arms, 1), (n_arms, n_decisions)]:
-            what = f"an array of shape {array.shape}" if array.dtype.kind in "biuf" else reprlib.repr(found)
-            raise ValueError(
-                f"The policy {name} must return scores as arms by decisions, {random.shape}, not {what}."
-            )
-        # In a simulation, some runs may still be taking turns.
-        if (
-            np.isnan(state.offered(array)) & (state.statistics.count >= (policy.rewards_needed(n_arms) or 0))
-        ).any():
-            raise undefined_score(policy)
-        return array.astype(float)
-
-    return score
+    try:
+        found = policy.scores(_read_only(state), random)
+    except ModelError:
+        raise
+    except Exception as error:
+        hint = " To use state.posterior, set uses_posterior = True." * (
+            state.posterior is None and isinstance(error, AttributeError)
+        )
+        raise ValueError(
+            f"The policy {name} failed to score the arms. {type(error).__name__}: {error}.{hint}"
+        ) from error
+    array, (n_arms, n_decisions) = np.asarray(found), random.shape
+    array = array[:, None] if array.shape == (n_arms,) else array
+    if array.dtype.kind not in "biuf" or array.shape not in [(), (n_arms, 1), (n_arms, n_decisions)]:
+        what = f"an array of shape {array.shape}" if array.dtype.kind in "biuf" else reprlib.repr(found)
+        raise ValueError(
+            f"The policy {name} must return scores as arms by decisions, {random.shape}, not {what}."
+        )
+    # In a simulation, some runs may still be taking turns.
+    if (
+        np.isnan(state.offered(array)) & (state.statistics.count >= (policy.rewards_needed(n_arms) or 0))
+    ).any():
+        raise undefined_score(policy)
+    return array.astype(float)
 
 
 def _read_only(state: State) -> State:

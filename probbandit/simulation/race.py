@@ -158,7 +158,7 @@ class _Entrant:
                     f"The bandit {name!r} takes a context, so pass rows to draw from as contexts=."
                 )
             bandit, self._contexts = bandit.bind_features(race.contexts)
-        if not (needs_posterior := policy.needs_posterior(self._contexts is not None)):
+        if not (needs_posterior := bandit.needs_posterior):
             bandit, self._contexts = replace(bandit, engine=bandit.engine.without_model()), None
         self._name, self._bandit, self._race, self._player = name, bandit, race, None
         self._refits: list[tuple[int, int]] = []
