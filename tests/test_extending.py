@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import probbandit as pb
+from probbandit.engines import Engine, Posterior
 from probbandit.policies import Policy
 from tests.bandit.engines import HISTORY, MODELS
 from tests.support import assert_same_mean, trained
@@ -83,6 +84,7 @@ def test_a_subclass_of_a_built_in_policy_may_use_numpy():
     ("scores", "message"),
     [
         (lambda state, random: None, "Mine must return scores as arms by decisions.*not None"),
+        (lambda state, random: np.argmax(state.statistics.mean), "Mine must return scores.*not .*0"),
         (lambda state, random: np.zeros(5), r"Mine must return .* shape \(5,\)"),
         (lambda state, random: np.zeros((1, 3)), r"Mine must return .* shape \(1, 3\)"),
         (lambda state, random: state.posterior.draw(random), "Mine failed.*uses_posterior = True"),
@@ -107,3 +109,69 @@ def test_a_bandit_shows_only_its_documented_names(pytestconfig):
     docs = "".join(page.read_text() for page in (pytestconfig.rootpath / "docs").glob("*.md"))
     names = [name for name in dir(pb.Bandit(MODEL, 2)) if not name.startswith("_")]
     assert [name for name in names if f"`{name}" not in docs and f"Bandit.{name}" not in docs] == []
+
+
+def test_a_vectorised_policy_may_size_its_noise_by_the_statistics():
+    def softmax(state, random):
+        return state.statistics.mean + random.generator.gumbel(size=state.statistics.mean.shape)
+
+    odds = np.exp([np.mean(rewards) for rewards in HISTORY.values()])
+    found = trained(MODEL, HISTORY, policy=policy_of(softmax, is_vectorised=True)).weights()
+    np.testing.assert_allclose(found, odds / odds.sum(), atol=4 * 0.5 / 4096**0.5)
+
+
+@dataclass
+class Drawn(Posterior):
+    function: object
+
+    def draw(self, random):
+        return self.function(random)
+
+
+class Bootstrap(Engine):
+    """With a made-up 0 and 1 for each arm, the Bayesian bootstrap of clicks is Beta(1, 1) updated."""
+
+    name, needs_rows = "bootstrap", True
+
+    @classmethod
+    def for_model(cls, bound, generator):
+        return cls(bound.n_arms)
+
+    def posterior(self, context, n_decisions):
+        def of_arm(arm, size, generator):
+            own = self.rows.take(self.rows.arm == arm)
+            return generator.dirichlet([1, 1, *own.count], size) @ [0, 1, *own.reward]
+
+        return Drawn(
+            lambda random: np.array(
+                [of_arm(arm, random.shape[1], random.generator) for arm in range(self.n_arms)]
+            )
+        )
+
+
+def test_an_engine_that_keeps_rows_works_live_saved_and_simulated(tmp_path):
+    model = pb.models.beta_bernoulli()
+    trained(model, {"a": [1, 1, 0, 1], "b": [0]}, engine="bootstrap").save(tmp_path / "bandit.json")
+    bandit = pb.Bandit.load(tmp_path / "bandit.json")
+    bandit.update("b", 0)
+    np.testing.assert_allclose(bandit.summary()["mean"], [4 / 6, 1 / 4], atol=0.003)
+    bandits = {engine: pb.Bandit(model, 3, engine=engine) for engine in ("exact", "bootstrap")}
+    found = pb.simulate(model, bandits, horizon=30, runs=100, seed=0).summary()[["regret", "se"]]
+    assert_same_mean(*found.loc["exact"], *found.loc["bootstrap"])
+
+
+@pytest.mark.parametrize(
+    ("draw", "fault"),
+    [(lambda random: np.zeros(3), "the shape"), (lambda random: np.nan * random.normal(), "NaN")],
+)
+def test_a_mistake_in_an_engines_draws_is_named(draw, fault):
+    class Faulty(Bootstrap):
+        name = "faulty"
+
+        def posterior(self, context, n_decisions):
+            return Drawn(draw)
+
+    bandit = pb.Bandit(MODEL, 3, engine="faulty")
+    for call in (bandit.choose, bandit.weights, bandit.summary):
+        with pytest.raises(pb.ModelError, match=f"Drawn.draw gave {fault}"):
+            call()

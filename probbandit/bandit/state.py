@@ -48,6 +48,8 @@ class Settings:
             raise TypeError(
                 f"policy must be an instance such as pb.policies.Thompson(), not {self.policy!r}."
             )
+        if not callable(self.policy.rewards_needed):
+            raise TypeError(f"The rewards_needed of {self.policy} must be a method that takes n_arms.")
         if self.model is None and self.policy.uses_posterior:
             raise ValueError(f"{self.policy} needs a posterior, so the bandit needs a model.")
         if not isinstance(self.minimize, bool | np.bool_):

@@ -172,7 +172,7 @@ def _checksum(data: dict[str, Any]) -> str:
 def _encode_policy(policy: Policy) -> dict[str, Any]:
     name = type(policy).__name__
     if policies.BUILT_IN.get(name) is not type(policy):
-        return {"name": name}
+        return {"name": name, "repr": repr(policy)[:200]}
     return {
         "name": name,
         "settings": {key: np.asarray(value).tolist() for key, value in vars(policy).items()},
@@ -182,7 +182,8 @@ def _encode_policy(policy: Policy) -> dict[str, Any]:
 def _decode_policy(data: dict[str, Any]) -> Policy:
     if "settings" not in data:
         raise ValueError(
-            f"This was saved with the custom policy {data['name']!r}. Pass it again, as policy=."
+            f"This was saved with the custom policy {data['name']!r}. Pass it again, as "
+            f"policy={data.get('repr', '')}."
         )
     policy: Policy = policies.BUILT_IN[data["name"]](**data["settings"])
     return policy

@@ -18,7 +18,10 @@ ENGINES: list[type[Engine]] = [ExactEngine, LinearEngine, CollapsedEngine, MCMCE
 
 def check_engine_name(wanted: str) -> None:
     if wanted not in (names := dict.fromkeys(["auto", *(kind.name for kind in ENGINES), *BY_NAME])):
-        raise ValueError(f"engine must be one of {', '.join(map(repr, names))}, not {wanted!r}.")
+        raise ValueError(
+            f"engine must be one of {', '.join(map(repr, names))}, not {wanted!r}. One of your own must be "
+            "defined first."
+        )
 
 
 def select_engine(

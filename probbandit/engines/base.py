@@ -8,7 +8,7 @@ import numpy as np
 
 from probbandit.arrays import Array, NumpyArray
 from probbandit.checks import ModelError
-from probbandit.engines.observations import Detail, Observations
+from probbandit.engines.observations import Detail, KeptRows, Observations
 from probbandit.engines.posterior import Posterior, RewardMoments
 from probbandit.families import Rewards, Statistics
 from probbandit.logs import Rows
@@ -52,8 +52,8 @@ class Engine:
     can_draw_prior = True
     closed_form: "ClosedForm | None" = None
     """What a compiled simulation runs in its place."""
-    most_runs = 512
-    """That it plays at once in a simulation."""
+    most_runs = 1
+    """That it plays at once in a simulation. With more, the `arm` of its rows is `arm * n_runs + run`."""
     n_refits = n_poor_refits = 0
 
     def __init_subclass__(cls) -> None:
@@ -79,7 +79,7 @@ class Engine:
     @classmethod
     def for_model(cls, bound: BoundModel, generator: np.random.Generator) -> Self:
         """One that holds no rewards, or an `Unsuitable` error."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{cls.__name__} needs the class method for_model.")
 
     def for_arms(self, n_arms: int) -> Self | None:
         """For this many arms like its first, if that is quicker than reading the model again."""
@@ -95,6 +95,15 @@ class Engine:
     def statistics(self) -> Statistics:
         """As arms by runs."""
         return self._observations.statistics.as_columns(self.n_runs)
+
+    @property
+    def rows(self) -> Rows:
+        """If it `needs_rows`. Equal ones may be merged, so each has a `count`."""
+        assert self.needs_rows, f"{type(self).__name__} must set needs_rows = True to have rows."
+        detail = self._observations.detail
+        return (
+            detail.rows if isinstance(detail, KeptRows) else Rows(np.zeros(0, int), np.zeros(0), np.zeros(0))
+        )
 
     def restore(self, observations: Observations) -> None:
         """Hold these rewards and no others. A subclass drops whatever it worked out from the old ones."""
@@ -122,7 +131,7 @@ class Engine:
         return rows, np.ones(len(rows.arm), bool)
 
     def detail_of(self, observed: Rows) -> Detail | None:
-        return None
+        return KeptRows(observed) if self.needs_rows else None
 
     def observe(self, rows: Rows, where: Callable[[int], str]) -> tuple[Observations, Rows]:
         """What to `prepare` with, for rewards that arrive together. `where` places a row in an error."""
@@ -158,7 +167,7 @@ class Engine:
 
     def posterior(self, context: NumpyArray | None, n_decisions: int) -> Posterior:
         """For that many decisions. Its columns are the runs or, in a live bandit, any rows of the context."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} needs the method posterior.")
 
     def inspect(self, context: NumpyArray | None, n_draws: int = 0) -> Posterior:
         """For a report, at one context. It depends on the rewards alone, and changes no later decision."""
@@ -198,6 +207,7 @@ class StatisticsEngine(Engine):
     """
 
     form, reason = "no model", "Without a model, the policy works from each arm's count, mean and variance."
+    most_runs = 512
 
     def restore(self, observations: Observations) -> None:
         own = Observations(observations.seen, _copied(observations.statistics), observations.detail)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from probbandit.arrays import Array, Numbers
+from probbandit.checks import ModelError
 from probbandit.families import Conjugacy, Statistics
 from probbandit.variates import NumpyVariates, Variates
 
@@ -17,6 +18,21 @@ class Posterior(ABC):
     """Of every arm's worth. Only `draw` is required; whatever else it knows makes reports exact or faster."""
 
     __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        """Draws of another shape would broadcast, and give wrong answers in silence."""
+        if not cls.__module__.startswith("probbandit.") and (draw := vars(cls).get("draw")):
+
+            def checked(self: Posterior, random: Variates) -> Array:
+                if np.shape(draws := draw(self, random)) != random.shape or np.isnan(draws).any():
+                    fault = "NaN" if np.shape(draws) == random.shape else f"the shape {np.shape(draws)}"
+                    raise ModelError(
+                        f"{cls.__name__}.draw gave {fault}. It must give numbers of random.shape, "
+                        f"{random.shape}."
+                    )
+                return np.asarray(draws)
+
+            cls.draw = checked  # type: ignore[method-assign]
 
     @abstractmethod
     def draw(self, random: Variates) -> Array:

@@ -123,7 +123,7 @@ def _checked_scores(policy: Policy, state: State, random: Variates) -> Array:
     """A user's `scores`, with its mistakes named."""
     name = type(policy).__name__
     try:
-        found = policy.scores(_read_only(state), random)
+        found = policy.scores(_read_only(state, random.shape), random)
     except ModelError:
         raise
     except Exception as error:
@@ -133,10 +133,14 @@ def _checked_scores(policy: Policy, state: State, random: Variates) -> Array:
         raise ValueError(
             f"The policy {name} failed to score the arms. {type(error).__name__}: {error}.{hint}"
         ) from error
-    array, (n_arms, n_decisions) = np.asarray(found), random.shape
+    array, n_arms = np.asarray(found), random.shape[0]
     array = array[:, None] if array.shape == (n_arms,) else array
-    if array.dtype.kind not in "biuf" or array.shape not in [(), (n_arms, 1), (n_arms, n_decisions)]:
-        what = f"an array of shape {array.shape}" if array.dtype.kind in "biuf" else reprlib.repr(found)
+    if array.dtype.kind not in "biuf" or array.shape != random.shape:
+        what = (
+            f"an array of shape {array.shape}"
+            if array.ndim and array.dtype.kind in "biuf"
+            else reprlib.repr(found)
+        )
         raise ValueError(
             f"The policy {name} must return scores as arms by decisions, {random.shape}, not {what}."
         )
@@ -148,9 +152,9 @@ def _checked_scores(policy: Policy, state: State, random: Variates) -> Array:
     return array.astype(float)
 
 
-def _read_only(state: State) -> State:
-    """Its arrays are the bandit's own."""
+def _read_only(state: State, shape: tuple[int, ...]) -> State:
+    """Its arrays are the bandit's own. They get a column for each decision."""
     statistics, pending = map_leaves(
-        lambda leaf: np.broadcast_to(leaf, np.shape(leaf)), (state.statistics, state.pending)
+        lambda leaf: np.broadcast_to(leaf, (*np.shape(leaf)[:-2], *shape)), (state.statistics, state.pending)
     )
     return replace(state, statistics=statistics, pending=pending)
