@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test test-distributed test-lowest lint benchmark
+.PHONY: demo test test-all test-distributed test-lowest lint benchmark
 
 demo: $(VENV)/installed-examples
 	$(BIN)/probbandit demo
 
 test: $(VENV)/installed-test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-all: $(VENV)/installed-test
+	$(PYTEST)
 
 test-distributed: $(VENV)/installed-test-distributed
 	$(BIN)/pytest -q tests/distributed

@@ -1,4 +1,5 @@
 import gc
+from collections import defaultdict
 from pathlib import Path
 
 import jax
@@ -13,6 +14,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # Tracing makes millions of small objects, and at the default a tenth of its time goes to collecting them.
 gc.set_threshold(100_000, 20, 100)
+_has_quick_case = defaultdict(set)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -21,3 +23,9 @@ def _room_for_compiled_code():
     if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 40_000:
         compilation._loop_for.cache_clear()
         jax.clear_caches()
+
+
+def pytest_itemcollected(item):
+    if item.get_closest_marker("slow_after_first") and item.originalname in _has_quick_case[item.path]:
+        item.add_marker("slow")
+    _has_quick_case[item.path].add(getattr(item, "originalname", None))

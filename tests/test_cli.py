@@ -4,10 +4,12 @@ import subprocess
 import sys
 
 import pandas as pd
+import pytest
 
 from probbandit.cli import main
 
 
+@pytest.mark.slow
 def test_demo_fits_races_and_plots(tmp_path, capsys):
     assert main(["demo", "--output", str(tmp_path / "demo.png"), "--runs", "500"]) == 0
     lines = capsys.readouterr().out.splitlines()
@@ -29,6 +31,7 @@ def test_an_error_is_one_line(tmp_path, capsys, monkeypatch):
     assert "examples extra" in line
 
 
+@pytest.mark.slow
 def test_help_and_decisions_import_only_what_they_need():
     program = """
 import sys, probbandit.cli
@@ -39,6 +42,7 @@ print([name for name in ("pandas", "matplotlib", "arviz") if name in sys.modules
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
 
 
+@pytest.mark.slow
 def test_a_second_command_takes_its_compiled_code_from_the_cache(tmp_path):
     settings = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
     settings |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
@@ -57,6 +61,7 @@ def test_a_second_command_takes_its_compiled_code_from_the_cache(tmp_path):
     assert simulate("beta_bernoulli(3, 5)")[1] == kept
 
 
+@pytest.mark.slow
 def test_reproduce_saves_a_picture_and_its_table(tmp_path, capsys):
     assert main(["reproduce", "varts-3", "moss-1", "--runs", "32", "--output", str(tmp_path / "new")]) == 0
     bounds = pd.read_csv(tmp_path / "new" / "varts-3.csv").set_index(["panel", "bandit", "gamma"])["regret"]

@@ -14,6 +14,7 @@ import pytest
 from scipy import stats
 
 import probbandit as pb
+from probbandit.bandit.fingerprints import STRETCH
 from tests.bandit.engines import HISTORY, MODELS, every_engine
 from tests.engines.test_accuracy import assert_same_posterior
 from tests.support import FAMILIES, assert_same_mean, observe, per_arm, table, trained
@@ -22,6 +23,7 @@ EXACT = MODELS["exact"]
 
 
 @every_engine
+@pytest.mark.slow
 def test_a_new_arm_is_as_if_it_had_always_been_there(model):
     bandit = trained(model, {arm: HISTORY[arm] for arm in "ab"})
     bandit.add_arm("c")
@@ -62,6 +64,7 @@ def test_a_prior_that_follows_the_number_of_arms_is_not_changed_in_silence():
         pb.Bandit(model, 2).add_arm(2)
 
 
+@pytest.mark.slow
 def test_a_new_model_keeps_the_fitted_params():
     price = np.random.default_rng(0).normal(size=31)
 
@@ -86,6 +89,7 @@ def test_a_new_model_keeps_the_fitted_params():
 
 
 @pytest.mark.parametrize("name", ["alpha", "far", "cap"])
+@pytest.mark.slow_after_first
 def test_nothing_reads_a_rebound_variable(name):
     cell = {"alpha": 1.0, "far": 50.0, "cap": 1e4}
 
@@ -110,6 +114,7 @@ def test_a_new_arm_gets_its_first_pulls():
 
 
 @every_engine
+@pytest.mark.slow
 def test_a_retired_arm_is_counted_and_never_chosen(model):
     bandit = trained(model, HISTORY)
     bandit.choose()
@@ -177,6 +182,7 @@ def test_sampled_engines_forget_as_the_exact_one_does(engine):
 @pytest.mark.parametrize(
     ("policy", "batch_size", "delay"), [(pb.policies.Thompson(), 1, 0), (pb.policies.TS14(), 5, 7)]
 )
+@pytest.mark.slow
 def test_simulation_forgets_as_a_live_bandit_does(policy, batch_size, delay):
     pools = {"a": [0.5, 1.5, 2.5], "b": [-0.5, 0.5, 1.5]}
 
@@ -266,6 +272,7 @@ def test_other_conflicts(model, rewards):
 @pytest.mark.parametrize(
     "model", [model for model, _ in FAMILIES.values()] + [pb.models.normal_gamma(0, 1, 0.6, 1)]
 )
+@pytest.mark.slow
 def test_rewards_from_the_model_itself_raise_no_alarm(model):
     arm = np.tile(np.arange(300), 40)
     sites = numpyro.handlers.trace(numpyro.handlers.seed(model, 0)).get_trace(300, arm)
@@ -282,13 +289,12 @@ def test_rewards_from_the_model_itself_raise_no_alarm(model):
 def test_the_exact_engines_memory_does_not_grow():
     bandit = pb.Bandit(pb.models.beta_bernoulli(), 10, seed=0)
 
-    def peak_during(rounds):
-        tracemalloc.reset_peak()
+    def memory_after(rounds):
         for step in range(rounds):
             bandit.update(bandit.choose(), step % 2)
-        return tracemalloc.get_traced_memory()[1]
+        return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
-    growth = -peak_during(7000) + peak_during(20_000)
+    growth = -memory_after(2 * STRETCH) + memory_after(10 * STRETCH)  # A buffer fills and empties in each.
     tracemalloc.stop()
     assert growth < 20_000

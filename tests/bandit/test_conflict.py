@@ -31,6 +31,7 @@ def logged(n_arms, arm, reward=None):
     ids=[*MODELS, "linear", "contextual mcmc", "transformed"],
 )
 @pytest.mark.filterwarnings("ignore::probbandit.SamplerWarning")
+@pytest.mark.slow
 def test_it_warns_and_does_not_stop_while_arms_are_untried(model, options, scale):
     bandit, rng = pb.Bandit(model, 3, seed=0, **options), np.random.default_rng(0)
     contexts = rng.random((60, 2)) if options else [None] * 60

@@ -231,6 +231,7 @@ def test_arms_that_a_context_cannot_tell_apart_get_equal_shares():
 
 
 @pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.slow
 def test_saving_copying_and_changing_arms_keep_the_rewards_and_features(engine, tmp_path):
     bandit = learnt(engine=engine)
     bandit.update(1, 2.0, context=NAMED)

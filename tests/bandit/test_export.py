@@ -51,6 +51,7 @@ def test_sampled_engines_give_their_chains(engine):
     assert (sampler["step_size"].std("draw") < 1e-12).all()
 
 
+@pytest.mark.slow
 def test_eight_schools_from_estimates():
     bandit = pb.Bandit(eight_schools(centred=True), 8, seed=0)
     log = pb.read_log({"mean": SCHOOLS["reward"], "se": SCHOOL_SD}, arm=None)
@@ -80,6 +81,7 @@ def test_loo_agrees_with_the_closed_form():
     )
 
 
+@pytest.mark.slow
 def test_a_mixtures_latents_follow_its_posterior_and_its_prior():
     bandit = trained(robust_prior([0, 1], 0.1, 1), {"a": [1.0] * 9, "b": [1.0]})
     tree = bandit.to_arviz()

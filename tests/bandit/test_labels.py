@@ -35,6 +35,7 @@ def test_a_ready_made_models_values_follow_their_labels(kind, arms, tmp_path):
     assert means(bandit.model, arms[::-1]) == pytest.approx({"control": 0.1, "bold": 0.01})
 
 
+@pytest.mark.slow
 def test_so_do_a_hierarchys_and_a_regressions():
     noise, log = {"bold": 100.0, "control": 0.01}, table({"control": [1.0], "bold": [1.0]})
     bandit = pb.Bandit(pb.models.hierarchical_normal(0, 1, noise), ARMS, seed=0)

@@ -113,6 +113,7 @@ def test_minimizing_prefers_the_cheap_arm_and_reports_costs(model):
 
 
 @pytest.mark.parametrize("model", [EXACT, MODELS["collapsed"]], ids=["compiled", "sampled"])
+@pytest.mark.slow
 def test_simulation_knows_costs_and_retired_arms(model):
     bandit = pb.Bandit(model, ["a", "b", "c"], minimize=True)
     bandit.retire_arm("c")

@@ -165,6 +165,7 @@ def test_a_save_keeps_the_owner_and_mode_and_clears_stale_drafts(path):
 
 
 @pytest.mark.parametrize("options", [{}, {"resume": True}, {"seed": 1}])
+@pytest.mark.slow_after_first
 def test_load_choose_save_does_not_repeat_itself(options, path):
     pb.Bandit(EXACT, 3, seed=0).save(path)
     choices = []
@@ -176,6 +177,7 @@ def test_load_choose_save_does_not_repeat_itself(options, path):
 
 
 @every_engine
+@pytest.mark.slow
 def test_each_worker_has_its_own_stream(model, path):
     bandit = trained(model, HISTORY)
     bandit.save(path)
@@ -192,6 +194,7 @@ def decide_in_worker(bandit):
     return tuple(bandit.choose() for _ in range(60)), bandit.summary()["mean"].tolist()
 
 
+@pytest.mark.slow
 def test_a_closure_model_goes_to_a_process_pool():
     bandit = trained(visits(), {"a": [1], "b": [1]})
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -310,6 +313,7 @@ def test_a_full_disk_leaves_the_old_file(path):
     assert [file.read_bytes() for file in path.parent.iterdir()] == [old]
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_a_save_leaves_a_whole_file(path):
     program = """
 import os, signal, sys, probbandit as pb

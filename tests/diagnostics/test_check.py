@@ -22,6 +22,7 @@ def drawn(model, n_logs, arm=ARM):
     return [{"arm": arm, "reward": reward} for reward in np.asarray(sites["reward"], float)]
 
 
+@pytest.mark.slow
 def test_normal_spending_is_flagged():
     check = pb.check(
         pb.models.normal_gamma(), pb.read_log(rand_health(), arm="coinsurance", reward="spending")
@@ -50,6 +51,7 @@ def test_overdispersed_counts_are_flagged():
     )
 
 
+@pytest.mark.slow
 def test_false_alarms_are_rare():
     model = MODELS["exact"]
     assert sum(not pb.check(model, log, seed=seed).passed for seed, log in enumerate(drawn(model, 20))) <= 2
@@ -79,6 +81,7 @@ def test_a_prior_that_is_too_sure_misses_held_out_arms(summaries):
     )
 
 
+@pytest.mark.slow
 def test_each_experiment_has_its_own_shared_latents():
     generator = np.random.default_rng(0)
     test = np.repeat(range(6), 4)
@@ -102,6 +105,7 @@ def test_an_impossible_reward_names_its_row():
         pb.check(pb.models.beta_bernoulli(), {"arm": [0, 1, 1], "reward": [1, 0, 0.5]})
 
 
+@pytest.mark.slow
 def test_separate_modes_are_a_finding_and_not_a_warning():
     def squared(n_arms, arm, reward=None):
         root = numpyro.sample("root", dist.Normal(0, 3).expand([n_arms]))
@@ -124,6 +128,7 @@ def one_spread_of_logs(n_arms, arm, reward=None):
 
 
 @pytest.mark.parametrize("model", [one_spread, one_spread_of_logs])
+@pytest.mark.slow
 def test_an_arm_whose_mean_the_model_misses_is_named(model):
     rng = np.random.default_rng(0)
     rewards = {"narrow": rng.lognormal(3.8, 0.9, 5000), "wide": rng.lognormal(3.7, 1.3, 5000)}
@@ -134,6 +139,7 @@ def test_an_arm_whose_mean_the_model_misses_is_named(model):
 
 
 @pytest.mark.parametrize("model", [pb.models.normal_gamma(), pb.models.linear()], ids=["plain", "contextual"])
+@pytest.mark.slow
 def test_a_samples_statistic_is_not_given_as_the_logs(model):
     rng, n = np.random.default_rng(0), 90_000
     log = {"arm": rng.integers(0, 3, n), "reward": (rng.random(n) < 0.01) * rng.lognormal(4.4, 0.9, n)}

@@ -7,6 +7,7 @@ from tests.support import regression_rows, textbook_regression
 MODEL = pb.models.linear(0, 1, 3, 2, 1)
 
 
+@pytest.mark.slow
 def test_check_seldom_faults_a_line():
     # The documented rate of false alarms is under 6%, and four of 20 would refute that at the 3% level.
     assert sum(not pb.check(MODEL, regression_rows(600, seed)).passed for seed in range(20)) < 4

@@ -24,6 +24,7 @@ def assert_same_posterior(found, expected, ess=LEAST_ESS):
 
 
 @pytest.mark.parametrize(("engine", "centred"), [("collapsed", True), ("collapsed", False), ("mcmc", False)])
+@pytest.mark.slow_after_first
 def test_eight_schools_matches_posteriordb(engine, centred):
     bandit = pb.Bandit(eight_schools(centred), 8, engine="mcmc" if engine == "mcmc" else "auto", seed=0)
     bandit.update_many(SCHOOLS)
@@ -33,6 +34,7 @@ def test_eight_schools_matches_posteriordb(engine, centred):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow_after_first
 def test_a_conjugate_model_forced_onto_mcmc_matches_its_closed_form(family):
     model, rewards = FAMILIES[family]
     history = {"few": rewards, "many": rewards[:2] * 400 + rewards[2:] * 100, "none": []}
@@ -42,6 +44,7 @@ def test_a_conjugate_model_forced_onto_mcmc_matches_its_closed_form(family):
 
 
 @pytest.mark.parametrize("family", HIERARCHIES)
+@pytest.mark.slow
 def test_a_hierarchy_is_collapsed_and_agrees_with_nuts_on_the_rows(family):
     reward = np.resize(FAMILIES[family][1], len(ARM))
     bandit = pb.Bandit(HIERARCHIES[family], 3, seed=0)
@@ -72,6 +75,7 @@ def test_rows_match_quadrature():
     assert_same_posterior(trained(outliers, {"a": rewards, "b": []}).summary(), expected)
 
 
+@pytest.mark.slow
 def test_factors_scales_and_transformed_rewards_count():
     def model(n_arms, arm, reward=None):
         mean = per_arm("mean", dist.ImproperUniform(dist.constraints.real, (), ()), n_arms)
@@ -89,6 +93,7 @@ def test_factors_scales_and_transformed_rewards_count():
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(1e9, 1), (0, 1e-6), (0, 1e6)])
+@pytest.mark.slow
 def test_any_offset_and_scale(offset, scale):
     model = pb.models.gaussian(offset, 2 * scale, scale)
     history = {"a": offset + scale * np.array([0.3, 1.7] * 5000), "b": [offset - scale]}
@@ -119,6 +124,7 @@ def normal_gamma_truth(rng):
         ("mcmc", outliers, outliers_truth),
     ],
 )
+@pytest.mark.slow
 def test_simulation_based_calibration(engine, model, truth):
     rng, ranks = np.random.default_rng(0), []
     for seed in range(60):

@@ -64,11 +64,13 @@ def test_one_row_at_a_time_or_in_batches_is_the_textbook_posterior(noise):
         np.testing.assert_allclose(live_moments(bandit, AT), expected, 1e-9)
 
 
+@pytest.mark.slow
 def test_the_linear_posterior_matches_nuts():
     model, log = NOISES["arm"][0], regression_rows(45)
     assert_like(learnt(model, log).summary(context=AT), by_nuts(model, log), 0.1)
 
 
+@pytest.mark.slow
 def test_the_logistic_posterior_matches_nuts_and_follows_single_rewards():
     model, log = pb.models.logistic(1.0), regression_rows(150)
     log["reward"] = 1.0 * (log["reward"] > 0)
@@ -92,6 +94,7 @@ def test_mcmc_on_a_linear_model_agrees_with_its_closed_form():
         np.testing.assert_allclose(np.bincount(own, None, 3) / 500, exact.weights(context=at), atol=0.1)
 
 
+@pytest.mark.slow
 def test_a_model_may_index_numpy_by_arm_and_take_its_support_from_the_context():
     prices = np.array([1.0, 3.0])
 

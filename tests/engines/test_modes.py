@@ -21,6 +21,7 @@ def chance_above(level, rewards):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("batch", [1, 10, 300])
+@pytest.mark.slow
 def test_decisions_leave_a_mode_that_has_died(batch, seed):
     rng = np.random.default_rng(seed)
     bandit = trained(robust, {0: rng.normal(0, 1, 50), 1: rng.normal(6, 1, 400)}, seed=seed)
@@ -30,6 +31,7 @@ def test_decisions_leave_a_mode_that_has_died(batch, seed):
     assert bandit.weights()[0] > 0.99
 
 
+@pytest.mark.slow
 def test_a_mode_that_is_forgotten_is_left():
     rng = np.random.default_rng(0)
     bandit = trained(robust, {0: rng.normal(0, 1, 200), 1: rng.normal(6, 1, 200)}, half_life=40)
@@ -48,6 +50,7 @@ def test_two_modes_get_their_own_weights():
     assert not bandit.should_stop(100.0)
 
 
+@pytest.mark.slow
 def test_each_of_many_arms_finds_its_own_best_mode():
     noise = stats.norm.ppf((np.arange(30) + 0.5) / 30)
     summary = trained(robust, dict.fromkeys(range(10), np.r_[noise[::2], 12 + noise])).summary()

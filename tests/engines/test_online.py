@@ -68,6 +68,7 @@ def test_decisions_between_refits_take_in_new_rewards(model):
 
 
 @both_engines
+@pytest.mark.slow
 def test_looking_is_repeatable_and_changes_no_choice(model):
     watched, unwatched = trained(model, HISTORY), trained(model, HISTORY)
     pd.testing.assert_frame_equal(watched.summary(), watched.summary())
@@ -78,6 +79,7 @@ def test_looking_is_repeatable_and_changes_no_choice(model):
 
 
 @both_engines
+@pytest.mark.slow
 def test_many_refits_compile_little_keep_little_and_end_where_a_cold_fit_does(model):
     rng = np.random.default_rng(0)
     arm = rng.integers(3, size=(250, 20))
@@ -104,6 +106,7 @@ def test_many_refits_compile_little_keep_little_and_end_where_a_cold_fit_does(mo
 @pytest.mark.parametrize(
     ("make", "engine"), [(pb.models.hierarchical_normal, "collapsed"), (pb.models.gaussian, "mcmc")]
 )
+@pytest.mark.slow
 def test_other_hyperparameters_compile_nothing_and_give_their_own_posterior(make, engine):
     def posterior_mean(location, scale):
         bandit = pb.Bandit(make(location, scale, 1.0), 3, engine=engine, seed=0)
@@ -117,6 +120,7 @@ def test_other_hyperparameters_compile_nothing_and_give_their_own_posterior(make
     assert compiled == []
 
 
+@pytest.mark.slow
 def test_more_rows_than_the_first_buffer_holds():
     rewards = 10 + np.random.default_rng(0).standard_t(4, 5000)
     summary = trained(outliers, {"a": rewards, "b": [], "c": []}).summary()
@@ -141,6 +145,7 @@ def test_an_interrupted_refit_loses_nothing(model, monkeypatch):
 
 
 @both_engines
+@pytest.mark.slow
 def test_threads_lose_no_update(model):
     bandit = pb.Bandit(model, 3, seed=0)
     with ThreadPoolExecutor(4) as pool:
@@ -148,6 +153,7 @@ def test_threads_lose_no_update(model):
     assert bandit.summary()["n"].sum() == bandit._state.engine.observations.statistics.count.sum() == 400
 
 
+@pytest.mark.slow
 def test_chains_that_disagree_warn_once_with_advice():
     def two_modes(n_arms, arm, reward=None):
         observe(dist.Normal(per_arm("root", dist.Normal(0, 3), n_arms)[arm] ** 2, 0.5), reward)
@@ -163,6 +169,7 @@ def test_chains_that_disagree_warn_once_with_advice():
 
 @pytest.mark.filterwarnings("ignore::probbandit.SamplerWarning")
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_chains_stranded_by_a_vague_prior_are_restarted(seed):
     def model(n_arms, arm, reward=None):
         observe(dist.Poisson(jnp.exp(per_arm("x", dist.Normal(0, 100), n_arms))[arm]), reward)
@@ -177,6 +184,7 @@ def test_chains_stranded_by_a_vague_prior_are_restarted(seed):
 
 
 @pytest.mark.filterwarnings("ignore::probbandit.SamplerWarning")
+@pytest.mark.slow
 def test_a_support_that_moves_with_a_latent_takes_a_surprising_reward():
     def model(n_arms, arm, reward=None):
         observe(dist.Uniform(0, per_arm("top", dist.Pareto(1.0, 3.0), n_arms)[arm]), reward)
@@ -205,6 +213,7 @@ def test_a_model_that_nuts_cannot_sample_is_refused(prior, likelihood, message):
         pb.Bandit(lambda n, arm, reward=None: observe(likelihood(per_arm("x", prior, n)[arm]), reward), 2)
 
 
+@pytest.mark.slow
 def test_a_gradient_that_is_never_finite_is_an_error_that_keeps_the_rewards():
     def model(n_arms, arm, reward=None):
         x = per_arm("x", dist.Normal(), n_arms)
@@ -233,6 +242,7 @@ def fixed_hierarchy(n_arms, arm, reward=None):
 
 
 @pytest.mark.parametrize(("batch_size", "delay", "policy"), [(1, 0, None), (20, 5, pb.policies.Horizon(80))])
+@pytest.mark.slow
 def test_simulated_regret_is_the_exact_engines(batch_size, delay, policy):
     model = pb.models.gaussian(0, 1, 1)
     bandits = {
@@ -248,6 +258,7 @@ def test_simulated_regret_is_the_exact_engines(batch_size, delay, policy):
         assert_same_mean(difference.mean(), difference.sem(), 0, 0)
 
 
+@pytest.mark.slow
 def test_simulation_starts_from_the_bandits_rows_and_leaves_it_alone():
     pools = {"a": [9.0, 10.0, 11.0], "b": [11.0, 12.0, 13.0], "c": [7.0, 8.0, 9.0]}
     informed = trained(outliers, {arm: pool * 30 for arm, pool in pools.items()})

@@ -24,6 +24,7 @@ def generator():
 
 @pytest.mark.filterwarnings("ignore::probbandit.OverlapWarning")
 @pytest.mark.parametrize("name", traffic.LOGGERS)
+@pytest.mark.slow
 def test_estimates_are_unbiased_and_intervals_cover(name):
     n_logs = 120
     error, lower, upper = traffic.trials(name, n_logs)
@@ -248,6 +249,7 @@ def test_a_holdout_needs_names_that_give_the_files_order(
         pb.evaluate(uniform(), pattern, holdout=0.5)
 
 
+@pytest.mark.slow
 def test_the_command_fits_and_evaluates_a_contextual_log(generator, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     log = traffic.amounts(600, generator)

@@ -45,6 +45,7 @@ def unfitted(name):
     return getattr(pb.models, name)(*[[0, 1, 2]] * (name == "dirichlet_categorical"))
 
 
+@pytest.mark.slow
 def test_movielens_matches_the_published_answer_and_runs_a_bandit(tmp_path):
     movielens().to_csv(tmp_path / "ratings.csv")
     log = pb.read_log(tmp_path / "ratings.csv", arm="movie", reward="stars")
@@ -61,6 +62,7 @@ def test_movielens_matches_the_published_answer_and_runs_a_bandit(tmp_path):
 
 @both_methods
 @pytest.mark.parametrize("name", TRUTHS)
+@pytest.mark.slow_after_first
 def test_known_hyperparameters_are_recovered(name, method):
     prior = pb.fit_prior(unfitted(name), simulated(name, 20_000), method=method)
     assert prior.method == method
@@ -83,6 +85,7 @@ def test_the_maximum_matches_scipys():
 
 @both_methods
 @pytest.mark.parametrize(("offset", "scale"), [(1e9, 1), (0, 1e-9), (-5e12, 1e10)])
+@pytest.mark.slow_after_first
 def test_units_make_no_difference(method, offset, scale):
     log = simulated("normal_gamma", 50)
     plain = pb.fit_prior(ratings, log, method=method).params
@@ -93,6 +96,7 @@ def test_units_make_no_difference(method, offset, scale):
 
 @both_methods
 @pytest.mark.parametrize("constraint", [POSITIVE, dist.constraints.real])
+@pytest.mark.slow
 def test_parameterisation_and_starting_values_make_no_difference(method, constraint):
     def model(n_arms, arm, reward=None):
         mean = numpyro.param("mean", 0.999, constraint=dist.constraints.unit_interval)
@@ -149,6 +153,7 @@ def test_a_param_that_breaks_conjugacy_when_it_moves_gets_no_closed_form():
 
 @both_methods
 @pytest.mark.parametrize("name", TRUTHS)
+@pytest.mark.slow
 def test_intervals_cover_the_hyperparameters(name, method):
     covered = []
     for seed in range(30):
@@ -182,6 +187,7 @@ def test_a_meta_analysis_uses_each_estimates_own_error(model):
 
 @both_methods
 @pytest.mark.parametrize("name", TRUTHS)
+@pytest.mark.slow_after_first
 def test_aggregated_rows_give_the_same_prior(name, method):
     rows = pd.DataFrame(simulated(name, 60))
     histogram = pb.read_log(rows.value_counts().reset_index(), count="count")
@@ -207,6 +213,7 @@ def test_a_second_fit_compiles_nothing():
 
 @both_methods
 @pytest.mark.parametrize(("spread", "rows"), [(0.0, 30), (0.5, 2)], ids=["equal", "sparse"])
+@pytest.mark.slow
 def test_intervals_cover_on_equal_or_sparse_arms(method, spread, rows):
     covered = []
     for seed in range(8):
@@ -222,6 +229,7 @@ def test_intervals_cover_on_equal_or_sparse_arms(method, spread, rows):
 
 
 @pytest.mark.parametrize("name", TRUTHS)
+@pytest.mark.slow_after_first
 def test_one_reward_an_arm_gives_a_usable_prior(name):
     shortest = 0.2 * (name == "gamma_exponential")
     rewards = {arm: [shortest + reward] for arm, reward in enumerate([0, 1, 1, 0, 1, 0, 0, 0])}
@@ -229,6 +237,7 @@ def test_one_reward_an_arm_gives_a_usable_prior(name):
     assert (summary["upper"] - summary["lower"]).between(0.05, 10).all()
 
 
+@pytest.mark.slow
 def test_mostly_zero_rewards_never_give_a_collapsed_prior():
     rng = np.random.default_rng(0)
     rewards = rng.lognormal(3, 1, (200, 30)) * (rng.random((200, 30)) < 0.02)

@@ -88,6 +88,7 @@ def test_two_normal_levels_match_the_joint_normal(model, exact):
 
 @pytest.mark.parametrize("model", [two_levels, two_levels_off_centre, two_levels_in_disguise])
 @pytest.mark.parametrize(("offset", "scale"), [(1e6, 1), (0, 1e-5), (-3e7, 1e5)])
+@pytest.mark.slow
 def test_units_make_no_difference(model, offset, scale, exact):
     found = pb.fit_prior(model, LOG.assign(reward=offset + scale * LOG["reward"])).params
     found["mu"] -= offset
@@ -107,6 +108,7 @@ def test_the_summary_tells_the_levels_apart():
 
 
 @pytest.mark.parametrize("model", [two_levels, two_levels_off_centre])
+@pytest.mark.slow
 def test_equal_arms_stay_one_standard_error_off_zero(model):
     log = experiments(25, within=0)
     by_arm, by_experiment = (
@@ -148,6 +150,7 @@ def test_arms_that_are_not_conjugate_match_a_fine_grid():
     np.testing.assert_allclose([*prior.params.values(), prior.log_evidence], [*best.x, -best.fun], 1e-3)
 
 
+@pytest.mark.slow
 def test_a_prior_with_a_kink_matches_a_fine_grid():
     def model(n_arms, arm, reward=None):
         effect = per_arm("effect", dist.Laplace(numpyro.param("mu", 0.0), positive("scale")), n_arms)
@@ -166,6 +169,7 @@ def test_a_prior_with_a_kink_matches_a_fine_grid():
     assert (abs(summary["estimate"] - best.x) < 0.3 * summary["se"]).all(), (summary, best.x)
 
 
+@pytest.mark.slow
 def test_intervals_cover_without_conjugacy():
     covered = []
     for seed in range(30):
@@ -182,6 +186,7 @@ def assert_recovered(prior, truth):
     assert (summary["se"] < 0.35 * abs(summary["estimate"])).all(), summary
 
 
+@pytest.mark.slow
 def test_student_t_rewards_in_thousands():
     def model(n_arms, arm, reward=None):
         centre = per_arm("centre", dist.Normal(numpyro.param("mu", 0.0), positive("sd")), n_arms)
@@ -196,6 +201,7 @@ def test_student_t_rewards_in_thousands():
     assert_recovered(prior, {"mu": 9000, "sd": 700, "log_scale": 7, "scale_sd": 0.5})
 
 
+@pytest.mark.slow
 def test_a_mixture_prior_is_fitted_in_closed_form():
     def model(n_arms, arm, reward=None):
         share = numpyro.param("share", 0.5, constraint=dist.constraints.unit_interval)
@@ -212,6 +218,7 @@ def test_a_mixture_prior_is_fitted_in_closed_form():
     assert_recovered(prior, {"share": 0.2, "slab": 3})
 
 
+@pytest.mark.slow
 def test_the_ready_made_hierarchy_learns_both_spreads():
     rng = np.random.default_rng(0)
     baseline, spread = special.expit(rng.normal(-3, 0.7, (150, 1))), rng.lognormal(np.log(0.15), 1, (150, 1))

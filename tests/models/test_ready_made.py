@@ -35,6 +35,7 @@ def test_revenue_has_a_stable_summary_before_any_sale():
 @pytest.mark.parametrize(
     ("model", "rewards"), [(pb.models.hierarchical_normal(), SCORES), (pb.models.revenue(), SALES)]
 )
+@pytest.mark.slow
 def test_fitted_scales_make_units_irrelevant(model, rewards):
     with pytest.raises(pb.ModelError, match="no value for"):
         pb.Bandit(model, 2)
@@ -50,6 +51,7 @@ def test_a_scale_that_the_log_cannot_give_is_named():
         pb.fit_prior(pb.models.hierarchical_normal(), table({0: [1], 1: [2]}))
 
 
+@pytest.mark.slow
 def test_a_new_arm_starts_from_what_the_others_have_shown():
     clicks = {arm: np.arange(2000) < 36 + 2 * arm for arm in range(5)}
     bandit = trained(pb.models.hierarchical_bernoulli(), {**clicks, 5: []})

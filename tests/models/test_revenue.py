@@ -54,6 +54,7 @@ def test_its_intervals_cover(shape, n_sales, least):
     assert least <= coverage(SHAPES[shape](), n_sales, n_arms=2000) < 0.96
 
 
+@pytest.mark.slow
 def test_it_agrees_with_numpyros_nuts_and_our_own():
     model, rewards = pb.models.revenue(25), sales({"flat": flat, "plans": BETTER["two plans"]}, 1500)
     exact = trained(model, rewards).summary()
@@ -108,6 +109,7 @@ def test_a_file_of_format_1_opens_with_all_its_rewards():
 
 
 @pytest.mark.parametrize("spread", [0, 0.8, 1.5])
+@pytest.mark.slow
 def test_a_fitted_prior_describes_its_log(spread):
     log = table(sales(dict.fromkeys("abc", lambda rng, n: rng.lognormal(4.4, spread, n))))
     prior = pb.fit_prior(pb.models.revenue(), log)

@@ -14,6 +14,7 @@ from models.star_ratings import star_ratings
 from tests.support import table, trained
 
 
+@pytest.mark.slow
 def test_an_outlier_does_not_pick_the_winner():
     noise = stats.norm.ppf(np.linspace(0.02, 0.98, 40))
     rewards = {"better": 11 + noise, "worse": np.append(9 + noise, 600)}
@@ -33,6 +34,7 @@ def test_a_few_rewards_overrule_a_wrong_history():
     assert robust.summary()["prob_best"]["underdog"] > 0.95
 
 
+@pytest.mark.slow
 def test_star_ratings_recover_mean_stars():
     cutpoints, rewards, expected = np.array([-3, -1.5, 0, 1.2]), {}, []
     for quality in (-1.0, 0.2, 1.0):
@@ -42,6 +44,7 @@ def test_star_ratings_recover_mean_stars():
     np.testing.assert_allclose(trained(star_ratings, rewards).summary()["mean"], expected, atol=0.01)
 
 
+@pytest.mark.slow
 def test_overdispersed_counts_are_less_certain_than_poisson_ones():
     counts = stats.nbinom(0.5, 0.5 / 4.5).ppf((np.arange(1000) + 0.5) / 1000)
     bandit = trained(overdispersed_counts, {"a": counts, "b": []})
@@ -51,6 +54,7 @@ def test_overdispersed_counts_are_less_certain_than_poisson_ones():
             bandit.update("a", impossible)
 
 
+@pytest.mark.slow
 def test_a_price_that_was_never_tried_can_win():
     prices = np.array([5.0, 10.0, 20.0])
     rates = special.expit(-3 * np.log(prices / 10) + 0.5)
@@ -67,6 +71,7 @@ def test_risk_aversion_prefers_the_steady_arm(aversion, winner):
     assert set(bandit.choose_many(100)) == {winner}
 
 
+@pytest.mark.slow
 def test_star_ratings_rank_a_divisive_arm_by_its_mean():
     rewards = {"divisive": np.repeat([1, 5], [1400, 2600]), "liked": np.repeat([2, 3, 4], [100, 1000, 2900])}
     summary = trained(star_ratings, rewards).summary()
@@ -74,6 +79,7 @@ def test_star_ratings_rank_a_divisive_arm_by_its_mean():
     np.testing.assert_allclose(summary["sd"], [stats.sem(own) for own in rewards.values()], rtol=0.1)
 
 
+@pytest.mark.slow
 def test_a_price_off_the_demand_curve_is_found():
     prices, rates = np.array([8, 9.99, 10.5, 12]), np.array([0.14, 0.13, 0.09, 0.09])
     sales = {price: np.arange(50_000) < 50_000 * rate for price, rate in zip(prices, rates, strict=True)}
@@ -107,6 +113,7 @@ def test_each_arms_counts_have_their_own_dispersion():
     ],
     ids=lambda model: model.__name__,
 )
+@pytest.mark.slow
 def test_a_model_of_the_mean_finds_it_in_rewards_that_break_its_likelihood(model):
     """The rare large rewards make the arm of the lower median the better one."""
     log = table({"usual": np.repeat([0, 3], [1000, 9000]), "rare": np.repeat([0, 40], [9000, 1000])})

@@ -43,6 +43,7 @@ def assert_matches(truth, bandits, expected, horizon):
 
 
 @pytest.mark.parametrize("problem", TEN_ARMS)
+@pytest.mark.slow
 def test_varts_and_its_baselines(problem):
     truth, prior = problems.truth_and_prior(problem, 10)
     bandits = contenders.varts_and_baselines(prior, 10)
@@ -55,6 +56,7 @@ def test_an_informative_prior():
     assert_matches(model, {"VarTS": pb.Bandit(model, 20)}, {"VarTS": (13.275, 0.448)}, 2000)
 
 
+@pytest.mark.slow
 def test_the_moss_family():
     bandits = contenders.moss_and_baselines("high-variance", 10, 10_000)
     assert_matches(problems.heteroscedastic("high-variance"), bandits, HIGH_VARIANCE, 10_000)

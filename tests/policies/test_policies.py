@@ -65,12 +65,14 @@ def test_every_policy_is_tested():
 
 
 @every_policy
+@pytest.mark.slow_after_first
 def test_live_and_simulated_regret_agree(policy):
     assert_live_matches_simulated(policy)
 
 
 @pytest.mark.parametrize("policy", [POLICIES[0], POLICIES[1], POLICIES[8]], ids=str)
 @pytest.mark.parametrize(("batch_size", "delay"), [(30, 0), (1, 20), (10, 25)])
+@pytest.mark.slow_after_first
 def test_they_agree_with_batches_and_delays(policy, batch_size, delay):
     assert_live_matches_simulated(policy, batch_size, delay)
 
@@ -90,6 +92,7 @@ def test_an_arm_whose_first_reward_is_late_does_not_take_all_the_traffic():
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "non-affine worth"])
+@pytest.mark.slow
 def test_policies_that_use_a_posterior_work_on_any_family(family):
     model, rewards = FAMILIES.get(family, (conversion(lambda rate: rate**2), [0, 1]))
     low, high = min(rewards), max(rewards)
@@ -108,6 +111,7 @@ def test_policies_that_use_a_posterior_work_on_any_family(family):
 @pytest.mark.parametrize(
     "model", [pb.models.normal_gamma(0, 0.001, 0.001, 0.001), pb.models.beta_bernoulli(0.01, 0.01)]
 )
+@pytest.mark.slow_after_first
 def test_vague_priors_give_no_undefined_score(policy, model):
     bandit = pb.Bandit(model, [0, 1, 2], policy=policy, seed=0)
     assert_shares(bandit.choose_many(900), range(3), 1 / 3)

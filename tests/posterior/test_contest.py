@@ -37,6 +37,7 @@ LEVELS = (np.arange(400_000) + 0.5) / 400_000
 
 @pytest.mark.parametrize("minimize", [False, True])
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow_after_first
 def test_chances_losses_and_lift(name, minimize):
     model, arms = CASES[name]
     summary = pb.Bandit(model, len(arms), minimize=minimize).summary(control=0)

@@ -21,6 +21,7 @@ def summary_and_peak(model, n_arms, log, **options):
 
 
 @pytest.mark.parametrize("minimize", [False, True])
+@pytest.mark.slow
 def test_quadrature_is_accurate_and_small(minimize):
     trials, successes = np.array([2000, 40, 10**5, 2100]), np.array([2, 0, 130, 5])
     log = {"arm": range(4), "trials": trials, "successes": successes}
@@ -41,6 +42,7 @@ def test_quadrature_is_accurate_and_small(minimize):
     [pb.models.dirichlet_categorical([0, 1], 1), pb.models.hierarchical_bernoulli()],
     ids=["exact", "collapsed"],
 )
+@pytest.mark.slow
 def test_draws_stay_accurate(model):
     log = {"arm": range(6000), "trials": np.full(6000, 10**4), "successes": np.tile([5000, 5000, 1000], 2000)}
     summary, peak = summary_and_peak(model, 6000, log)

@@ -32,6 +32,7 @@ def live_regret(generator, batch_size, **options):
 
 
 @pytest.mark.parametrize(("batch_size", "options"), [(1, {}), (20, {}), (1, {"half_life": 5})])
+@pytest.mark.slow
 def test_simulated_regret_is_that_of_the_live_bandit(batch_size, options):
     generator, bandits = np.random.default_rng(0), {"it": pb.Bandit(MODEL, 3, **options)}
     live = pd.Series([live_regret(generator, batch_size, **options) for _ in range(150)])

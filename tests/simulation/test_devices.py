@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 RACE = """
 import json, jax, probbandit as pb
@@ -32,6 +33,7 @@ def race_on(n_devices):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_runs_are_sharded_over_every_device_and_the_result_is_the_same():
     (_, alone), (devices, sharded) = race_on(1), race_on(3)
     assert devices == [0, 1, 2]

@@ -29,6 +29,7 @@ def mean_and_error(values):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow_after_first
 def test_simulated_and_live_regret_agree_on_a_log(family):
     model, rewards = FAMILIES[family]
     low, high = min(rewards), max(rewards)
@@ -48,6 +49,7 @@ def test_simulated_and_live_regret_agree_on_a_log(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow_after_first
 def test_regret_starts_at_the_priors_expected_loss(family):
     model = FAMILIES[family][0]
     found = run(model, pb.Bandit(model, 2), horizon=1, runs=4000)
@@ -81,6 +83,7 @@ def test_any_offset_and_scale(offset, scale):
     ],
 )
 @pytest.mark.parametrize("best", [0, 3])
+@pytest.mark.slow_after_first
 def test_vague_priors_break_ties_fairly(model, best):
     log = table({arm: [arm == best] for arm in range(4)})
     found = regret(log, pb.Bandit(model, [0, 1, 2, 3]), horizon=1, runs=8000)
@@ -124,6 +127,7 @@ def test_memory_does_not_grow_with_rounds():
     assert peaks[2] < 1.5 * peaks[1]
 
 
+@pytest.mark.slow
 def test_any_distribution_can_be_the_truth():
     def ordinal(n_arms, arm, reward=None):
         numpyro.deterministic("reward_values", jnp.array([1.0, 2.0, 5.0]))
@@ -219,6 +223,7 @@ def test_bandits_meet_the_same_arms_so_differences_have_paired_errors():
 @pytest.mark.parametrize(
     ("batch_size", "delay", "blind"), [(1, 0, 2), (1, 7, 9), (10, 0, 10), (10, 9, 20), (1, 10**5, 40)]
 )
+@pytest.mark.slow_after_first
 def test_rewards_arrive_when_they_should(batch_size, delay, blind):
     # The arms take turns until both have a reward, and then the better one takes every pull.
     bandit = pb.Bandit(None, ["good", "bad"], policy=pb.policies.EpsilonGreedy(0))

@@ -33,6 +33,7 @@ def stars(level):
         (stars, STARS),
     ],
 )
+@pytest.mark.slow
 def test_rewards_come_from_the_pulled_arm(likelihood, expected):
     def model(n_arms, arm, reward=None):
         observe(likelihood(LEVEL[arm]), reward)

@@ -37,6 +37,7 @@ def nuts_worth(model, reward, draws=3000):
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.slow_after_first
 def test_a_conjugate_spelling_is_recognised_and_agrees_with_nuts(name):
     family, model = SPELLINGS[name]
     reward = np.resize(FAMILIES[family][1], len(ARM))
@@ -100,6 +101,7 @@ def test_a_second_bandit_of_the_same_shape_compiles_nothing():
     assert not compiled
 
 
+@pytest.mark.slow
 def test_single_precision_nuts_works_before_and_after_and_the_process_is_left_alone():
     reward = np.resize([0.4, 2.5], len(ARM))
     before = nuts_worth(numpy_noise_by_arm, reward, 50)

@@ -35,6 +35,7 @@ def segments(look_up=lambda means, arm, code: means[arm, code]):
         lambda means, arm, code: jnp.take_along_axis(means[arm], code[:, None], axis=1)[:, 0],
     ],
 )
+@pytest.mark.slow_after_first
 def test_a_code_past_the_end_is_found(look_up):
     lookups = Lookups.of(bind(segments(look_up), 2, 1))
     lookups.check(np.array([[0.0], [1], [2]]))

@@ -89,6 +89,7 @@ def test_a_normal_gamma_mixture_weighs_its_parts_by_their_evidence():
     )
 
 
+@pytest.mark.slow
 def test_a_spike_and_slab_with_shared_latents_is_collapsed_and_matches_quadrature():
     def model(n_arms, arm, reward=None):
         share, noise = (
@@ -118,6 +119,7 @@ def test_a_spike_and_slab_with_shared_latents_is_collapsed_and_matches_quadratur
     np.testing.assert_array_less(abs(summary["mean"] - expected), 4 * summary["sd"] / 2000**0.5)
 
 
+@pytest.mark.slow
 def test_a_mixture_of_equal_parts_simulates_like_one():
     single = pb.models.gaussian(0, 1, 1)
     double = mixed(lambda: dist.Normal(0.0, np.ones(2)), dist.Normal)

@@ -31,6 +31,7 @@ def assert_gaussian_posterior(bandit, mean, covariance):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.slow
 def test_a_random_walk_written_with_scan(reverse):
     def model(n_arms, arm, reward=None):
         def step(last, _):
@@ -46,6 +47,7 @@ def test_a_random_walk_written_with_scan(reverse):
     np.testing.assert_allclose(tree.prior["mean"].var(("chain", "draw")), steps, rtol=0.1)
 
 
+@pytest.mark.slow
 def test_rewards_observed_inside_a_scan():
     def model(n_arms, arm, reward=None):
         mean = per_arm("mean", dist.Normal(), n_arms)
@@ -54,6 +56,7 @@ def test_rewards_observed_inside_a_scan():
     assert_gaussian_posterior(trained(model, REWARDS), np.zeros(3), np.eye(3))
 
 
+@pytest.mark.slow
 def test_a_prior_chosen_by_cond():
     def model(n_arms, arm, reward=None):
         def prior(scale):
@@ -78,6 +81,7 @@ def seeded_inside(n_arms, arm, reward=None):
 
 @pytest.mark.parametrize("engine", ["exact", "mcmc"])
 @pytest.mark.parametrize("model", [handlers.seed(plain, 0), seeded_inside])
+@pytest.mark.slow
 def test_a_seeded_model(model, engine, tmp_path):
     trained(model, REWARDS, engine=engine).save(tmp_path / "state")
     assert_gaussian_posterior(pb.Bandit.load(tmp_path / "state", model), np.zeros(3), np.eye(3))
@@ -123,6 +127,7 @@ def test_a_param_outside_its_constraint_is_refused():
         pb.fit_prior(model, table(REWARDS))
 
 
+@pytest.mark.slow
 def test_compiled_code_does_not_depend_on_the_order_of_a_set():
     code = (
         "import probbandit as pb, numpy as np; from models.outliers import outliers; "

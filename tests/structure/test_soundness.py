@@ -33,6 +33,7 @@ LAST = np.array([0, 0, 3.0])
 
 
 @pytest.mark.parametrize("engine", ["collapsed", "mcmc"])
+@pytest.mark.slow
 def test_arms_that_differ_only_past_a_threshold(engine):
     model = hierarchy(centre=lambda level: level - LAST * beyond(level))
     summary = trained(model, {0: [4.0] * 20, 1: [4.0] * 20, 2: []}, engine=engine).summary()
@@ -42,6 +43,7 @@ def test_arms_that_differ_only_past_a_threshold(engine):
 
 
 @pytest.mark.parametrize("engine", ["collapsed", "mcmc"])
+@pytest.mark.slow
 def test_worth_that_bends_past_a_threshold(engine):
     model = hierarchy(worth=lambda mean, level: mean - LAST * beyond(level))
     summary = trained(model, {0: [4.0] * 10, 1: [4.1] * 10, 2: [4.8] * 10}, engine=engine).summary()
@@ -60,6 +62,7 @@ def test_arms_that_read_each_other_past_a_threshold_are_not_conjugate(weight):
 @pytest.mark.parametrize(
     "likelihood", [dist.Normal, lambda loc, scale: dist.StudentT(30.0, loc, scale), "linear"]
 )
+@pytest.mark.slow_after_first
 def test_a_fit_knows_that_arms_differ_past_a_threshold_of_a_param(likelihood):
     def model(n_arms, arm, reward=None, context=None):
         level = numpyro.param("level", 0.0)
@@ -85,6 +88,7 @@ def test_a_fit_knows_that_arms_differ_past_a_threshold_of_a_param(likelihood):
         (dist.Normal, lambda reward: jnp.where(abs(reward - 999) < 0.5, 2, reward), 999.0, 2),
     ],
 )
+@pytest.mark.slow
 def test_a_transform_that_spares_most_rewards_is_applied(likelihood, transform, reward, seen):
     def model(n_arms, arm, reward=None):
         mean = per_arm("mean", dist.LogNormal(1, 1), n_arms)
@@ -213,6 +217,7 @@ def generated(seed):
 
 @pytest.mark.filterwarnings("ignore:.*separate modes")
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_a_generated_model_gets_the_posterior_of_its_own_log_density(seed):
     """The rewards pull the level past where its prior's draws reach. The reference is a grid."""
     model, is_shared = generated(seed)

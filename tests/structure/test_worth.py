@@ -126,6 +126,7 @@ def test_regret_is_in_the_truths_worth():
     np.testing.assert_allclose(priced, 7 * plain, 1e-9)
 
 
+@pytest.mark.slow
 def test_simulated_bandits_act_on_their_own_worth():
     # A monotone worth ranks arms as the rate does, and a decreasing one the other way.
     bandits = {
