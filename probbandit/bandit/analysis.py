@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,14 +10,14 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import NumpyArray
+from probbandit.arrays import Numbers, NumpyArray
 from probbandit.bandit.conflict import PriorPredictiveBounds
 from probbandit.checks import ModelError
 from probbandit.engines import Engine, StatisticsEngine, check_engine_name, select_engine
 from probbandit.fitting import Prior
 from probbandit.fitting.prior import unwrapped
 from probbandit.models.ready_made import MAKERS, ReadyMade
-from probbandit.structure import BoundModel, Model, bind, known_noise, sketch
+from probbandit.structure import BoundModel, Model, bind, implied_variance, known_noise, sketch
 from probbandit.structure.identity import Imprint, describe_model
 
 
@@ -38,6 +39,7 @@ class ModelAnalysis:
     """What a saved file says of the model."""
     imprint: Imprint | None = None
     """Of a custom model."""
+    implied_variance: Callable[[NumpyArray], Numbers] | None = None
     has_alike_arms: bool = False
     """If that is known without looking."""
 
@@ -96,4 +98,5 @@ def _analyse(bound: BoundModel, wanted: str, seed: int, resizable: bool = False)
         type(bound.reference.reward) in (dist.Normal, dist.Exponential, dist.Poisson),
         describe_model(function, (bound.n_arms, bound.n_features), params),
         None if bound.is_ready_made else Imprint.of(bound),
+        implied_variance(bound),
     )

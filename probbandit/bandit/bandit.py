@@ -84,11 +84,9 @@ class Bandit:
         binarize: tuple[float, float] | None = None,
         seed: int | None = None,
     ) -> None:
-        labels, streams, given = (
-            Arms(arms),
-            Streams.seeded(seed),
-            None if features is None else Features.of(features),
-        )
+        labels = Arms(arms)
+        streams = Streams.seeded(seed)
+        given = None if features is None else Features.of(features)
         require_savable(labels.labels)
         policy, model_seed = Thompson() if policy is None else policy, int(streams.sampler.integers(2**63))
         settings = Settings(model, policy, model_seed, engine, minimize, half_life, binarize, given)

@@ -46,11 +46,9 @@ class PriorPredictiveBounds:
     @classmethod
     def of(cls, prior: RewardMoments) -> Self:
         with np.errstate(all="ignore"):
-            mean, variance, least_noise = (
-                prior.mean,
-                prior.variance,
-                prior.variance if prior.noise is None else prior.noise,
-            )
+            mean = prior.mean
+            variance = prior.variance
+            least_noise = prior.variance if prior.noise is None else prior.noise
             if mean.shape[1] < 256:  # Too few for each arm's own range.
                 mean, variance, least_noise = (part.reshape(1, -1) for part in (mean, variance, least_noise))
             n = mean.shape[1]

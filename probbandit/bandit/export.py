@@ -26,10 +26,8 @@ def export(state: State, log: Log | None) -> xarray.DataTree:
     if len(arms) > _MOST_ENTRIES:
         raise ValueError(f"to_arviz takes up to {_MOST_ENTRIES:,} arms, not {len(arms):,}. Use draws(n).")
     state.analysis.require_unchanged(model)
-    bound, generator = (
-        bind(model, len(arms), state.analysis.n_features),
-        np.random.default_rng(state.settings.seed),
-    )
+    bound = bind(model, len(arms), state.analysis.n_features)
+    generator = np.random.default_rng(state.settings.seed)
     rows = None if log is None else _rows(state, log, generator)
     size = max(len(arms), 0 if rows is None else len(rows.arm))
     n_draws = next(n_draws for n_draws in _DRAWS if n_draws * size <= MAX_EXPORTED_VALUES)
@@ -51,10 +49,8 @@ def export(state: State, log: Log | None) -> xarray.DataTree:
         arm = rows.arm
         if rows.context is not None:
             latents = [draws["posterior"][name][..., None, :] for name in bound.reference.latents]
-            leaves, arm = (
-                RowModel.of(bound).at_rows(latents, 0 * arm, arm, rows.context)["leaves"],
-                np.arange(len(arm)),
-            )
+            leaves = RowModel.of(bound).at_rows(latents, 0 * arm, arm, rows.context)["leaves"]
+            arm = np.arange(len(arm))
         predictive = Predictive.of(bound, leaves)
         if log.se is not None:
             se = np.ones(len(arms))

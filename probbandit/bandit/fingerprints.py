@@ -77,10 +77,8 @@ class Fingerprints:
 
     def with_batch(self, statistics: Statistics, position: NumpyArray, rows: Rows | None) -> "Fingerprints":
         """`position` takes the rows' arms to the bandit's."""
-        marks, n_rows = (
-            [_digest(statistics)] * bool(statistics.count.any()),
-            0 if rows is None else len(rows.arm),
-        )
+        marks = [_digest(statistics)] * bool(statistics.count.any())
+        n_rows = 0 if rows is None else len(rows.arm)
         if rows is None:
             return self.gathered(marks)
 

@@ -142,10 +142,8 @@ def _chances(
         )
     ):
         return found.prob_best
-    wins, unused = (
-        np.zeros(n_arms),
-        None if state.settings.policy.is_vectorised else generator.bit_generator.state,
-    )
+    wins = np.zeros(n_arms)
+    unused = None if state.settings.policy.is_vectorised else generator.bit_generator.state
     for size in _blocks(state, min(_DRAWS_FOR_WEIGHTS, max(10_000_000 // n_arms, 16))):
         wins += (by_decision := _shares(state, view, size, generator)).sum(axis=1)
         if by_decision.shape[1] < size or (size == 1 and generator.bit_generator.state == unused):

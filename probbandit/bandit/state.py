@@ -171,11 +171,9 @@ class State:
 
     def for_model(self, settings: Settings, arms: Arms) -> "State":
         """With another model or other features, and perhaps one more arm."""
-        fresh, segments, n_new = (
-            State.create(settings, arms, self.streams),
-            self.segments,
-            len(arms) - len(self.arms),
-        )
+        fresh = State.create(settings, arms, self.streams)
+        segments = self.segments
+        n_new = len(arms) - len(self.arms)
         if n_new:
             segments = tuple((name, observations.with_new_arm()) for name, observations in segments)
         facts = {name: np.pad(getattr(self, name), (0, n_new)) for name in ("pending", "retired")}
@@ -256,7 +254,7 @@ class State:
                 raise ValueError(
                     f"The batch {batch_id!r} has been counted already, with other rows. {advice}"
                 )
-        batch, observed = state._observe(log, position, context)
+        batch, observed = state._observe(log.with_variance(self.analysis.implied_variance), position, context)
         fingerprints = self.fingerprints.with_batch(
             batch.statistics, position, log.rows if isinstance(log.decisions, Decided) else None
         )
@@ -309,9 +307,7 @@ class State:
         if not len(log):
             return self.analysis.engine.observations, None
         if log.se is not None or not wants_rows:
-            statistics = statistics.by_arm(len(self.arms), position)
-            seen = np.maximum(statistics.count.round(), statistics.count > 0)
-            return Observations(seen, statistics), None
+            return Observations.of(statistics.by_arm(len(self.arms), position)), None
         rows = log.rows
         arm, reward, count = self.rewards.rounded_rows(
             rows.arm, rows.reward, rows.count, self.streams.decisions
@@ -323,12 +319,10 @@ class State:
         return tuple((name, self._adopt(own, values, transform)) for name, own in segments)
 
     def _adopt(self, old: Observations, values: Array | None, transform: list[float] | None) -> Observations:
-        engine, statistics, detail, where = (
-            self.engine,
-            old.statistics,
-            old.detail,
-            "those that the bandit holds",
-        )
+        engine = self.engine
+        statistics = old.statistics
+        detail = old.detail
+        where = "those that the bandit holds"
         rewards = engine.rewards if self.settings.binarize else self.rewards
         if not old.seen.any():
             return self.analysis.engine.observations

@@ -81,10 +81,8 @@ def decode(
             data["binarize"] and tuple(data["binarize"]),
             features,
         )
-        streams, segments = (
-            Streams(*map(_decode_generator, data["streams"])),
-            tuple(map(_decode_segment, data["rewards"])),
-        )
+        streams = Streams(*map(_decode_generator, data["streams"]))
+        segments = tuple(map(_decode_segment, data["rewards"]))
         facts = {name: _decode_array(data[name]) for name in ("pending", "retired")}
         batches = {
             decode_label(name): own and Digest(own[0], own[1] and int(own[1]))

@@ -139,9 +139,14 @@ def _add_bandit(command: _Parser, arms: str) -> None:
 def _add_common(command: _Parser) -> None:
     command.add_argument("--json", action="store_true", help="print JSON for a program")
     group = command.add_argument_group("reading the log")
+    kinds: dict[str, dict[str, Any]] = {
+        "drop_missing": {"action": "store_true"},
+        "fill_missing": {"type": float, "metavar": "NUMBER"},
+        "repeats": {"choices": ["error", "sum", "last"]},
+        "totals": {"choices": ["auto", "drop", "keep"]},
+    }
     for name, about in LOG_OPTIONS.items():
-        how: dict[str, Any] = {"action": "store_true"} if name == "drop_missing" else {"metavar": "NAME"}
-        how = {"choices": ["error", "sum", "last"]} if name == "repeats" else how
+        how = kinds.get(name, {"metavar": "NAME"})
         group.add_argument(f"--{name.replace('_', '-')}", help=about, default=argparse.SUPPRESS, **how)
 
 
@@ -154,4 +159,4 @@ def as_options(message: str) -> str:
     message = re.sub(r"read_log\(\.\.\., (.*?)\)", r"\1", message.replace(" to read_log", ""))
     message = message.replace("fit_prior(model, log, arms=[...])", "--arms")
     message = message.replace("pb.fit_prior(model, log)", "`probbandit fit`")
-    return re.sub(rf"""(?<= )({_KEYWORDS})=(?:True|"([^"]*)"|(?=[ .,]))""", option, message)
+    return re.sub(rf"""(?<= )({_KEYWORDS})=(?:True|"?([\w.,-]*\w|[.,](?="))"?|(?=[ .,]))""", option, message)

@@ -31,8 +31,12 @@ LOG_OPTIONS = {
     "sd": "see --count",
     "variance": "see --count",
     "se": "the standard error of --mean",
+    "weight": "with --reward, the column of how much each counts",
+    "wide": "the columns that each hold one arm's rewards, with commas between them",
     "repeats": "where aggregated rows repeat an arm: add them up, or take the last running total",
     "drop_missing": "skip rows with an empty cell",
+    "fill_missing": "the number that an empty reward or count stands for",
+    "totals": "what to do with rows that look like totals and are not plainly so",
     "decimal": '"." or ",", where numbers could be read either way',
     "encoding": "the text encoding, such as cp1250",
     "sheet": "the sheet to read, if several have a log",
@@ -41,12 +45,19 @@ LOG_OPTIONS = {
 
 def log(options: argparse.Namespace, user: object = None) -> "pb.Log":
     """By default its context is the named features of its `user`, a prior or a bandit."""
-    given: dict[str, Any] = {name: getattr(options, name) or None for name in LOG_OPTIONS if name in options}
-    if given.get("context"):
-        given["context"] = [name.strip() for name in given["context"].split(",")]
-    elif isinstance(names := getattr(user, "features", None), list):
+    given: dict[str, Any] = {
+        name: None if (own := getattr(options, name)) == "" else own
+        for name in LOG_OPTIONS
+        if name in options
+    }
+    given |= {
+        key: [name.strip() for name in given[key].split(",")] for key in ("context", "wide") if given.get(key)
+    }
+    if not given.get("context") and isinstance(names := getattr(user, "features", None), list):
         given["context"] = names
-    return pb.read_log(options.log, **given)
+    if (found := pb.read_log(options.log, **given)).left_out:
+        print(f"probbandit: left out {found.left_out}.", file=sys.stderr)
+    return found
 
 
 def model(text: str) -> "Model":

@@ -96,10 +96,8 @@ def check(
             unseen, held_out = replicated(predicted(~everyone)), everyone
             comparisons += compared("prior", unseen)
             distances = unseen.distances()
-            furthest, scope = (
-                judged.describe(int(distances[:, 0].argmax())),
-                sample * (not unseen.has_whole_means),
-            )
+            furthest = judged.describe(int(distances[:, 0].argmax()))
+            scope = sample * (not unseen.has_whole_means)
             comparisons.append(
                 Comparison("prior", "conflict", distances.max(axis=0), arm=furthest, sample=scope)
             )

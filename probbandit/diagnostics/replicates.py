@@ -73,10 +73,8 @@ class Replicates:
         found = {"mean": means.mean(axis=0)}
         if len(means) > 1:
             found["spread between arms"] = means.std(axis=0, ddof=1)
-        residuals, freedom = (
-            self.rewards - self.sample_means[self.arm],
-            len(self.arm) - len(np.unique(self.arm)),
-        )
+        residuals = self.rewards - self.sample_means[self.arm]
+        freedom = len(self.arm) - len(np.unique(self.arm))
         if self.context is not None:
             residuals, curvature = _about_lines(self.arm, self.context, residuals)
             found |= {"curvature": curvature} if curvature.any() else {}

@@ -140,7 +140,7 @@ class Engine:
             raise self.rewards.refusal(rows.reward.item(allowed.argmin()), where(int(allowed.argmin())))
         n_cells = self.n_arms * self.n_runs
         statistics = Statistics.of_rows(n_cells, rows.arm, rows.reward, self.rewards.categories, rows.count)
-        return Observations(np.asarray(statistics.count), statistics, self.detail_of(observed)), observed
+        return Observations.of(statistics, self.detail_of(observed)), observed
 
     def prepare(self, batch: Observations, observed: Rows | None = None) -> Self:
         """A copy that has learnt from the batch too. To commit, use it in place of this one."""

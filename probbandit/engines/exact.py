@@ -102,12 +102,10 @@ class ExactEngine(StatisticsEngine):
     closed_form: ClosedForm
 
     def __init__(self, prior: ClosedForm, rewards: Rewards, reason: str) -> None:
-        self.closed_form, self._in_columns, self.form, self.reason = (
-            prior,
-            prior.in_columns(),
-            prior.family.name,
-            reason,
-        )
+        self.closed_form = prior
+        self._in_columns = prior.in_columns()
+        self.form = prior.family.name
+        self.reason = reason
         super().__init__(len(prior.weight), rewards)
 
     @classmethod

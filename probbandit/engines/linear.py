@@ -87,10 +87,8 @@ class LinearEngine(StatisticsEngine):
             return super().add(rows, where)
         held, runs, terms = self.statistics, np.arange(self.n_runs), _as_terms(rows.packed)
         for start in range(0, len(terms), self.n_runs):
-            arm, row = (
-                rows.arm[start : start + self.n_runs] // self.n_runs,
-                terms[start : start + self.n_runs],
-            )
+            arm = rows.arm[start : start + self.n_runs] // self.n_runs
+            row = terms[start : start + self.n_runs]
             now = held.merged(Statistics.of_round(self.n_arms, arm, row[:, -1], None))
             held.count[:], held.mean[:], held.m2[:] = now.count, now.mean, now.m2
             self._learn(arm, runs, row)

@@ -85,6 +85,11 @@ class Observations:
     def empty(cls, n_arms: int, categories: Categories | None) -> Self:
         return cls(np.zeros(n_arms), Statistics.empty(n_arms, categories))
 
+    @classmethod
+    def of(cls, statistics: Statistics, detail: Detail | None = None) -> Self:
+        """An estimate or a weighted reward may be worth less than one, and is seen all the same."""
+        return cls(np.maximum(np.rint(statistics.count), statistics.count > 0), statistics, detail)
+
     def discounted(self, kept: float) -> Self:
         return type(self)(
             self.seen, self.statistics.discounted(kept), self.detail and self.detail.discounted(kept)

@@ -114,7 +114,8 @@ class Rewards:
         if count is None or self.binarize is None:
             return arm, self.rounded(reward, NumpyVariates(generator, reward.shape)), count
         low, high = self.binarize
-        ones = generator.binomial(count.astype(int), np.clip((reward - low) / (high - low), 0, 1))
+        chance = np.clip((reward - low) / (high - low), 0, 1)
+        ones = generator.binomial(count.astype(int), chance) + count % 1 * chance
         return np.tile(arm, 2), np.repeat([0.0, 1.0], len(arm)), np.append(count - ones, ones)
 
     def for_model(self, reward: NumpyArray) -> NumpyArray:

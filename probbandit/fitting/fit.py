@@ -11,7 +11,7 @@ import numpy as np
 from probbandit import models
 from probbandit.arrays import Array, Numbers
 from probbandit.checks import ModelError
-from probbandit.families import Estimable, NormalGamma
+from probbandit.families import Estimable, NormalGamma, Rewards
 from probbandit.fitting.closed_form import ClosedForm, closed_form
 from probbandit.fitting.conjugate import Problem, fit_conjugate
 from probbandit.fitting.integrated import Evidence, fit_integrated
@@ -22,7 +22,16 @@ from probbandit.fitting.sample import Sample
 from probbandit.fitting.terms import conjugate_terms, general_terms
 from probbandit.logs import Log, as_log
 from probbandit.logs.features import size_of
-from probbandit.structure import BoundModel, Model, NotConjugate, Trace, bind, sketch
+from probbandit.structure import (
+    BoundModel,
+    Model,
+    NotConjugate,
+    Trace,
+    bind,
+    implied_variance,
+    known_noise,
+    sketch,
+)
 
 _MATCHED_CELLS = 3_000_000
 
@@ -65,6 +74,11 @@ def fit_prior(
         features = None
     elif log.contexts.names and known and known.names not in (None, log.contexts.names):
         raise ValueError(f"The prior's features are {known.public}. Read the log with those, in that order.")
+    if log.shape == "means":
+        nudged = sketch(Prior(model, Params(first.reference).nudged()), sample.n_arms)
+        is_noise_fitted = not np.array_equal(known_noise(first), known_noise(nudged))  # type: ignore[arg-type]
+        log = sample.log = log.with_variance(None if is_noise_fitted else implied_variance(first))
+        log.check(Rewards.checked())
     _require_variation(sample)
     scales, size = fit_scales(first.reference, log), (sample.n_arms, first.n_features)
     fitted = partial(Prior, Prior(model, scales), features=features.public if features else None)

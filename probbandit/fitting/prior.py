@@ -20,7 +20,16 @@ from probbandit.labels import all_in_order, by_label
 from probbandit.logs import Features, as_log
 from probbandit.models.ready_made import ReadyMade
 from probbandit.posterior.tails import sample_moments
-from probbandit.structure import BoundModel, Model, NotConjugate, bind, map_prior, recognise, sketch
+from probbandit.structure import (
+    BoundModel,
+    Model,
+    NotConjugate,
+    bind,
+    implied_variance,
+    map_prior,
+    recognise,
+    sketch,
+)
 from probbandit.structure.identity import Size, check_values, describe_model, restore_model
 
 if TYPE_CHECKING:
@@ -135,6 +144,10 @@ class Prior:
                 "An arm of a contextual model has no one mean, so there is no shrinkage to show."
             )
         sample = Sample(as_log(log), arms_of(self))
+        if sample.log.shape == "means":
+            sample.log = sample.log.with_variance(
+                implied_variance(sketch(self, self.n_arms or sample.n_arms, None))
+            )
         if not len(sample):
             raise ValueError("The log has no rewards.")
         log, statistics = sample.log, sample.statistics()

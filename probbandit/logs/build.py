@@ -1,5 +1,8 @@
 """From checked tables to a `Log`."""
 
+import unicodedata
+import warnings
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,13 +12,13 @@ import pandas as pd
 
 from probbandit.arrays import NumpyArray
 from probbandit.families import Statistics
-from probbandit.logs.layout import Layout
+from probbandit.logs.layout import Layout, tidy
 from probbandit.logs.log import Decided, Log, Rows, describe_row
-from probbandit.logs.tables import Table
+from probbandit.logs.tables import Checked, Labels, factorize
 
 MAX_ROWS_HELD = 50_000_000
 MAX_FEATURE_VALUES = 500_000_000
-_FIRST_ROWS = 16_384
+_WITNESSES = "low", "high", "fraction"
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Held:
     arm: NumpyArray
     """For each row of the source."""
     reward: NumpyArray | None
-    numbers: list[tuple[str | None, "pd.Index[int]"]]
+    numbers: list[tuple[str | None, range | NumpyArray]]
     """Each table's path and row numbers."""
 
     def rows(self, log: Log) -> Rows:
@@ -55,64 +58,120 @@ def too_many_rows() -> ValueError:
     )
 
 
-def build_log(tables: Iterable[Table], path: str | None) -> Log:
+def build_log(tables: Iterable[Checked], path: str | None) -> Log:
     gathered, n_rows = [], 0
     for table in tables:
         gathered.append(table)
-        n_rows += len(table.cells)
-        if n_rows > MAX_ROWS_HELD:
+        if (n_rows := n_rows + len(table.rows)) > MAX_ROWS_HELD:
             raise too_many_rows()
         if n_rows * len(table.layout.features) > MAX_FEATURE_VALUES:
             raise ValueError(
                 f"The log's rows times its features are over the limit of {MAX_FEATURE_VALUES:,}."
             )
-    # An empty table would only spoil the types of the others' columns.
-    gathered = [table for table in gathered if len(table.cells)] or gathered[:1]
     layout = gathered[0].layout
-    cells = pd.concat([table.cells for table in gathered]) if len(gathered) > 1 else gathered[0].cells
-    arm, labels, experiment, experiments = number_arms(cells)
-    columns = {role: cells[role].to_numpy() for role in layout.numbers}
-    places = Held(None, arm, columns.get("reward"), [(table.path, table.cells.index) for table in gathered])
-    kept = _without_repeats(layout, arm, columns, places, labels)
+    joined = {key: _joined([table.labels[key] for table in gathered], path) for key in layout.keys}
+    arm, labels, experiment, experiments = _arms(joined, n_rows)
+    columns = {role: _end_to_end([table.numbers[role] for table in gathered]) for role in layout.numbers}
+    places = Held(None, arm, columns.get("reward"), [(table.path, table.rows) for table in gathered])
+    names = [labels.distinct[at] for at in labels.codes.tolist()]
+    kept = _without_repeats(layout, arm, columns, places, names)
     columns = {role: column[kept] for role, column in columns.items()}
-    rows, statistics, se = _rewards(layout.shape, len(labels), arm[kept], columns)
-    if rows is not None and layout.features:
-        rows = replace(rows, context=np.column_stack([columns[role] for role in layout.features]))
+    rows, statistics, se = _rewards(layout, len(experiment), arm[kept], columns)
     detail = replace(places, witnesses=rows)
     decisions = Decided(columns.get("propensity"), detail.describe) if layout.shape == "rewards" else None
-    return Log(labels, experiment, experiments, statistics, layout.shape, detail, se, path, None, decisions)
+    log = Log(names, experiment, experiments, statistics, layout.shape, detail, se, path, None, decisions)
+    if path is not None:
+        _warn_of_look_alikes(log)
+    dropped = sum((table.dropped for table in gathered), Counter())
+    return replace(log, dropped=dict(dropped), n_totals=sum(table.n_totals for table in gathered))
 
 
-def number_arms(cells: pd.DataFrame) -> tuple[NumpyArray, list[Hashable], NumpyArray, list[Hashable]]:
-    """Each row's arm, the arms' labels, each arm's experiment, and the experiments' labels."""
-    arm, labels = _factorize(cells["arm"] if "arm" in cells else pd.Series(range(len(cells))))
-    if "experiment" not in cells or not len(cells):
-        return arm, labels.tolist(), np.zeros(len(labels), int), [None]
-    by_row, experiments = pd.factorize(cells["experiment"])
-    arm, pairs = pd.factorize(by_row * len(labels) + arm)
-    experiment, label = np.divmod(pairs, len(labels))
-    return arm, labels[label].tolist(), experiment, experiments.tolist()
+def reduced(table: Checked, tally: bool) -> Checked:
+    """Single rewards become each arm's statistics, and a few that stand for the rest. Other rows add up."""
+    arm, labels, experiment, experiments = _arms(table.labels, len(table.rows))
+    numbers, n_arms = {role: table.numbers[role] for role in table.layout.measures}, len(experiment)
+    if table.layout.shape == "rewards" and not tally:
+        held, own = Statistics.of_rows(n_arms, arm, reward := numbers["reward"]), np.arange(n_arms)
+        numbers = {
+            "count": np.asarray(held.count),
+            "mean": np.asarray(held.mean),
+            "variance": np.divide(held.m2, np.maximum(held.count - 1, 1)),
+        }
+        numbers |= {role: np.full(n_arms, np.nan) for role in _WITNESSES} | {"rest": np.zeros(n_arms)}
+        if (held.count * held.mean**2 > 1e8 * held.m2).any():  # The digits for which such a mean has no room.
+            numbers["rest"] = np.bincount(arm, reward - numbers["mean"][arm]) / numbers["count"]
+        for role, at in zip(
+            _WITNESSES,
+            (reward.argmin(), reward.argmax(), (reward != np.rint(reward)).argmax()) if len(arm) else (),
+            strict=False,
+        ):
+            numbers[role][arm[at]] = reward[at]
+    else:
+        cells = pd.DataFrame({"arm": arm, **numbers} | ({} if table.layout.size else {"count": 1.0}))
+        cells = cells.groupby(["arm", *{"reward"} & set(numbers)], as_index=False).sum()
+        own = cells.pop("arm").to_numpy()
+        numbers = {str(role): column.to_numpy() for role, column in cells.items()}
+    keys = {
+        "experiment": Labels(experiment[own], experiments),
+        "arm": Labels(labels.codes[own], labels.distinct),
+    }
+    summed = Checked.summed({key: keys[key] for key in table.labels}, numbers, table.layout, table.path)
+    return replace(summed, dropped=table.dropped, n_totals=table.n_totals)
 
 
-def _factorize(column: Any) -> tuple[NumpyArray, Any]:
-    """As pandas does it. Small integers that all turn up early are looked up, to spare the hashing."""
-    if column.dtype != int:
-        return pd.factorize(column)
-    numbers = column.to_numpy()
-    if len(numbers) > _FIRST_ROWS and (largest := numbers.view(np.uint64).max()) < _FIRST_ROWS:
-        labels, code = pd.unique(numbers[:_FIRST_ROWS]), np.full(largest + 1, -1)
-        code[labels] = np.arange(len(labels))
-        if (codes := code.take(numbers)).min() >= 0:
-            return codes, labels
-    # Only an array takes the hint, without which pandas makes a hash table with room for every row.
-    return pd.factorize(numbers, size_hint=1024)
+def _end_to_end(parts: list[NumpyArray]) -> NumpyArray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _joined(parts: list[Labels], path: str | None) -> Labels:
+    """Labels that are numbers in one file or cell and text in another are matched by how they print."""
+    is_mixed = path is not None and len({type(label) for part in parts for label in part.distinct}) > 1
+    if len(parts) == 1 and not is_mixed:
+        return parts[0]
+    distinct = [label for part in parts for label in part.distinct]
+    index, _ = pd.factorize(np.fromiter(map(str, distinct) if is_mixed else distinct, object, len(distinct)))
+    starts = np.cumsum([0, *(len(part.distinct) for part in parts)])
+    codes = [index[start:][part.codes] for start, part in zip(starts, parts, strict=False)]
+    return Labels(_end_to_end(codes), [distinct[at] for at in np.unique(index, return_index=True)[1]])
+
+
+def _arms(labels: dict[str, Labels], n_rows: int) -> tuple[NumpyArray, Labels, NumpyArray, list[Hashable]]:
+    """Each row's arm, each arm's label, each arm's experiment, and the experiments' labels."""
+    arm, distinct = labels.get("arm") or Labels(np.arange(n_rows), list(range(n_rows)))
+    if "experiment" not in labels or not n_rows:
+        return arm, Labels(np.arange(len(distinct)), distinct), np.zeros(len(distinct), int), [None]
+    arm, pairs = factorize(labels["experiment"].codes * len(distinct) + arm)
+    return arm, Labels(pairs % len(distinct), distinct), pairs // len(distinct), labels["experiment"].distinct
+
+
+def _warn_of_look_alikes(log: Log) -> None:
+    for kind, labels, groups in [
+        ("experiments", log.experiments, [0] * log.n_experiments),
+        ("arms", log.labels, log.experiment.tolist()),
+    ]:
+        seen: dict[tuple[int, str], str] = {}
+        for label, group in zip(labels, groups, strict=True):
+            if (
+                isinstance(label, str)
+                and (
+                    other := seen.setdefault(
+                        (group, tidy(unicodedata.normalize("NFKC", label)).rstrip(".")), label
+                    )
+                )
+                != label
+            ):
+                message = (
+                    f"{log.path} has the labels {other!r} and {label!r}, which are read as different {kind}."
+                )
+                return warnings.warn(f"{message} If they are one, spell them alike.", stacklevel=5)
+    return None
 
 
 def _without_repeats(
     layout: Layout, arm: NumpyArray, columns: dict[str, NumpyArray], places: Held, labels: list[Hashable]
 ) -> NumpyArray | slice:
     """The rows that count."""
-    if layout.shape == "rewards" or layout.repeats == "sum":
+    if layout.shape in ("rewards", "weighted") or layout.repeats == "sum":
         return slice(None)
     keys = pd.DataFrame({"arm": arm, "reward": columns.get("reward", 0)})
     if layout.repeats == "last":
@@ -153,23 +212,33 @@ def _latest(key: NumpyArray, size: str, columns: dict[str, NumpyArray], places: 
 
 
 def _rewards(
-    shape: str, n_arms: int, arm: NumpyArray, columns: dict[str, NumpyArray]
+    layout: Layout, n_arms: int, arm: NumpyArray, columns: dict[str, NumpyArray]
 ) -> tuple[Rows | None, Statistics, NumpyArray | None]:
     """The rewards if they are known, their statistics, and for estimates the standard errors."""
-    if shape == "estimates":
+    if (shape := layout.shape) == "estimates":
         pooled = Statistics.of_rows(n_arms, arm, columns["mean"], count=columns["se"] ** -2)
         se = np.asarray(pooled.count) ** -0.5
         return None, Statistics(np.ones(n_arms), pooled.mean, np.zeros(n_arms)), se
-    if shape == "summaries":
+    if "mean" in columns:
         count = columns["count"]
-        variance = columns["variance"] if "variance" in columns else columns["sd"] ** 2
-        groups = Statistics(count, columns["mean"], np.maximum(count - 1, 0) * variance)
-        return None, groups.by_arm(n_arms, arm), None
+        variance = columns["sd"] ** 2 if "sd" in columns else columns.get("variance", 0.0)
+        offset = np.zeros(n_arms)
+        offset[arm[count > 0]] = columns["mean"][count > 0]
+        mean = columns["mean"] - offset[arm] + columns.get("rest", 0.0)
+        pooled = Statistics(count, mean, np.maximum(count - 1, 0) * variance).by_arm(n_arms, arm)
+        pooled.mean = pooled.mean + offset
+        if shape != "reduced":
+            return None, pooled, None
+        row, _ = present = np.nonzero(
+            ~np.isnan(extremes := np.column_stack([columns[role] for role in _WITNESSES]))
+        )
+        return Rows(arm[row], extremes[present]), pooled, None
     if shape == "trials":
         count = np.column_stack([columns["trials"] - columns["successes"], columns["successes"]]).ravel()
         rows = Rows(np.repeat(arm, 2), np.tile([0.0, 1.0], len(arm)), count)
     else:
-        rows = Rows(arm, columns["reward"], columns.get("count"))
+        context = np.column_stack([columns[role] for role in layout.features]) if layout.features else None
+        rows = Rows(arm, columns["reward"], columns.get(str(layout.size)), context)
     if rows.count is not None:
         rows = rows.take(rows.count > 0)
     return rows, Statistics.of_rows(n_arms, rows.arm, rows.reward, count=rows.count), None

@@ -1,5 +1,6 @@
 """Contexts as users give them, and matching them with a model's features."""
 
+import datetime
 import math
 import operator
 import reprlib
@@ -13,6 +14,8 @@ import numpy as np
 
 from probbandit.arrays import NumpyArray
 from probbandit.checks import MAX_FEATURE, MAX_FEATURES, as_float, whole_number
+
+_DAY_OF_1970 = 25_569
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,17 @@ def count_features(size: int) -> str:
     return f"{size:,} feature{'s' * (size != 1)}"
 
 
+def as_feature(value: Any) -> float:
+    """A date or time is a number of days, as in a spreadsheet. One that names no zone is in UTC."""
+    value = value.astype("M8[us]").item() if isinstance(value, np.datetime64) else value
+    if not isinstance(value, datetime.date) or value != value:
+        return as_float(value)
+    time = (
+        value if isinstance(value, datetime.datetime) else datetime.datetime.combine(value, datetime.time())
+    )
+    return (time if time.tzinfo else time.replace(tzinfo=datetime.UTC)).timestamp() / 86_400 + _DAY_OF_1970
+
+
 def read_contexts(given: Any) -> Contexts:
     """From an array, a mapping, a data frame or one of its rows, or a list of any of those rows."""
     labels, cells = _labelled(given)
@@ -123,13 +137,13 @@ def read_contexts(given: Any) -> Contexts:
         cells, labels = cells[:, np.argsort(labels)], None
     names = None if labels is None else _distinct_names(labels)
     is_numeric = cells.dtype.kind in "biuf"
-    values = cells.astype(float) if is_numeric else np.vectorize(as_float, [float])(cells.astype(object))
+    values = cells.astype(float) if is_numeric else np.vectorize(as_feature, [float])(cells.astype(object))
     if not (is_usable := abs(values) <= MAX_FEATURE).all():
         row, column = np.argwhere(~is_usable)[0].tolist()
         raise ValueError(
             f"The feature {column if names is None else repr(names[column])} in "
             f"{f'row {row} of ' * is_batch}the context is {reprlib.repr(cells.item(row, column))}, but "
-            f"features must be finite numbers, at most {MAX_FEATURE:g} in size."
+            f"features must be dates or finite numbers, at most {MAX_FEATURE:g} in size."
         )
     return Contexts(values, names, is_batch)
 
@@ -147,7 +161,9 @@ def _labelled(given: Any) -> tuple[list[Any] | None, NumpyArray]:
         frame = nw.from_native(given)
         frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
         for name, kind in frame.schema.items():
-            if kind.is_temporal():
+            if kind in (nw.Date, nw.Datetime):
+                frame = frame.with_columns(nw.col(name).dt.timestamp("us") / 86_400e6 + _DAY_OF_1970)
+            elif kind.is_temporal():
                 raise ValueError(f"The feature {name!r} holds {kind} values, but features must be numbers.")
         return list(frame.columns), frame.to_numpy()
     if hasattr(given, "items"):  # A mapping, or a row of a pandas frame.
@@ -202,7 +218,13 @@ def _as_cells(given: Any) -> NumpyArray:
     # NumPy would turn the numbers beside a text into text too.
     if cells.dtype.kind in "SU":
         return np.array(given, object)
-    return cells.astype(str) if cells.dtype.kind in "Mm" else cells
+    return (
+        cells.astype("M8[us]").astype(object)
+        if cells.dtype.kind == "M"
+        else cells.astype(str)
+        if cells.dtype.kind == "m"
+        else cells
+    )
 
 
 def _distinct_names(labels: Iterable[Hashable]) -> tuple[str, ...]:

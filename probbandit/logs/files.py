@@ -1,160 +1,131 @@
-"""Files, and globs of them, as sources."""
+"""Files, globs, folders and pipes as sources."""
 
+import bz2
 import errno
 import glob
+import gzip
+import io
+import lzma
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+import sys
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import IO, Any, Self
+from urllib.parse import unquote
 
-import duckdb
-import narwhals as nw
-import pandas as pd
+import pyarrow
 
-from probbandit.logs import aggregate, database
-from probbandit.logs.database import Connection, Relation, TypedFile
 from probbandit.logs.file_order import in_natural_order
+from probbandit.logs.formats import read_grid
 from probbandit.logs.layout import Layout
-from probbandit.logs.sheets import Sheet
-from probbandit.logs.tables import Table, checked
-from probbandit.logs.text import OPENERS, TextFile
+from probbandit.logs.tables import Table
 
-LARGE_BYTES = 3_000_000
-_SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
-_PARQUET = (".parquet", ".pq")
 
-File = TextFile | Sheet | TypedFile
+def _only_member(path: str) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+        if len(names) != 1:
+            raise ValueError(f"{path} holds {len(names)} files. Unpack it, and name those to read.")
+        return archive.open(names[0])
+
+
+_OPENERS: dict[str, Callable[[str], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda path: io.BufferedReader(pyarrow.input_stream(path, compression="zstd")),
+    ".zip": _only_member,
+}
+_IN_A_FOLDER = [
+    {".parquet", ".pq"},
+    {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".feather", ".arrow", ".xlsx"},
+]
 
 
 @dataclass(frozen=True)
 class Files:
     path: str
-    files: list[File]
-    is_large: bool
+    paths: list[str]
+    piped: bytes | None = None
+    """What a pipe gave, since it cannot be read twice."""
 
     @classmethod
-    def of(cls, path: str, paths: list[str], layout: Layout) -> "Files":
-        files = list(_identified(paths, layout))
-        for file in files:
-            if set(file.layout.columns) != set(files[0].layout.columns):
+    def of(cls, pattern: str) -> Self:
+        path = Path(pattern).expanduser()
+        if pattern == "-":
+            return cls("standard input", ["standard input"], sys.stdin.buffer.read())
+        if path.is_dir():
+            # As in Arrow, these names are for markers and scratch files.
+            found = [
+                own
+                for own in path.rglob("*")
+                if not any(part.startswith(("_", ".", "~$")) for part in own.relative_to(path).parts)
+            ]
+            kinds = (
+                [own for own in found if own.is_file() and suffixes & set(own.suffixes)]
+                for suffixes in _IN_A_FOLDER
+            )
+            if not (found := next(filter(None, kinds), [])):
                 raise ValueError(
-                    f"{file.path} has the columns {list(file.layout.columns.values())}, but {files[0].path} "
-                    f"has {list(files[0].layout.columns.values())}."
+                    f"{pattern} is a folder with no logs in it. Name other files as in {path / '*.txt'}."
                 )
-        # A spreadsheet is read whole in any case.
-        size = sum(Path(file.path).stat().st_size for file in files if not isinstance(file, Sheet))
-        return cls(path, files, size > LARGE_BYTES)
+        elif path.exists():
+            return cls(pattern, [str(path)], None if path.is_file() else path.read_bytes())
+        else:  # Excel keeps a lock file beside a workbook that is open.
+            found = [
+                own
+                for own in map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+                if own.is_file() and not own.name.startswith("~$")
+            ]
+        if not found:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), pattern)
+        return cls(pattern, in_natural_order(map(str, found)))
 
-    @property
-    def layout(self) -> Layout:
-        return self.files[0].layout
-
-    @property
-    def _are_parquet(self) -> bool:
-        return all(isinstance(file, TypedFile) and file.is_parquet for file in self.files)
-
-    def tables(self) -> Iterator[Table]:
-        # Labels that are numbers in one file and text in another must still match.
-        as_text = not self._are_parquet
-        for file in self.files:
-            for table in checked(file.tables()):
-                if as_text and isinstance(file, TypedFile):
-                    table = replace(table, cells=table.cells.astype(dict.fromkeys(table.layout.keys, str)))
+    def tables(self, layout: Layout) -> Iterator[Table]:
+        """The next is read while the last is being checked."""
+        tables = (table for path in self.paths for table in self._tables(path, layout))
+        first = next(tables)
+        with ThreadPoolExecutor(1) as pool:
+            ahead = pool.submit(next, tables, None)
+            yield first
+            while (table := ahead.result()) is not None:
+                if set(table.cells) != set(first.cells):
+                    names, first_names = (list(own.layout.columns.values()) for own in (table, first))
+                    raise ValueError(
+                        f"{table.path} has the columns {names}, but {first.path} has {first_names}."
+                    )
+                ahead = pool.submit(next, tables, None)
                 yield table
 
-    numbered_tables = tables
-
-    def reduced(self, *, tally: bool) -> tuple[pd.DataFrame, Layout]:
-        """DuckDB scans clean files itself. Any others are tidied in pieces, into a scratch folder."""
-        with database.connected() as (connection, folder):
-
-            def reduce(relation: Relation) -> tuple[pd.DataFrame, Layout]:
-                frame = aggregate.as_floats(nw.from_native(relation), self.layout)
-                return aggregate.reduce(frame, self.layout, tally=tally)
-
-            with suppress(aggregate.Irregular, duckdb.Error):
-                cells, layout = reduce(self._scanned(connection))
-                if not any(cells[key].astype(str).str.strip().eq("").any() for key in layout.keys):
-                    return cells, layout
-            pieces: list[str] = []
-            for table in self.tables():
-                if len(table.cells):
-                    pieces.append(str(Path(folder) / f"{len(pieces)}.parquet"))
-                    table.cells.to_parquet(pieces[-1], index=False)
-            with database.blamed_on(self.path):
-                return reduce(
-                    database.read_parquet(connection, pieces) if pieces else connection.from_df(table.cells)
-                )
-
-    def _scanned(self, connection: Connection) -> Relation:
-        if self._are_parquet and all(file.layout == self.layout for file in self.files):
-            whole = database.read_parquet(connection, [file.path for file in self.files])
-            relation = database.select(whole, self.layout.columns)
-            if any(str(kind) == "VARCHAR" for kind in relation.select(*self.layout.numbers).types):
-                raise aggregate.Irregular
-            return relation
-        columns = list(map(duckdb.ColumnExpression, self.layout.columns))
-        relations = [_scan(connection, file).select(*columns) for file in self.files]
-        # In pairs, since DuckDB limits the depth of a query.
-        while len(relations) > 1:
-            relations = [*relations[2:], relations[0].union(relations[1])]
-        return relations[0]
-
-
-def _scan(connection: Connection, file: File) -> Relation:
-    """A file whose numbers are all plain. Scanning any other is an error."""
-    if file.layout.decimal == "," and isinstance(file, TypedFile):
-        raise aggregate.Irregular
-    if isinstance(file, TypedFile) and not file.is_parquet:
-        return file.relation(connection, "DOUBLE")
-    if not isinstance(file, TextFile) or (plain := file.plain_types()) is None:
-        raise aggregate.Irregular
-    types, decimal = plain
-    relation = connection.read_csv(
-        glob.escape(file.path),
-        header=True,
-        auto_detect=False,
-        sep=file.separator,
-        quotechar='"',
-        escapechar='"',
-        decimal=decimal,
-        columns={f"c{at}": types.get(at, "VARCHAR") for at in range(len(file.header))},
-        hive_partitioning=False,
-    )
-    return database.select(relation, {role: f"c{at}" for role, at in file.positions.items()})
-
-
-def matching(pattern: str) -> list[str]:
-    path = Path(pattern).expanduser()
-    if path.is_dir():
-        paths = [str(part) for part in path.rglob("*.parquet") if part.is_file()]
-        if not paths:
-            raise ValueError(
-                f"{pattern} is a folder with no Parquet files. Name others as in {path / '*.csv'}."
-            )
-    elif path.exists():
-        paths = [str(path)]
-    else:
-        # Excel keeps a lock file beside a workbook that is open.
-        found = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-        paths = [str(part) for part in found if part.is_file() and not part.name.startswith("~$")]
-    if not paths:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), pattern)
-    return in_natural_order(paths)
-
-
-def _identified(paths: list[str], layout: Layout) -> Iterator[File]:
-    with ExitStack() as stack:
-        connection = None
-        for path in paths:
-            name = Path(path.lower())
-            suffix = (name.with_suffix("") if name.suffix in OPENERS else name).suffix
-            if suffix in _SHEETS:
-                yield Sheet.of(path, layout)
-            elif suffix in _PARQUET + _JSON_LINES:
-                connection = connection or stack.enter_context(database.connected())[0]
-                yield TypedFile.of(connection, path, suffix in _PARQUET, layout)
-            else:
-                yield TextFile.of(path, layout)
+    def _tables(self, path: str, layout: Layout) -> Iterator[Table]:
+        unpack = _OPENERS.get(Path(path).suffix.lower(), partial(open, mode="rb"))
+        opened = partial(unpack, path) if self.piped is None else partial(io.BytesIO, self.piped)
+        folders = (map(unquote, part.split("=", 1)) for part in Path(path).parts[:-1] if "=" in part)
+        partition = {
+            name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in folders
+        }
+        try:
+            yield from read_grid(path, opened, layout).tables(layout, path, partition)
+        except (
+            EOFError,
+            LookupError,
+            OSError,
+            UnicodeError,
+            lzma.LZMAError,
+            pyarrow.ArrowException,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
+            if getattr(error, "errno", None):  # From the file system, and not about the content.
+                raise
+            if isinstance(error, LookupError | UnicodeError) or "UTF8" in str(error):
+                raise ValueError(
+                    f"{path} is not {layout.encoding or 'UTF-8'} text. Save it as CSV in UTF-8, or name its "
+                    'encoding, as in read_log(..., encoding="cp1252").'
+                ) from error
+            raise ValueError(f"{path} is damaged or cut short: {error}") from error

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
-from probbandit.checks import MAX_FEATURE, MAX_REWARD, suggestion
+from probbandit.checks import MAX_FEATURE, MAX_REWARD, as_float, suggestion
 
 SHAPES = {
     frozenset({"reward"}): "rewards",
@@ -14,6 +15,13 @@ SHAPES = {
     frozenset({"count", "mean", "variance"}): "summaries",
     frozenset({"mean", "se"}): "estimates",
 }
+_NAMED_SHAPES = {
+    frozenset({"reward", "weight"}): "weighted",
+    frozenset({"count", "mean"}): "means",
+    frozenset({"wide"}): "rewards",
+    frozenset({"count", "mean", "variance", "rest", "low", "high", "fraction"}): "reduced",
+}
+"""These take no part in guessing a shape from a header. The last is what single rewards are reduced to."""
 LABELS = ("experiment", "arm")
 FEATURE = "context "
 """A feature's role is this and its number."""
@@ -30,6 +38,8 @@ class Layout:
     """The name for each role, or None to take a column named after the role if there is one."""
     repeats: str = "error"
     drop_missing: bool = False
+    fill_missing: float | None = None
+    totals: str = "auto"
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
@@ -41,46 +51,77 @@ class Layout:
             raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}.')
         if self.repeats not in ("error", "sum", "last"):
             raise ValueError(f'repeats must be "error", "sum" or "last", not {self.repeats!r}.')
-        if self.measures and frozenset(self.measures) not in SHAPES:
+        if self.totals not in ("auto", "drop", "keep"):
+            raise ValueError(f'totals must be "auto", "drop" or "keep", not {self.totals!r}.')
+        if self.fill_missing is not None and not abs(as_float(self.fill_missing)) <= MAX_REWARD:
+            raise ValueError(f"fill_missing must be a number, not {self.fill_missing!r}.")
+        if self.measures and not self.shape:
             raise ValueError(
-                f"A row cannot be just {' and '.join(self.measures)}. Name trials and successes; or reward "
-                "and count; or count, mean and sd or variance; or mean and se."
+                "A row cannot be just "
+                f"{' and '.join(dict.fromkeys(role.split()[0] for role in self.measures))}. Name trials and "
+                "successes; or reward and count or weight; or count and mean, with sd or variance; or mean "
+                "and se."
             )
 
-    @property
+    @cached_property
     def keys(self) -> list[str]:
         return [role for role in LABELS if role in self.columns]
 
-    @property
+    @cached_property
     def numbers(self) -> list[str]:
         return [role for role in self.columns if role not in LABELS]
 
-    @property
+    @cached_property
     def features(self) -> list[str]:
         return [role for role in self.columns if role.startswith(FEATURE)]
 
-    @property
+    @cached_property
     def measures(self) -> list[str]:
         """The roles that say what the rewards were."""
         return [role for role in self.numbers if role != "propensity" and not role.startswith(FEATURE)]
 
-    @property
+    @cached_property
+    def wide(self) -> list[str]:
+        return [role for role in self.columns if role.startswith("wide ")]
+
+    @cached_property
+    def counted(self) -> list[str]:
+        """The roles in which an empty cell may well mean 0."""
+        return [role for role in self.measures if role not in ("mean", "sd", "variance", "se")]
+
+    @cached_property
+    def fillable(self) -> list[str]:
+        return [] if self.fill_missing is None else self.counted
+
+    @cached_property
+    def has_totals_anywhere(self) -> bool:
+        """Whether any column may mark a row of totals. Among single rewards only the labels do."""
+        return self.totals != "keep" and (self.shape != "rewards" or bool(self.wide))
+
+    @cached_property
+    def adds_up(self) -> bool:
+        """Whether the rows of an arm can be added up as they come."""
+        is_summed = self.repeats == "sum" and self.shape in ("trials", "histogram")
+        return "arm" in self.columns and (is_summed or self.shape in ("rewards", "weighted"))
+
+    @cached_property
     def unchecked(self) -> list[str]:
         return [] if self.needs_propensity else ["propensity"]
 
-    @property
+    @cached_property
     def shape(self) -> str:
-        return SHAPES[frozenset(self.measures)]
+        roles = frozenset(role.split()[0] for role in self.measures)
+        return SHAPES.get(roles) or _NAMED_SHAPES.get(roles, "")
 
-    @property
+    @cached_property
     def size(self) -> str | None:
         """The role that counts a row's rewards."""
-        return next((role for role in ("trials", "count") if role in self.columns), None)
+        return next((role for role in ("trials", "count", "weight") if role in self.columns), None)
 
     def without(self, role: str) -> Self:
         return replace(self, columns={own: name for own, name in self.columns.items() if own != role})
 
-    def likeness(self, header: Sequence[str]) -> tuple[int, bool]:
+    def likeness(self, header: Sequence[object]) -> tuple[int, bool]:
         """How many of the wanted names a would-be header has, and whether that is all that are needed."""
         present = set(map(tidy, header))
         wanted = self._with_shape(present).columns.items()
@@ -92,7 +133,7 @@ class Layout:
         positions = {}
         shaped = self._with_shape(set(map(tidy, header)))
         for role, name in shaped.columns.items():
-            if role in self.unchecked and shaped.shape != "rewards":
+            if role in self.unchecked and (shaped.shape != "rewards" or shaped.wide):
                 continue
             wanted = role if name is None else name
             # Case and stray spaces matter only where they tell two columns apart.
@@ -133,13 +174,19 @@ class Layout:
                 f"The log has the columns {names}, so it is not clear what a row is. Name those to read, as "
                 'with reward="reward", or with trials= and successes=.'
             )
-        roles = sorted(fitting[0]) if fitting else ["reward"]
+        roles = (
+            sorted(fitting[0])
+            if fitting
+            else ["count", "mean"]
+            if {"count", "mean"} <= present and "reward" not in present
+            else ["reward"]
+        )
         return replace(self, columns={**self.columns, **{role: role for role in roles}})
 
     def gaps(self, column: Callable[[str], Any], is_empty: Callable[[str], Any]) -> dict[str, Any]:
         """For each role, the rows that need a value and have none. It takes arrays or expressions."""
-        gaps = {role: is_empty(role) for role in self.columns if role not in self.unchecked}
-        if self.shape == "summaries":
+        gaps = {role: is_empty(role) for role in self.columns if role not in self.unchecked + self.wide}
+        if self.shape in ("summaries", "means"):
             # No rewards have no mean, and one has no spread.
             for role, least in (("mean", 1), ("sd", 2), ("variance", 2)):
                 if role in gaps:
@@ -159,7 +206,7 @@ class Layout:
             else:
                 limit = MAX_FEATURE if role.startswith(FEATURE) else MAX_REWARD
                 faults.append((role, (value > limit) | (value < -limit), f"is beyond the limit of {limit:g}"))
-            if role in ("sd", "variance"):
+            if role in ("sd", "variance", "weight"):
                 faults.append((role, value < 0, "is negative"))
             elif role == "se":
                 faults.append((role, value < 1 / MAX_REWARD, "is not above 0"))

@@ -1,14 +1,14 @@
 """Logged rewards."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
 import jax
 import numpy as np
 
-from probbandit.arrays import NumpyArray
+from probbandit.arrays import Numbers, NumpyArray
 from probbandit.checks import ModelError
 from probbandit.families import Rewards, Statistics
 from probbandit.logs.features import Contexts, Features, count_features
@@ -40,7 +40,7 @@ class Rows:
     def at_most(self, most: int, generator: np.random.Generator) -> "Rows":
         """One row for each reward, in order; or for a random `most` of them."""
         ends = (
-            np.arange(1, len(self.arm) + 1) if self.count is None else self.count.round().astype(int).cumsum()
+            np.arange(1, len(self.arm) + 1) if self.count is None else self.count.cumsum().round().astype(int)
         )
         total = int(ends[-1]) if len(ends) else 0
         picked = np.arange(total) if total <= most else np.sort(generator.choice(total, most, replace=False))
@@ -94,7 +94,7 @@ class Log:
     experiments: list[Hashable]
     statistics: Statistics
     shape: str
-    """What the source's rows were: "rewards", "trials", "histogram", "summaries" or "estimates"."""
+    """What the source's rows were: "rewards", "trials", "summaries" or another of `layout`'s shapes."""
     detail: Detail
     se: NumpyArray | None = None
     """For estimates, each arm's standard error. Such an arm counts as one reward."""
@@ -106,9 +106,36 @@ class Log:
     """For single rewards: what is known of their order, or a way to read them whole."""
     files: tuple[str, ...] = ()
     """Those that were read, in order."""
+    dropped: dict[Hashable, int] = field(default_factory=dict)
+    """How many rows of each arm `drop_missing` left out. Those with no arm are under None."""
+    n_totals: int = 0
+    """The rows of totals that were left out."""
 
     def __len__(self) -> int:
-        return round(float(self.statistics.count.sum()))
+        return max(round(total := float(self.statistics.count.sum())), total > 0)
+
+    @property
+    def left_out(self) -> str:
+        """In words, or empty."""
+        n_dropped, most = sum(self.dropped.values()), sorted(self.dropped.items(), key=lambda pair: -pair[1])
+        arms = [f"{n:,} {'with no arm' if arm is None else f'of {arm!r}'}" for arm, n in most[:5]] + [
+            "and others"
+        ] * (len(most) > 5)
+        parts = [f"{n_dropped:,} row{'s' * (n_dropped != 1)} with an empty cell ({', '.join(arms)})"] * bool(
+            n_dropped
+        )
+        return " and ".join(
+            parts + [f"{self.n_totals:,} row{'s' * (self.n_totals != 1)} of totals"] * bool(self.n_totals)
+        )
+
+    def with_variance(self, of_mean: Callable[[NumpyArray], Numbers] | None) -> "Log":
+        """Means with the spreads that a model implies, if it does. Other logs are left as they are."""
+        if self.shape != "means" or of_mean is None:
+            return self
+        held = self.statistics
+        return replace(
+            self, statistics=replace(held, m2=held.count * of_mean(np.asarray(held.mean))), shape="summaries"
+        )
 
     @property
     def n_experiments(self) -> int:
@@ -161,6 +188,12 @@ class Log:
 
     def check(self, rewards: Rewards) -> None:
         """Raise an error that names the value and its row, unless every reward is one that is allowed."""
+        if self.shape == "means":
+            raise ModelError(
+                "This needs the rewards' spread, and the log has only counts and means. Name its column "
+                "with sd= or variance=. Means alone serve Bernoulli, Poisson and Exponential rewards, and "
+                "Normal ones of known noise."
+            )
         if (witnesses := self.detail.witnesses) is not None:
             rewards.check_rows(witnesses.reward, self.describer(witnesses))
         if rewards.needs_each_reward:
@@ -181,7 +214,8 @@ class Log:
         counted = ("estimate" if self.se is not None else "reward") + "s" * (len(self) != 1)
         arms = f"{len(self.labels):,} arm{'s' * (len(self.labels) != 1)}"
         features = "" if self.features is None else f", with {count_features(self.features.size)}"
-        return f"<Log of {len(self):,} {counted} for {arms}{experiments}{features}>"
+        without = self.left_out and f", without {self.left_out}"
+        return f"<Log of {len(self):,} {counted} for {arms}{experiments}{features}{without}>"
 
 
 def describe_row(number: int, path: str | None) -> str:

@@ -1,10 +1,11 @@
 """Reading a log from files or a data frame."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
+
+import numpy as np
 
 from probbandit.logs.features import (
     Contexts,
@@ -16,7 +17,6 @@ from probbandit.logs.features import (
 )
 from probbandit.logs.layout import FEATURE, Layout
 from probbandit.logs.log import Log, with_rows
-from probbandit.logs.slips import check_for_slips
 
 
 def read_log(
@@ -34,27 +34,36 @@ def read_log(
     sd: str | None = None,
     variance: str | None = None,
     se: str | None = None,
+    weight: str | None = None,
+    wide: Sequence[str] | None = None,
     repeats: str = "error",
     drop_missing: bool = False,
+    fill_missing: float | None = None,
+    totals: str = "auto",
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Log:
     """Read logged rewards. Of a large source, only each arm's statistics are brought into memory.
 
-    A row is one `reward`; or `trials` and `successes`; or a `reward` and its `count`; or `count`, `mean`
-    and `sd` or `variance` (with the divisor n - 1); or a `mean` and its `se`. Each of those arguments names
-    a column. If none is given, columns with those very names are used.
+    A row is one `reward`; or `trials` and `successes`; or a `reward` and its `count` or `weight`; or `count`
+    and `mean`, with any `sd` or `variance` (with the divisor n - 1); or a `mean` and its `se`. Each of those
+    arguments names a column. If none is given, columns with those very names are used.
 
     Args:
-        source: The path or glob of CSV, TSV, Parquet, JSON Lines or xlsx files; a pandas, Polars, Arrow,
-            DuckDB, Dask or PySpark frame; or a dict of columns.
+        source: The path, glob or folder of CSV, TSV, Parquet, Feather, JSON or xlsx files, or "-" for
+            standard
+            input; a pandas, Polars, Arrow, DuckDB, Dask or PySpark frame; or a dict of columns.
         arm: The column of labels, or None if each row is an arm.
         experiment: The column within which arm labels are local; one named "experiment" by default.
         context: The names of the features' columns; or the features themselves, with a row for each row.
         propensity: The column of each arm's chance of being picked; one named "propensity" by default.
+        wide: The columns that each hold one arm's rewards.
         repeats: Where aggregated rows repeat an arm: "sum" adds them up, and "last" is for running totals.
         drop_missing: Skip rows with an empty cell, which are otherwise an error.
+        fill_missing: The number that an empty reward or count stands for.
+        totals: Rows that look like totals and are not plainly so are an error, unless this is "drop" or
+            "keep".
         decimal: "." or ",", for a file whose numbers could be read either way.
         encoding: A text file's encoding, if it is not one that is recognised.
         sheet: The sheet to read, if several have a log.
@@ -64,17 +73,22 @@ def read_log(
     >>> read_log({"shown": [900, 800], "clicks": [9, 12]}, arm=None, trials="shown", successes="clicks")
     <Log of 1,700 rewards for 2 arms>
     """
-    # These import pandas or DuckDB, which a program that only makes decisions should not wait for.
+    # These import pandas, which a program that only makes decisions should not wait for.
+    from probbandit.logs.frames import Frame
     from probbandit.logs.sources import read_source
 
-    if count is not None and mean is None:
+    if (count or weight) and mean is None:
         reward = "reward" if reward is None else reward
     elif reward == "reward" and (trials or mean):
         reward = None
     if trials or successes:
         trials, successes = trials or "trials", successes or "successes"
     named = {"arm": arm, "reward": reward, "trials": trials, "successes": successes}
-    named |= {"count": count, "mean": mean, "sd": sd, "variance": variance, "se": se}
+    named |= {"count": count, "mean": mean, "sd": sd, "variance": variance, "se": se, "weight": weight}
+    if wide is not None:
+        if isinstance(wide, str) or not np.iterable(wide) or not len(wide):
+            raise TypeError(f"wide must be a list of the arms' columns, not {wide!r}.")
+        named |= {"arm": None} | {f"wide {at}": name for at, name in enumerate(dict.fromkeys(wide))}
     columns = {role: name for role, name in named.items() if name is not None}
     source, features, contexts = split_context(source, context)
     whole = not (features is None and contexts is None and propensity is None)
@@ -84,18 +98,16 @@ def read_log(
         names = () if features is None else features.names or ()
         columns = {"reward": "reward", **columns, **{f"{FEATURE}{at}": name for at, name in enumerate(names)}}
     roles = {**columns, "experiment": experiment, "propensity": propensity}
-    layout = Layout(roles, repeats, drop_missing, decimal, encoding, sheet, bool(propensity))
+    layout = Layout(
+        roles, repeats, drop_missing, fill_missing, totals, decimal, encoding, sheet, bool(propensity)
+    )
     if isinstance(source, str | os.PathLike):
-        from probbandit.logs.files import Files, matching
+        from probbandit.logs.files import Files
 
-        paths = matching(os.fspath(source))
-        log = read_source(partial(Files.of, os.fspath(source), paths), layout, whole=whole)
-        log = replace(log, files=tuple(paths))
-        check_for_slips(log, has_arm_column=arm is not None)
+        files = Files.of(os.fspath(source))
+        log = replace(read_source(files, layout, whole), files=tuple(files.paths))
     else:
-        from probbandit.logs.frames import frame_source
-
-        log = read_source(partial(frame_source, source), layout, whole=whole)
+        log = read_source(Frame.of(source), layout, whole)
     return replace(log, features=features) if contexts is None else with_context(log, contexts)
 
 

@@ -1,68 +1,49 @@
-"""Reading any source: whole if it is small, and otherwise as statistics that its own engine computes."""
+"""Reading any source: whole if it is small, and otherwise as each arm's statistics."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING, TypeAlias
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from probbandit.logs.build import build_log, number_arms
+from probbandit.logs.build import build_log, reduced
+from probbandit.logs.frames import Frame
 from probbandit.logs.layout import Layout
 from probbandit.logs.log import Log, Rows, describe_row
-from probbandit.logs.tables import Table, checked
+from probbandit.logs.tables import Checked, checked
+
+if TYPE_CHECKING:
+    from probbandit.logs.files import Files
+
+Source: TypeAlias = "Files | Frame"
+_MOST_KEPT = 500_000
+"""Rows. A larger source that can be read again is added up as it goes by."""
 
 
-class Source(Protocol):
-    @property
-    def layout(self) -> Layout: ...
-
-    @property
-    def path(self) -> str | None: ...
-
-    @property
-    def is_large(self) -> bool: ...
-
-    def tables(self) -> Iterator[Table]:
-        """Every row, checked. There is at least one table."""
-
-    def reduced(self, *, tally: bool) -> tuple[pd.DataFrame, Layout]:
-        """As `aggregate.reduce`, with an error that names the cell if a row is irregular."""
-
-    def numbered_tables(self) -> Iterator[Table]:
-        """As `tables`, or nothing if the rows have no order."""
-
-
-def read_source(opened: Callable[[Layout], Source], wanted: Layout, *, whole: bool) -> Log:
-    source = complete = opened(wanted)
-    layout = source.layout
-    one_row_an_arm = layout.shape != "rewards" and layout.repeats == "error"
-    whole |= not source.is_large or one_row_an_arm or layout.shape == "estimates"
-    if whole or "arm" not in layout.columns:
-        return _read_whole(source)
-    if "propensity" in layout.columns:
-        source = opened(wanted.without("propensity"))
-    log, cells = _reduced(source, tally=False)
-    if layout.shape != "rewards":
+def read_source(source: Source, layout: Layout, whole: bool, tally: bool = False) -> Log:
+    """With `tally`, a large source gives how often each arm had each reward."""
+    if whole or (isinstance(source, Frame) and isinstance(source.frame, pd.DataFrame)):
+        return build_log(checked(source.tables(layout)), source.path)
+    if isinstance(source, Frame) and (table := source.reduced(layout, tally)):
+        log = build_log([table], None)
+    else:
+        tables, head = checked(source.tables(layout)), list[Checked]()
+        while sum(len(own.rows) for own in head) <= _MOST_KEPT and (table := next(tables, None)):
+            head.append(table)
+        is_large, every = sum(len(own.rows) for own in head) > _MOST_KEPT, itertools.chain(head, tables)
+        log = build_log(
+            (reduced(own, tally) for own in every) if is_large and head[0].layout.adds_up else every,
+            source.path,
+        )
+    if log.shape != "reduced":
         return log
-    extremes = cells[["low", "high", "fraction"]].to_numpy(float, na_value=np.nan)
-    row, _ = present = np.nonzero(~np.isnan(extremes))
-    witnesses = Rows(number_arms(cells)[0][row], extremes[present])
-    detail = _Unfetched(witnesses, source)
-    return replace(log, shape="rewards", detail=detail, decisions=partial(_read_whole, complete))
-
-
-def _read_whole(source: Source) -> Log:
-    return build_log(source.tables(), source.path)
-
-
-def _reduced(source: Source, tally: bool) -> tuple[Log, pd.DataFrame]:
-    cells, layout = source.reduced(tally=tally)
-    # Engines return groups in any order, and a seeded result should not depend on that.
-    cells = cells.sort_values([key for key in (*layout.keys, "reward") if key in layout.columns])
-    (table,) = checked([Table(cells.set_axis(np.full(len(cells), -1)), layout, source.path)])
-    return build_log([table], source.path), table.cells
+    assert log.detail.witnesses is not None
+    detail = _Unfetched(log.detail.witnesses, source, layout)
+    return replace(log, shape="rewards", detail=detail, decisions=partial(read_source, source, layout, True))
 
 
 @dataclass(frozen=True)
@@ -71,21 +52,33 @@ class _Unfetched:
 
     witnesses: Rows
     source: Source
+    layout: Layout
 
     def rows(self, log: Log) -> Rows:
-        again = _reduced(self.source, tally=True)[0]
+        again = read_source(self.source, self.layout, False, tally=True)
         now, before = again.statistics, log.statistics
-        same = (again.labels, again.experiments) == (log.labels, log.experiments)
-        same = same and np.array_equal(now.count, before.count)
-        if not same or (abs(now.mean - before.mean) > 1e-9 * abs(self.witnesses.reward).max(initial=0)).any():
+        same = (again.labels, again.experiments) == (log.labels, log.experiments) and np.array_equal(
+            now.count, before.count
+        )
+        if (
+            not same
+            or (np.abs(now.mean - before.mean) > 1e-9 * abs(self.witnesses.reward).max(initial=0)).any()
+        ):
             raise ValueError(f"{log.path or 'The table'} has changed since it was read. Read it again.")
         return again.rows
 
     def place(self, log: Log, arm: int, reward: float | None) -> str:
-        experiment = log.experiments[log.experiment[arm]]
-        wanted = {"experiment": experiment, "arm": log.labels[arm], "reward": reward}
-        for table in self.source.numbered_tables():
-            tests = [table.cells[role] == value for role, value in wanted.items() if value is not None]
-            if (matches := np.logical_and.reduce(tests)).any():
-                return describe_row(table.cells.index[matches.argmax()], table.path)
+        wanted = {"experiment": log.experiments[log.experiment[arm]], "arm": log.labels[arm]}
+        is_lazy = isinstance(self.source, Frame) and isinstance(self.source.frame, nw.LazyFrame)
+        tables: Iterator[Checked] = iter(()) if is_lazy else checked(self.source.tables(self.layout))
+        for table in tables:
+            tests = [
+                np.equal(list(map(str, own.distinct)), str(wanted[key]))[own.codes]
+                for key, own in table.labels.items()
+                if own.distinct
+            ]
+            if (
+                matches := np.all(tests + [table.numbers["reward"] == reward] * (reward is not None), axis=0)
+            ).any():
+                return describe_row(table.rows[matches.argmax()], table.path)
         return describe_row(-1, log.path)

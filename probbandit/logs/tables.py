@@ -1,117 +1,298 @@
-"""Cells in memory, and checking them."""
+"""The one set of rules that every source's cells go through: labels, numbers, totals, gaps and limits."""
 
 import functools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from probbandit.arrays import NumpyArray
+from probbandit.logs import totals
 from probbandit.logs.arms import clean_label
-from probbandit.logs.layout import WHOLE, Layout
+from probbandit.logs.layout import FEATURE, WHOLE, Layout, tidy
 from probbandit.logs.log import describe_row
 from probbandit.logs.numbers import Notation
 
-ROWS_AT_ONCE = 200_000
+Column: TypeAlias = "pd.Series[Any]"
+Batch: TypeAlias = Mapping[int, Column]
+
+ROWS_AT_ONCE = 1 << 20
+_FIRST_ROWS = 16_384
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A source whose header has been read."""
+
+    header: Sequence[Any]
+    batches: Callable[[list[int]], Iterator[Batch]]
+    """From positions in the header to at least those columns."""
+    texts: Sequence[int]
+    """The columns that may hold text."""
+    first_row: int | None
+    """Its number, or None if the rows have no order."""
+    separator: str | None = None
+    """If people may have typed it, with blank rows."""
+    guessed_encoding: str | None = None
+
+    def tables(
+        self, layout: Layout, path: str | None = None, partition: Mapping[str, str | None] | None = None
+    ) -> Iterator["Table"]:
+        """There is at least one. `partition` has further columns, of one value each."""
+        own, n_own, first = set(map(tidy, self.header)), len(self.header), self.first_row
+        extra = {name: value for name, value in (partition or {}).items() if tidy(name) not in own}
+        layout, positions = layout.found([*self.header, *extra], path)
+        others = [at for at in self.texts if at not in positions.values()] * bool(
+            self.separator or layout.has_totals_anywhere
+        )
+        wanted = sorted({*positions.values(), *others} & set(range(n_own))) or [0]
+        batches = self.batches(wanted)
+        batch: Batch | None = next(batches, None) or {at: pd.Series([], dtype=object) for at in wanted}
+        while batch is not None:
+            size = len(batch[wanted[0]])
+            values = {
+                at: pd.Series(pd.Categorical([value]).repeat(size))
+                for at, value in enumerate(extra.values(), n_own)
+                if at in positions.values()
+            }
+            cells = {role: batch[at] if at < n_own else values[at] for role, at in positions.items()}
+            rows = np.full(size, -1) if first is None else range(first, first := first + size)
+            yield Table(
+                cells, [batch[at] for at in others], rows, layout, path, self.separator, self.guessed_encoding
+            )
+            batch = next(batches, None)
+
+
+def from_arrow(
+    schema: pa.Schema, batches: Callable[[list[str]], Iterable[Any]], first_row: int | None = 1
+) -> Grid:
+    names = schema.names
+
+    def converted(wanted: list[int]) -> Iterator[Batch]:
+        for batch in batches([names[at] for at in wanted]):
+            yield {at: as_column(batch[names[at]]) for at in wanted}
+
+    return Grid(
+        names,
+        converted,
+        [at for at, kind in enumerate(schema.types) if "string" in str(kind) and not kind.num_fields],
+        first_row,
+    )
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string())
+
+
+def as_column(array: pa.Array) -> Column:
+    """Labels keep their type, even beside nulls."""
+    if is_text(array.type):
+        return pd.Series(pd.arrays.ArrowExtensionArray(array))
+    return array.to_pandas(integer_object_nulls=True)
 
 
 @dataclass(frozen=True)
 class Table:
-    """Some or all of a source's rows."""
+    """Some or all of a source's rows, as they came."""
 
-    cells: pd.DataFrame
-    """One column for each role. The index is the row's number in the source, or -1 if it has none."""
+    cells: dict[str, Column]
+    """By role."""
+    others: list[Column]
+    rows: range | NumpyArray
+    """Their numbers in the source, or -1 if they have none."""
     layout: Layout
     path: str | None = None
-    separator: str = ","
+    separator: str | None = None
+    guessed_encoding: str | None = None
 
-    def describe_cell(self, role: str, position: int) -> str:
-        number, where = self.cells.index[position], ""
-        if number < 0 and role != "arm" and "arm" in self.cells:
-            where = f" (arm {self.cell('arm', position)!r})"
-        return f"Column {self.layout.columns[role]!r} in {describe_row(number, self.path)}{where}"
+    def describe(self, role: str, position: int) -> str:
+        number = self.rows[position]
+        arm = f" (arm {self.cell('arm', position)!r})" if role != "arm" and "arm" in self.cells else ""
+        return f"Column {self.layout.columns[role]!r} in {describe_row(number, self.path)}{arm}"
 
     def cell(self, role: str, position: int) -> object:
         return self.cells[role].iloc[[position]].tolist()[0]
 
-    def with_clean_labels(self) -> Self:
-        """A file's labels without surrounding spaces, and None where they are empty."""
-        if self.path is None:
-            return self
-        labels = {key: _clean(self.cells[key]) for key in self.layout.keys}
-        return replace(self, cells=self.cells.assign(**labels))
+
+class Labels(NamedTuple):
+    """In order of first appearance, and each row's index among them, which is -1 if it has none."""
+
+    codes: NumpyArray
+    distinct: list[Hashable]
+
+    @classmethod
+    def of(cls, column: Column, is_file: bool) -> Self:
+        codes, found = factorize(column)
+        given = np.asarray(found).tolist() if isinstance(found.dtype, pd.ArrowDtype) else found.tolist()
+        if found.dtype.kind in "biuM":
+            return cls(codes, given)
+        labels = list(map(clean_label, given)) if is_file else given
+        if labels == given:
+            return cls(codes, given)
+        merged, distinct = pd.factorize(pd.Series([*labels, None], dtype=object))
+        return cls(merged[codes], distinct.tolist())
+
+    def take(self, rows: NumpyArray) -> "Labels":
+        codes, used = pd.factorize(self.codes[rows])
+        return Labels(codes, [self.distinct[at] for at in used])
 
 
-def _clean(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    codes, labels = pd.factorize(column)
-    given = labels.tolist()
-    cleaned = list(map(clean_label, given))
-    if cleaned == given:
-        return column
-    return pd.Series([*cleaned, None], dtype=object).take(codes).set_axis(column.index)
+def factorize(column: Any) -> tuple[NumpyArray, Any]:
+    """As pandas does it. Small integers that all turn up early are looked up, to spare the hashing."""
+    if column.dtype != int:
+        return pd.factorize(column)
+    numbers = np.asarray(column)
+    if len(numbers) > _FIRST_ROWS and (largest := numbers.view(np.uint64).max()) < len(numbers) // 64:
+        labels, code = pd.unique(numbers[: max(_FIRST_ROWS, 16 * largest)]), np.full(largest + 1, -1)
+        code[labels] = np.arange(len(labels))
+        if (codes := code.take(numbers)).min() >= 0:
+            return codes, labels
+    # Only an array takes the hint, without which pandas makes a hash table with room for every row.
+    return pd.factorize(numbers, size_hint=1024)
 
 
-def checked(tables: Iterable[Table]) -> Iterator[Table]:
-    """One source's tables with every number a float that its role allows, or an error that names the cell."""
+@dataclass(frozen=True)
+class Checked:
+    """Rows in which every label is there, and every number is a float that its role allows."""
+
+    labels: dict[str, Labels]
+    numbers: dict[str, NumpyArray]
+    rows: range | NumpyArray
+    layout: Layout
+    path: str | None
+    dropped: Counter[Hashable] = field(default_factory=Counter)
+    """How many rows of each arm were left out for an empty cell."""
+    n_totals: int = 0
+
+    @classmethod
+    def summed(
+        cls, labels: dict[str, Labels], numbers: dict[str, NumpyArray], layout: Layout, path: str | None
+    ) -> Self:
+        """Rows that each stand for many of a source's."""
+        layout = replace(
+            layout,
+            columns={role: role for role in [*labels, *numbers]},
+            repeats="sum",
+            needs_propensity=False,
+        )
+        return cls(labels, numbers, np.full(len(labels["arm"].codes), -1), layout, path)
+
+    def take(self, rows: NumpyArray) -> Self:
+        labels = {key: own.take(rows) for key, own in self.labels.items()}
+        return replace(
+            self,
+            labels=labels,
+            numbers={role: own[rows] for role, own in self.numbers.items()},
+            rows=np.asarray(self.rows)[rows],
+        )
+
+
+def checked(tables: Iterable[Table]) -> Iterator[Checked]:
+    """Or an error that names the cell."""
     notations: dict[str, Notation] = {}
+    warned: set[str | None] = set()
     for table in tables:
-        table, layout = table.with_clean_labels(), table.layout
+        layout = table.layout
+        labels = {key: Labels.of(table.cells[key], table.path is not None) for key in layout.keys}
+        if table.guessed_encoding and table.path not in warned and _warn_of_guess(table, labels):
+            warned.add(table.path)
+        numbers = {}
         for role in layout.numbers:
-            notations.setdefault(role, Notation(layout.decimal, table.separator, role in WHOLE))
-        numbers = {role: _numbers(table, role, notations[role]) for role in layout.numbers}
-        yield _without_gaps(table, numbers)
+            if (known := notations.get(role)) is None or known.path != table.path:
+                notations[role] = Notation(
+                    table.path,
+                    layout.decimal,
+                    table.separator == ";",
+                    role in WHOLE,
+                    role.startswith(FEATURE),
+                    known.currency if known else None,
+                )
+            numbers[role] = notations[role].read(table.cells[role], functools.partial(table.describe, role))
+        found = _complete(table, Checked(labels, numbers, table.rows, layout, table.path))
+        yield _unpivoted(found) if layout.wide else found
 
 
-def _numbers(table: Table, role: str, notation: Notation) -> NumpyArray:
-    """NaN where a cell is empty."""
-    column = table.cells[role]
-    if column.dtype.kind in "biuf":
-        numbers = column.to_numpy(float, copy=True, na_value=np.nan)
-        if column.dtype.kind != "f":
-            return numbers
-    else:
-        codes, cells = pd.factorize(column)
-        texts = list(map(str, cells.tolist()))
+def _complete(table: Table, found: Checked) -> Checked:
+    layout, labels, numbers = table.layout, found.labels, found.numbers
+    is_empty = {key: own.codes < 0 for key, own in labels.items()} | {
+        role: np.isnan(own) for role, own in numbers.items()
+    }
+    kept = (
+        ~functools.reduce(np.logical_and, is_empty.values())
+        if table.separator
+        else np.ones(len(table.rows), bool)
+    )
+    for column in table.others * (not kept.all()):
+        kept[~kept] = column[~kept].fillna("").astype(str).str.strip() != ""
+    for role in layout.fillable:
+        numbers[role] = np.where(is_empty[role], layout.fill_missing, numbers[role])  # type: ignore[arg-type]
+        is_empty[role] = np.zeros_like(kept)
+    texts = [
+        *labels.values(),
+        *(Labels.of(column, True) for column in table.others * layout.has_totals_anywhere),
+    ]
+    is_total = totals.find(layout, texts, numbers, kept, table.path, table.rows)
+    kept[is_total] = False
 
-        def describe(at: int) -> str:
-            return f"{table.describe_cell(role, int((codes == at).argmax()))} is {texts[at]!r}"
-
-        numbers = np.append(notation.read(texts, describe), np.nan)[codes]
-    if role not in table.layout.unchecked:
-        _refuse(table, role, np.isinf(numbers), "is not a finite number")
-    return numbers
-
-
-def _without_gaps(table: Table, numbers: dict[str, NumpyArray]) -> Table:
-    layout = table.layout
-
-    def is_empty(role: str) -> NumpyArray:
-        return np.isnan(numbers[role]) if role in numbers else table.cells[role].isna().to_numpy()
-
-    gaps = layout.gaps(numbers.__getitem__, is_empty)
-    incomplete = functools.reduce(np.logical_or, gaps.values())
-    if incomplete.any():
-        if not layout.drop_missing:
-            position = int(incomplete.argmax())
-            role = next(role for role, gap in gaps.items() if gap[position])
+    def refuse(role: str, wrong: NumpyArray, reason: str) -> None:
+        if wrong.any() and (wrong := wrong & kept).any():
             raise ValueError(
-                f"{table.describe_cell(role, position)} is empty or NaN. Fill it in, or pass "
-                "drop_missing=True to read_log to skip such rows."
+                f"{table.describe(role, at := int(wrong.argmax()))} is {reason.format(table.cell(role, at))}."
             )
-        table = replace(table, cells=table.cells[~incomplete])
-        numbers = {role: column[~incomplete] for role, column in numbers.items()}
-    if layout.shape == "summaries":
-        numbers = {role: np.nan_to_num(column) for role, column in numbers.items()}
-    for role, wrong, reason in layout.faults(numbers.__getitem__):
-        _refuse(table, role, wrong, reason)
-    columns = {str(name): column for name, column in table.cells.items()} | numbers
-    return replace(table, cells=pd.DataFrame(columns, table.cells.index, copy=False))
+
+    gaps, dropped = layout.gaps(numbers.__getitem__, is_empty.__getitem__), Counter[Hashable]()
+    if layout.drop_missing:
+        incomplete = functools.reduce(np.logical_or, gaps.values(), np.False_) & kept
+        arms = labels["arm"] if "arm" in labels else Labels(np.full(len(kept), -1), [])
+        dropped.update(arms.distinct[code] if code >= 0 else None for code in arms.codes[incomplete].tolist())
+        kept &= ~incomplete
+    for role, gap in gaps.items():
+        fill = "If that means 0, pass fill_missing=0. Otherwise fill" if role in layout.counted else "Fill"
+        refuse(
+            role, gap, f"empty or NaN. {fill} it in, or pass drop_missing=True to read_log to skip such rows"
+        )
+    if layout.shape in ("summaries", "means"):
+        numbers |= {role: np.where(np.isnan(own), 0, own) for role, own in numbers.items()}
+    with np.errstate(invalid="ignore"):
+        for role, wrong, reason in layout.faults(numbers.__getitem__):
+            if wrong.any():
+                refuse(
+                    role,
+                    np.isinf(numbers[role]),
+                    "{!r}, which is not a finite number" + " or a date" * role.startswith(FEATURE),
+                )
+                refuse(role, wrong, f"{{!r}}, which {reason}")
+    return (
+        found
+        if kept.all()
+        else replace(found.take(np.flatnonzero(kept)), dropped=dropped, n_totals=len(is_total))
+    )
 
 
-def _refuse(table: Table, role: str, wrong: NumpyArray, reason: str) -> None:
-    if wrong.any():
-        position = int(wrong.argmax())
-        value = table.cell(role, position)
-        raise ValueError(f"{table.describe_cell(role, position)} is {value!r}, which {reason}.")
+def _unpivoted(table: Checked) -> Checked:
+    """A row for each cell that is not empty."""
+    layout, cells = table.layout, np.column_stack([table.numbers[role] for role in table.layout.wide])
+    row, arm = np.nonzero(~np.isnan(cells))
+    long = table.take(row)
+    arms = Labels(arm, [layout.columns[role] for role in layout.wide]).take(np.arange(len(arm)))
+    layout = replace(layout, columns={role: role for role in [*layout.keys, "arm", "reward"]})
+    return replace(
+        long, labels={**long.labels, "arm": arms}, numbers={"reward": cells[row, arm]}, layout=layout
+    )
+
+
+def _warn_of_guess(table: Table, labels: dict[str, Labels]) -> bool:
+    if example := next(
+        (label for own in labels.values() for label in own.distinct if not str(label).isascii()), None
+    ):
+        warnings.warn(
+            f"{table.path} is not UTF-8, and was read as {str(table.guessed_encoding).title()}. If the "
+            f'label {example!r} looks wrong, name the encoding, as in read_log(..., encoding="cp1250").',
+            stacklevel=2,
+        )
+    return bool(example)

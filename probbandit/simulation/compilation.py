@@ -29,10 +29,8 @@ _COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 def needs_double(bandit: Player, truth: Truth, horizon: int) -> bool:
     """Single precision is about three times faster, and is used only where it cannot change a result."""
-    n_rewards, locations = (
-        bandit.statistics.count.sum() + horizon,
-        bandit.prior.locations() if bandit.prior else [],
-    )
+    n_rewards = bandit.statistics.count.sum() + horizon
+    locations = bandit.prior.locations() if bandit.prior else []
     if (
         locations is None
         or n_rewards > _MOST_SINGLE_REWARDS

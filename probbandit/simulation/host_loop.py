@@ -30,11 +30,9 @@ def play_on_host(
     engine = bandit.engine.holding(
         bandit.engine.observations.repeated(n_runs), n_runs=n_runs, generator=random.generator, is_quiet=True
     )
-    runs, available, needs_posterior = (
-        np.arange(n_runs),
-        as_columns(bandit.active),
-        policy.needs_posterior(contexts is not None),
-    )
+    runs = np.arange(n_runs)
+    available = as_columns(bandit.active)
+    needs_posterior = policy.needs_posterior(contexts is not None)
     pulls, pending, by_rank, lost = np.zeros(shape), np.zeros(shape), np.zeros(shape), np.zeros(n_runs)
     in_flight: collections.deque[Rows] = collections.deque()
     ends, regret, leaders_pulls = set(checkpoints.tolist()), [], []
@@ -67,10 +65,8 @@ def play_on_host(
 def _learn(name: str, bandit: State, engine: Engine, rounds: list[Rows], random: NumpyVariates) -> None:
     n_runs = engine.n_runs
     cell = (np.array([rows.arm for rows in rounds]) * n_runs + np.arange(n_runs)).ravel()
-    reward, contexts = (
-        np.concatenate([rows.reward for rows in rounds]),
-        [rows.context for rows in rounds if rows.context is not None],
-    )
+    reward = np.concatenate([rows.reward for rows in rounds])
+    contexts = [rows.context for rows in rounds if rows.context is not None]
     bandit.rewards.check_rows(reward, lambda _: from_truth(name))
     reward = bandit.rewards.rounded(reward, random.resized(reward.shape))
     engine.add(

@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from probbandit.arrays import Array, NumpyArray, grouping_order
 from probbandit.bandit import State, tells_arms_apart
 from probbandit.checks import MAX_REWARD, ModelError, as_float, suggestion
+from probbandit.families import Rewards
 from probbandit.fitting.prior import features_of, for_arms, name_of
 from probbandit.logs import Arms, Contexts, Log, as_log, read_contexts
 from probbandit.logs.features import read_rows, require_same_order
@@ -201,6 +202,7 @@ def _from_log(
 def _log_environment(log: Log, arms: Array) -> tuple[Environment, str]:
     statistics = log.statistics
     if not log.has_rewards:
+        log.check(Rewards.checked())
         sd = (statistics.m2 / np.maximum(statistics.count - 1, 1)) ** 0.5 if log.se is None else log.se
         normal = ModelEnvironment.of(dist.Normal, statistics.mean[arms], sd[arms])
         return normal, "Normal rewards with the logged means and spreads"

@@ -4,7 +4,7 @@ from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.conjugacy import Conjugate, NotConjugate, recognise
 from probbandit.structure.context import takes_context
 from probbandit.structure.contract import bind, check_many_rows, resized, sketch
-from probbandit.structure.dependence import known_noise
+from probbandit.structure.dependence import implied_variance, known_noise
 from probbandit.structure.hierarchy import Hierarchy
 from probbandit.structure.latents import Coordinates, is_bounded, map_prior
 from probbandit.structure.likelihood import Likelihood, RowModel, describe_rows, draw_rewards, latent_values

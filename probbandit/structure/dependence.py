@@ -201,6 +201,15 @@ def dependence(bound: BoundModel, arm: Array, reward: Array) -> Dependence:
     return Dependence(**found, largest_array=largest_array)
 
 
+def implied_variance(bound: BoundModel) -> Callable[[NumpyArray], Numbers] | None:
+    """From an arm's mean reward to its variance, if the posterior depends on the count and the mean alone."""
+    if (noise := known_noise(bound)) is not None:
+        return lambda _: float(np.mean(noise**2))
+    by_kind: dict[type, Callable[[NumpyArray], Numbers]] = {dist.Poisson: np.abs, dist.Exponential: np.square}
+    by_kind |= dict.fromkeys([dist.BernoulliProbs, dist.BernoulliLogits], lambda mean: abs(mean * (1 - mean)))
+    return by_kind.get(type(bound.reference.reward)) if bound.observes_reward_itself else None
+
+
 def known_noise(bound: BoundModel) -> NumpyArray | None:
     """Each arm's reward deviation, if rewards are Normal and no latent changes it."""
     reward = bound.reference.reward

@@ -67,8 +67,11 @@ def test_every_form_of_a_context_is_the_same_one(context):
         ([1, "2", 1], "feature 1 in the context is '2'"),
         ([1, 1e200, 1], "at most 1e\\+30"),
         (np.ma.array(AT, mask=[0, 1, 0]), "feature 1 in the context is nan"),
-        (np.zeros(3, "datetime64[ns]"), "feature 0 in the context is '1970"),
-        (polars.DataFrame([NAMED]).cast({"hour": int}).cast({"hour": polars.Date}), "'hour' holds Date"),
+        (np.zeros(3, "timedelta64[ns]"), "feature 0 in the context is '0 nano"),
+        (
+            polars.DataFrame([NAMED]).cast({"hour": int}).cast({"hour": polars.Duration}),
+            "'hour' holds Duration",
+        ),
         (np.ones((2, 3)), "one context, not 2"),
         (np.ones((3, 1)), "one context, not 3"),
         ([[1, 2, 3], [1]], "differ in length"),

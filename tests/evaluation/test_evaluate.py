@@ -5,7 +5,7 @@ import pytest
 import probbandit as pb
 from probbandit.cli import main
 from probbandit.evaluation.reward_model import predictions
-from probbandit.logs import Rows, files
+from probbandit.logs import Rows, sources
 from tests.evaluation import traffic
 
 
@@ -207,7 +207,7 @@ def test_poor_overlap_is_reported(weights, scale, message, generator):
 def test_a_large_file_is_aggregated_to_learn_and_read_in_order_to_score(generator, tmp_path, monkeypatch):
     log = traffic.clicks(3000, generator)
     pd.DataFrame(log).to_csv(tmp_path / "log.csv", index=False)
-    monkeypatch.setattr(files, "LARGE_BYTES", 100)
+    monkeypatch.setattr(sources, "_MOST_KEPT", 0)
     large, bandit = pb.read_log(tmp_path / "log.csv"), uniform()
     pd.testing.assert_frame_equal(
         pb.evaluate(bandit, large, holdout=0.5), pb.evaluate(bandit, log, holdout=0.5)
@@ -223,10 +223,10 @@ def in_files(log, names, folder):
     return folder / "*.csv"
 
 
-@pytest.mark.parametrize("large_bytes", [100, 10**9])
+@pytest.mark.parametrize("most_kept", [0, 10**9])
 @pytest.mark.parametrize("names", [["day8", "day9", "day10"], ["a_2026-12-31", "a_2027-1-2", "a_2027-1-10"]])
-def test_a_holdout_of_numbered_files_is_the_latest(names, large_bytes, generator, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "LARGE_BYTES", large_bytes)
+def test_a_holdout_of_numbered_files_is_the_latest(names, most_kept, generator, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "_MOST_KEPT", most_kept)
     log = traffic.clicks(3000, generator)
     found, expected = (
         pb.evaluate(uniform(), own, holdout=0.5) for own in (in_files(log, names, tmp_path), log)
@@ -234,15 +234,13 @@ def test_a_holdout_of_numbered_files_is_the_latest(names, large_bytes, generator
     pd.testing.assert_frame_equal(found, expected)
 
 
-@pytest.mark.parametrize("large_bytes", [100, 10**9])
+@pytest.mark.parametrize("most_kept", [0, 10**9])
 @pytest.mark.parametrize(
     "names",
     [["thursday", "friday"], ["31-12-2026", "01-01-2027"], ["12_2026", "1_2027"], ["31 Jan", "1 Feb"]],
 )
-def test_a_holdout_needs_names_that_give_the_files_order(
-    names, large_bytes, generator, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(files, "LARGE_BYTES", large_bytes)
+def test_a_holdout_needs_names_that_give_the_files_order(names, most_kept, generator, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "_MOST_KEPT", most_kept)
     pattern = in_files(traffic.clicks(3000, generator), names, tmp_path)
     assert pb.evaluate(uniform(), pattern)["n"].tolist() == [3000] * 3
     with pytest.raises(ValueError, match="do not say which file came first"):

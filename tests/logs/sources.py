@@ -1,5 +1,7 @@
 """Checks that every kind of source must pass. Each takes a function from a pandas table to the source."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,6 +91,59 @@ def an_empty_source_is_an_empty_log(source):
     assert len(pb.read_log(source(ROWS.assign(reward=np.nan)), drop_missing=True)) == 0
 
 
+def random_log(seed):
+    """Rows, perhaps with one thing odd about them, and the options to read them with."""
+    rng = np.random.default_rng(seed)
+    rows = ROWS.sample(rng.integers(5, 200), random_state=rng)[KEYS].reset_index(drop=True)
+    if seed % 3 == 0:
+        rows, options = rows.assign(reward=rng.normal(size=len(rows)).round(4)), {}
+    elif seed % 3 == 1:
+        trials = rng.integers(1, 500, len(rows))
+        rows, options = (
+            rows.assign(trials=trials, successes=rng.binomial(trials, 0.1) * 1.0),
+            {"repeats": "sum"},
+        )
+    else:
+        rows, options = (
+            rows.assign(reward=rng.integers(5, size=len(rows)), w=rng.random(len(rows)).round(4)),
+            {"weight": "w"},
+        )
+    odd, last, at = seed // 3 % 7, rows.columns[-1], rows.index == rng.integers(len(rows))
+    if odd in (1, 2, 3):
+        rows[last] = rows[last].mask(at)
+        options |= [{}, {"drop_missing": True}, {"fill_missing": 0}][odd - 1]
+    elif odd == 4:
+        rows[last] = rows[last].mask(at, -1)
+    elif odd == 5:
+        rows["arm"] = rows["arm"].mask(at)
+        options |= {"drop_missing": True}
+    elif odd == 6 and "trials" in rows:
+        rows.loc[len(rows)] = ["1", "Grand total", rows["trials"].sum(), rows["successes"].sum()]
+    return rows, options
+
+
+def outcome(source, options):
+    """Each arm's statistics and what was left out; or the error, less the words that place its row."""
+    try:
+        log = pb.read_log(source, **options)
+    except ValueError as error:
+        return re.sub(r" in (a )?row.*? is ('?-1(\.0|,0)?'?)?", " ", str(error))
+    return by_arm(log), log.left_out
+
+
+def assert_same_outcome(found, expected):
+    if isinstance(expected, str) or isinstance(found, str):
+        assert found == expected
+    else:
+        pd.testing.assert_frame_equal(found[0], expected[0], rtol=1e-10)
+        assert found[1] == expected[1]
+
+
+def random_logs_read_as_a_pandas_frame_does(source):
+    for rows, options in map(random_log, range(21)):
+        assert_same_outcome(outcome(source(rows), options), outcome(rows, options))
+
+
 every_check = pytest.mark.parametrize(
     "check",
     [
@@ -97,5 +152,6 @@ every_check = pytest.mark.parametrize(
         no_row_is_dropped_in_silence,
         rewards_are_checked_and_can_be_fetched,
         an_empty_source_is_an_empty_log,
+        random_logs_read_as_a_pandas_frame_does,
     ],
 )

@@ -65,7 +65,7 @@ def test_a_log_does_not_change_with_its_source():
         ("arm,reward\n,1\n", "'arm' in row 2 of .* is empty"),
         ("arm,reward,note\n,,see above\n", "row 2 of .* is empty"),
         ("arm,reward\na,1\nb,good\n", "row 3 of .* is 'good'"),
-        ("arm,reward\na,1\nb,2\nTotal,3\n", "row of totals in row 4 of"),
+        ("arm,reward\na,1\nb,2\nTotal,1.5\n", "row of totals in row 4 of"),
         ("arm,reward\na,inf\n", "'inf', which is not a finite number"),
         ("arm,reward\na,1\nb,1,5\n", "not a regular table: row 3 has more fields"),
         ("arm,reward\na,1,5,6\nb,1,5,6\n", "not a regular table"),
@@ -158,7 +158,7 @@ def test_running_totals_that_tie_need_their_order():
 
 def test_a_row_that_adds_the_others_up_is_noticed_under_any_name(tmp_path):
     (path := tmp_path / "log.csv").write_text("arm,trials,successes\na,41,6\nb,39,9\nGesamt,80,15\n")
-    with pytest.warns(UserWarning, match="row 4 .* add up"):
+    with pytest.raises(ValueError, match=r"row of totals in row 4 .*Gesamt"):
         pb.read_log(path)
     path.write_text("trials,successes\n10,0\n10,0\n20,0\n")
     assert len(pb.read_log(path, arm=None)) == 40

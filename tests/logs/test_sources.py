@@ -1,5 +1,7 @@
 import itertools
 import pickle
+from datetime import date
+from decimal import Decimal
 
 import duckdb
 import numpy as np
@@ -9,8 +11,8 @@ import pyarrow as pa
 import pytest
 
 import probbandit as pb
-from probbandit.logs import files, frames, text
-from tests.logs.sources import ROWS, assert_holds, every_check
+from probbandit.logs import formats, frames, sources
+from tests.logs.sources import ROWS, assert_holds, every_check, random_logs_read_as_a_pandas_frame_does
 
 WRITERS = {
     "csv": lambda rows, path: rows.to_csv(path, index=False),
@@ -21,6 +23,8 @@ WRITERS = {
     "titled.csv": lambda rows, path: path.write_text("Report\n\n" + rows.to_csv(index=False), "utf-16"),
     "parquet": lambda rows, path: rows.to_parquet(path),
     "jsonl": lambda rows, path: pl.from_pandas(rows).write_ndjson(path),
+    "json": lambda rows, path: pl.from_pandas(rows).write_json(path),
+    "feather": lambda rows, path: rows.reset_index(drop=True).to_feather(path, chunksize=70),
 }
 PACKED = ["csv.gz", "csv.bz2", "csv.xz", "csv.zip", "csv.zst"]
 
@@ -28,8 +32,10 @@ PACKED = ["csv.gz", "csv.bz2", "csv.xz", "csv.zip", "csv.zst"]
 @pytest.fixture
 def large(monkeypatch):
     """Sends small sources down the path for large ones."""
-    monkeypatch.setattr(files, "LARGE_BYTES", 0)
-    monkeypatch.setattr(frames, "ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(sources, "_MOST_KEPT", 0)
+    monkeypatch.setattr(formats, "_BLOCK", 1500)
+    for module in (formats, frames):
+        monkeypatch.setattr(module, "ROWS_AT_ONCE", 70)
 
 
 @pytest.fixture(params=["small", "large"])
@@ -84,7 +90,7 @@ def test_a_glob_of_unlike_files(tmp_path):
         WRITERS[kind](ROWS[ROWS["day"] == day].iloc[:, :: 1 - 2 * (day % 2)], tmp_path / f"day{day}.{kind}")
     assert_holds(pb.read_log(tmp_path / "day*"), ROWS)
     (tmp_path / "day3.csv").write_text("experiment,arm,reward\n1,a,1\n1,b,?\n")
-    with pytest.raises(ValueError, match=r"row 3 of .*day3.csv is '\?'"):
+    with pytest.raises(ValueError, match=r"row 3 of .*day3.csv \(arm 'b'\) is '\?'"):
         pb.read_log(tmp_path / "day*")
 
 
@@ -92,6 +98,38 @@ def test_a_glob_of_unlike_files(tmp_path):
 def test_a_partitioned_folder(tmp_path):
     ROWS.to_parquet(tmp_path / "log", partition_cols=["experiment"])
     assert_holds(pb.read_log(tmp_path / "log"), ROWS)
+
+
+def test_random_logs_in_a_workbook(tmp_path):
+    def source(rows):
+        rows.to_excel(tmp_path / "log.xlsx", index=False)
+        return tmp_path / "log.xlsx"
+
+    random_logs_read_as_a_pandas_frame_does(source)
+
+
+@pytest.mark.usefixtures("either_size")
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [date(2027, 1, 1), date(2027, 1, 2)],
+        [Decimal("9.99"), Decimal("19.50")],
+        list(pd.date_range("2027", periods=2, tz="Asia/Tokyo")),
+    ],
+)
+def test_labels_keep_their_type(labels, tmp_path):
+    (rows := pd.DataFrame({"arm": labels * 100, "reward": 1.0})).to_parquet(tmp_path / "log.parquet")
+    rows.to_feather(tmp_path / "log.feather")
+    for source in (
+        rows,
+        *tmp_path.iterdir(),
+        pa.table(rows),
+        pl.from_pandas(rows),
+        pl.from_pandas(rows).lazy(),
+    ):
+        assert [(type(own), str(own)) for own in pb.read_log(source).labels] == [
+            (type(own), str(own)) for own in labels
+        ]
 
 
 def test_a_workbook(tmp_path):
@@ -106,7 +144,7 @@ def test_a_workbook(tmp_path):
         pb.read_log(path)
     with pytest.raises(ValueError, match="'reward' in row 3"):
         pb.read_log(path, sheet="June")
-    assert pb.read_log(path, sheet="June", drop_missing=True).labels == ["7"]
+    assert pb.read_log(path, sheet="June", drop_missing=True).labels == [7]
 
 
 @pytest.mark.usefixtures("large")
@@ -116,8 +154,7 @@ def test_a_workbook(tmp_path):
 )
 @pytest.mark.parametrize("chunk", [7, 31])
 def test_a_fault_deep_in_a_large_file_is_placed(tmp_path, monkeypatch, row, message, chunk):
-    monkeypatch.setattr(text, "_ROWS_IN_A_SAMPLE", 5)
-    monkeypatch.setattr(text.TextFile.tables, "__defaults__", (chunk,))
+    monkeypatch.setattr(formats, "_BLOCK", 4 * chunk)
     (tmp_path / "log.csv").write_text("arm,reward\n" + "a,1\n" * 30 + row + "\na,0\n")
     with pytest.raises(ValueError, match=message):
         pb.read_log(tmp_path / "log.csv")
@@ -146,10 +183,8 @@ def test_estimates_of_one_arm_pool_by_precision():
     np.testing.assert_allclose([log.statistics.mean, log.se], [[2], [0.8**0.5]])
 
 
-@pytest.mark.usefixtures("large")
-@pytest.mark.parametrize("sample", [30, 48, 53])
-def test_a_clean_file_is_scanned_as_utf8_wherever_the_sample_ends(tmp_path, monkeypatch, sample):
-    monkeypatch.setattr(text, "_SAMPLE_BYTES", sample)
-    monkeypatch.setattr(files.Files, "tables", None)
-    (tmp_path / "log.csv").write_text("arm,reward\n" + "a,1\n" * 9 + "é,1\né,0\n", "utf-8")
-    assert pb.read_log(tmp_path / "log.csv").labels == ["a", "é"]
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.filterwarnings("ignore:.*is not UTF-8")
+def test_an_accent_may_first_come_deep_in_a_large_file(tmp_path, encoding):
+    (tmp_path / "log.csv").write_text("arm,reward\n" + "a,1\n" * 1_000_000 + "Amélie,1\nAmélie,0\n", encoding)
+    assert pb.read_log(tmp_path / "log.csv").labels == ["a", "Amélie"]

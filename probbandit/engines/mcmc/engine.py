@@ -75,12 +75,10 @@ class MCMCEngine(Engine):
     most_runs = 64
 
     def __init__(self, target: Target, form: str, reason: str) -> None:
-        self._target, self.form, self.reason, self._unstarted = (
-            target,
-            form,
-            reason,
-            unstarted(target, _LIVE.n_chains),
-        )
+        self._target = target
+        self.form = form
+        self.reason = reason
+        self._unstarted = unstarted(target, _LIVE.n_chains)
         self.needs_rows, self.can_draw_prior = target.needs_rows, target.can_draw_prior
         self.refit_diagnostics: SamplerDiagnostics | None = None
         super().__init__(target.n_arms, target.rewards)

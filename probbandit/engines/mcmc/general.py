@@ -270,10 +270,8 @@ class ContextTarget(GeneralTarget):
     def __init__(self, bound: BoundModel, generator: np.random.Generator) -> None:
         super().__init__(bound, generator)
         self._model = RowModel.of(bound)
-        self.density, self.lookups = (
-            _ContextDensity(self._program, self._model, self._type),
-            self._model.lookups,
-        )
+        self.density = _ContextDensity(self._program, self._model, self._type)
+        self.lookups = self._model.lookups
         # Whether a reward has a finite density depends on its context too.
         self._pseudo_observe, self.needs_rows, self._is_support_known = None, True, False
 

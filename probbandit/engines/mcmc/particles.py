@@ -73,10 +73,8 @@ class ParticlePosterior(Posterior):
         place = self.particles.cumulative.searchsorted(run + random.resized(random.shape[1:]).uniform())
         index = np.minimum(np.maximum(place - run * n_draws, 0), n_draws - 1)
         arms = np.arange(self.target.n_arms) if self.arms is None else self.arms
-        cell, position = (
-            arms.reshape(-1, *[1] * run.ndim) * n_runs + run,
-            self.particles.positions[run, index],
-        )
+        cell = arms.reshape(-1, *[1] * run.ndim) * n_runs + run
+        position = self.particles.positions[run, index]
         given = self.statistics if self.context is None else self.context
         return self.target.draw(
             self.particles.table, given, cell, index, np.moveaxis(position, -1, 0), random
