@@ -11,12 +11,12 @@ from probbandit.logs.log import describe_row
 
 _HINTED, _NAMED, _BARE, _PLAIN = range(1, 5)
 _MARKS = {
-    _PLAIN: r"(grand |sub-? ?)totals?\b.*|totals? ?:.*",
+    _PLAIN: r"(?:grand |sub-? ?)totals?\b.*|totals? ?:.*",
     _BARE: r"totals?",
     _NAMED: r".* totals?|totals? \(.*\)|sum",
     _HINTED: r"(all|overall|totals?)\b.*",
 }
-MARKED = rf"(?i)^\s*({_MARKS[_PLAIN]}|{_MARKS[_BARE]}|{_MARKS[_NAMED]})\s*$"
+MARKED = rf"(?i)^\s*(?:{_MARKS[_PLAIN]}|{_MARKS[_BARE]}|{_MARKS[_NAMED]})\s*$"
 _LEAST_EVIDENCE = 100
 """A row's count times its total, below which it may well equal the others' by chance."""
 
