@@ -75,6 +75,8 @@ class Arms:
         indices = {clean_label(str(label)): index for label, index in self._indices.items()}
         if len(indices) < len(self):
             raise ValueError("Two arms have labels that look the same in a file. Pass a data frame instead.")
+        # Beside an empty cell, pandas writes the label 1 as 1.0.
+        indices = {f"{label}.0": at for label, at in indices.items() if str(label).isdigit()} | indices
         return np.array([indices.get(str(label), -1) for label in log.labels], int)
 
     def positions(self, log: Log) -> NumpyArray:

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from probbandit.checks import suggestion
-from probbandit.logs.layout import Layout
+from probbandit.logs.layout import Layout, tidy
 from probbandit.logs.tables import ROWS_AT_ONCE, Batch, Grid, from_arrow, is_text
 
 Opener: TypeAlias = Callable[[], IO[bytes]]
@@ -69,8 +69,12 @@ def _json(path: str, opened: Opener, layout: Layout) -> Grid:
     import duckdb
 
     folder = tempfile.TemporaryDirectory(prefix="probbandit-")
-    with opened() as file, (copy := Path(folder.name) / "log.json").open("w", encoding="utf-8") as plain:
-        shutil.copyfileobj(io.TextIOWrapper(file, _encoding(path, opened, layout)), plain)
+    copy = Path(folder.name) / "log.json"
+    with (
+        io.TextIOWrapper(opened(), _encoding(path, opened, layout)) as text,
+        copy.open("w", encoding="utf-8") as plain,
+    ):
+        shutil.copyfileobj(text, plain)
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": folder.name})
     connection.execute("SET enable_progress_bar = false")
     try:
@@ -82,6 +86,7 @@ def _json(path: str, opened: Opener, layout: Layout) -> Grid:
             records="true",
         )
     except duckdb.Error as error:
+        folder.cleanup()
         cause = " ".join(str(error).replace(f' in file "{copy}"', "").split()[:40])
         raise ValueError(f"{path} is not a JSON array of objects, or one object a line: {cause}") from error
     # Text stays text, even if it looks like a date.
@@ -104,6 +109,7 @@ def _sheet(path: str, opened: Opener, layout: Layout) -> Grid:
     """The sheet that is named, or the only one with the wanted columns."""
     from python_calamine import CalamineError, CalamineWorkbook
 
+    has_merges = not path.lower().endswith((".ods", ".xlsb"))  # Calamine cannot read theirs.
     try:
         with opened() as file, CalamineWorkbook.from_filelike(file) as book:
             if layout.sheet not in (None, *book.sheet_names):
@@ -111,7 +117,7 @@ def _sheet(path: str, opened: Opener, layout: Layout) -> Grid:
                     f"{path} has no sheet {layout.sheet!r}. {suggestion(layout.sheet, book.sheet_names)}"
                 )
             sheets = {
-                name: book.get_sheet_by_name(name, load_merged_cells=False)
+                name: book.get_sheet_by_name(name, load_merged_cells=has_merges)
                 for name in book.sheet_names
                 if layout.sheet in (None, name)
             }
@@ -132,10 +138,16 @@ def _sheet(path: str, opened: Opener, layout: Layout) -> Grid:
             f"{path} has a log on each of the sheets {', '.join(map(repr, fitting))}. Choose one with sheet=."
         )
     name = (fitting or list(tops))[0]
+    cells = sheets[name].to_python(False)
+    for (first, left), (last, _) in (has_merges and sheets[name].merged_cell_ranges) or ():
+        for row in cells[first + 1 : last + 1]:  # A merged label is that of all its rows. A number is not.
+            row[left] = (
+                cells[first][left] if tidy(cells[above[name]][left]) in layout.label_names else row[left]
+            )
     # A sheet holds every number as a float, the label 7 included.
     header, *rows = (
         [int(cell) if type(cell) is float and cell.is_integer() else cell for cell in row]
-        for row in sheets[name].to_python(False)[above[name] :]
+        for row in cells[above[name] :]
     )
     columns = {at: pd.Series([row[at] for row in rows], dtype=object) for at in range(len(header))}
     return Grid(list(map(str, header)), lambda _: iter([columns]), range(len(header)), above[name] + 2, ",")
@@ -146,11 +158,8 @@ def _delimited(path: str, opened: Opener, layout: Layout) -> Grid:
     import pyarrow.csv
 
     encoding = _encoding(path, opened, layout)
-    with opened() as file:
-        top = [
-            line.lstrip("\ufeff")
-            for line in itertools.islice(io.TextIOWrapper(file, encoding), _ROWS_ABOVE_HEADER)
-        ]
+    with io.TextIOWrapper(opened(), encoding) as text:
+        top = [line.lstrip("\ufeff") for line in itertools.islice(text, _ROWS_ABOVE_HEADER)]
     if not "".join(top).strip():
         raise ValueError(f"{path} is empty.")
     # The header is the line, split at the separator, that has the wanted names. Spaces must give all of them.
@@ -234,6 +243,8 @@ def _encoding(path: str, opened: Opener, layout: Layout) -> str:
     with opened() as file:
         blocks = iter(lambda: file.read(1 << 20) + file.readline(1 << 20), b"")
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), None)
+    if sample is not None and b"\0" not in sample:  # So that the guess does not depend on the file's size.
+        sample = b"".join(line for line in sample.splitlines(True) if not line.isascii())
     found = (
         "utf-8"
         if sample is None

@@ -29,6 +29,7 @@ class Frame:
 
     @classmethod
     def of(cls, source: Any) -> "Frame":
+        source = source.to_frame() if isinstance(source, pd.Series) else source
         if isinstance(source, Mapping | pd.DataFrame):
             return cls(pd.DataFrame(dict(source), copy=False) if isinstance(source, Mapping) else source)
         if not isinstance(frame := nw.from_native(source, pass_through=True), nw.DataFrame | nw.LazyFrame):
@@ -41,6 +42,8 @@ class Frame:
     def tables(self, layout: Layout) -> Iterator[Table]:
         frame = self.frame
         if isinstance(frame, pd.DataFrame):
+            if frame.columns.nlevels > 1:  # As `agg` names them.
+                frame = frame.set_axis([name[-1] or name[0] for name in frame.columns], axis=1)
             levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
             is_unnamed = frame.index.names == [None] and frame.index.dtype.kind not in "iuM"
             if is_unnamed and not layout.likeness(list(frame.columns))[1] and "arm" in layout.columns:
@@ -108,6 +111,7 @@ class Frame:
                 np.ones(len(cells), bool),
                 None,
                 table.rows,
+                np.zeros(3),
             )
         return replace(table, dropped=dropped)
 

@@ -68,6 +68,10 @@ class Layout:
         return [role for role in LABELS if role in self.columns]
 
     @cached_property
+    def label_names(self) -> set[str]:
+        return {tidy(self.columns[key] or key) for key in self.keys}
+
+    @cached_property
     def numbers(self) -> list[str]:
         return [role for role in self.columns if role not in LABELS]
 

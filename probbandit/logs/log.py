@@ -191,8 +191,8 @@ class Log:
         if self.shape == "means":
             raise ModelError(
                 "This needs the rewards' spread, and the log has only counts and means. Name its column "
-                "with sd= or variance=. Means alone serve Bernoulli, Poisson and Exponential rewards, and "
-                "Normal ones of known noise."
+                "with sd= or variance=. With means alone, bandits and priors can learn from Bernoulli, "
+                "Poisson and Exponential rewards, and from Normal ones of known noise."
             )
         if (witnesses := self.detail.witnesses) is not None:
             rewards.check_rows(witnesses.reward, self.describer(witnesses))

@@ -23,6 +23,8 @@ Batch: TypeAlias = Mapping[int, Column]
 
 ROWS_AT_ONCE = 1 << 20
 _FIRST_ROWS = 16_384
+_MOST_TYPED = 100_000
+"""Single rewards. Among more, only the labels are searched for totals."""
 
 
 @dataclass(frozen=True)
@@ -195,6 +197,7 @@ class Checked:
 def checked(tables: Iterable[Table]) -> Iterator[Checked]:
     """Or an error that names the cell."""
     notations: dict[str, Notation] = {}
+    sums: dict[str | None, NumpyArray] = {}
     warned: set[str | None] = set()
     for table in tables:
         layout = table.layout
@@ -213,11 +216,15 @@ def checked(tables: Iterable[Table]) -> Iterator[Checked]:
                     known.currency if known else None,
                 )
             numbers[role] = notations[role].read(table.cells[role], functools.partial(table.describe, role))
-        found = _complete(table, Checked(labels, numbers, table.rows, layout, table.path))
+        found = _complete(
+            table,
+            Checked(labels, numbers, table.rows, layout, table.path),
+            sums.setdefault(table.path, np.zeros(3)),
+        )
         yield _unpivoted(found) if layout.wide else found
 
 
-def _complete(table: Table, found: Checked) -> Checked:
+def _complete(table: Table, found: Checked, earlier: NumpyArray) -> Checked:
     layout, labels, numbers = table.layout, found.labels, found.numbers
     is_empty = {key: own.codes < 0 for key, own in labels.items()} | {
         role: np.isnan(own) for role, own in numbers.items()
@@ -232,11 +239,12 @@ def _complete(table: Table, found: Checked) -> Checked:
     for role in layout.fillable:
         numbers[role] = np.where(is_empty[role], layout.fill_missing, numbers[role])  # type: ignore[arg-type]
         is_empty[role] = np.zeros_like(kept)
+    others = table.others if layout.has_totals_anywhere or len(kept) <= _MOST_TYPED else []
     texts = [
         *labels.values(),
-        *(Labels.of(column, True) for column in table.others * layout.has_totals_anywhere),
+        *(Labels.of(column, True) for column in others),
     ]
-    is_total = totals.find(layout, texts, numbers, kept, table.path, table.rows)
+    is_total = totals.find(layout, texts, numbers, kept, table.path, table.rows, earlier)
     kept[is_total] = False
 
     def refuse(role: str, wrong: NumpyArray, reason: str) -> None:
@@ -253,6 +261,7 @@ def _complete(table: Table, found: Checked) -> Checked:
         kept &= ~incomplete
     for role, gap in gaps.items():
         fill = "If that means 0, pass fill_missing=0. Otherwise fill" if role in layout.counted else "Fill"
+        fill = "If it belongs with the row above, copy that down. Otherwise fill" if role in labels else fill
         refuse(
             role, gap, f"empty or NaN. {fill} it in, or pass drop_missing=True to read_log to skip such rows"
         )

@@ -92,6 +92,27 @@ def command(capsys):
             {},
             {"Alien": (9, 1), "Total Recall": (9, 1)},
         ),
+        ("arm,trials,successes\nFree,9,9\n5% off total,9,9\n", {}, {"Free": (9, 1), "5% off total": (9, 1)}),
+        (
+            "arm,trials,successes\nX,5,5\nX Total,5,5\nX,4,4\nX Total,6,0\n",
+            {"repeats": "sum"},
+            {"X": (9, 1), "X Total": (11, round(5 / 11, 9))},
+        ),
+        (
+            "arm,trials,successes\nMay,100,10\na,60,4\na,40,6\nJune,50,20\nb,50,20\nGrand Total,150,30\n",
+            {"repeats": "sum", "totals": "drop"},
+            TWO,
+        ),
+        (
+            "arm,trials,successes\na,50,4\na,100,10\nb,50,6\nb,50,6\n",
+            {"repeats": "last"},
+            {"a": (100, 0.1), "b": (50, 0.12)},
+        ),
+        (
+            "day,arm,reward\n1,a,10\n2,a,30\n1,b,1\n2,b,4\nTotal,a,40\nTotal,b,5\n",
+            {},
+            {"a": (2, 20), "b": (2, 2.5)},
+        ),
         ("arm,reward\na,1\nb,0\na,1\nTotal,2\n", {}, OF_THREE),
         ("arm,reward\na,0\na,0\nTotal,0\na,0\nTotal,1\n", {}, {"a": (3, 0), "Total": (2, 0.5)}),
         (
@@ -111,6 +132,7 @@ def command(capsys):
         ('{"arm":"a","reward":true}\n{"arm":"b","reward":0}\n{"arm":"a","reward":"1"}\n', {}, OF_THREE),
         ("day,a,b\n1,1,0\n2,1,\nTotal,2,0\n", {"wide": ["a", "b"]}, OF_THREE),
         ("arm,reward,w\na,1,0.5\na,0,1.5\n", {"weight": "w"}, {"a": (2, 0.25)}),
+        ("arm,reward,n\na,2,25\na,3,50\na,4,25\n", {"count": "n"}, {"a": (100, 3)}),
         ("arm,count,mean\na,100,0.1\nb,50,0.4\n", {}, TWO),
     ],
 )
@@ -133,6 +155,9 @@ def test_an_export_gives_its_rewards(saved, command, text, options, expected):
             "day,arm,trials,successes\n1,a,60,4\n2,a,40,6\n,a,100,10\n1,b,20,9\n2,b,30,11\n,b,50,20\n",
             "totals in row 4",
         ),
+        ("arm,trials,successes\nMay,100,10\na,60,4\nb,40,6\nJune,50,20\nc,50,20\n", "totals in row 2"),
+        ("arm,trials,successes\nX,500,12\nX Total,500,12\n", "totals in row 3"),
+        ("arm,reward\na,2\nb,5\nAverage,3.5\n", "totals in row 4"),
         ("arm,reward\na,$5\nb,€5\n", r"row 3 .* among amounts in \$.*one currency"),
         ("arm,reward\na,(5\n", "row 2 .* not a finite number"),
         ("arm,reward\n" + '"Never again,1\nplain,0\n' * 4, "quote in row 2"),
@@ -285,3 +310,24 @@ def test_means_serve_the_models_that_need_no_more():
     ):
         with pytest.raises(pb.ModelError, match="needs the rewards' spread"):
             call(means)
+
+
+def test_a_grand_total_is_found_among_unmarked_subtotals(saved):
+    text = "experiment,arm,trials,successes\nx,a,60,4\nx,b,40,6\nx,Summe,100,10\n"
+    text += "y,a,20,9\ny,b,30,11\ny,Summe,50,20\nGesamt,Gesamt,150,30\n"
+    assert len(pb.read_log(saved(text), totals="drop")) == 150
+
+
+def test_what_pandas_writes_of_a_group_by(tmp_path):
+    rows = pd.concat([THREE.assign(experiment="x"), THREE.assign(experiment="y")])
+    rows.groupby(["experiment", "arm"])["reward"].agg(trials="size", successes="sum").to_excel(
+        tmp_path / "merged.xlsx"
+    )
+    assert pb.read_log(tmp_path / "merged.xlsx").statistics.count.tolist() == [2, 1, 2, 1]
+    assert held(pb.read_log(THREE.value_counts(), count="count")) == OF_THREE
+    assert held(pb.read_log(THREE.groupby("arm").agg({"reward": ["count", "mean"]}))) == OF_THREE
+    THREE.assign(arm=[1, None, 2]).to_csv(tmp_path / "floats.csv")
+    (bandit := pb.Bandit(pb.models.beta_bernoulli(), [1, 2])).update_many(
+        pb.read_log(tmp_path / "floats.csv", drop_missing=True)
+    )
+    assert bandit.summary()["n"].tolist() == [1, 1]

@@ -132,6 +132,22 @@ def test_labels_keep_their_type(labels, tmp_path):
         ]
 
 
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.usefixtures("either_size")
+def test_a_total_at_the_end_is_found_at_any_size(kind, tmp_path):
+    def read(label):
+        rows = pd.DataFrame(
+            {"arm": [*"ab" * 500, label], "trials": [7] * 1000 + [7000], "successes": [1] * 1000 + [1000]}
+        )
+        WRITERS[kind](rows, tmp_path / "log")
+        return pb.read_log(tmp_path / "log", repeats="sum")
+
+    assert len(read("Total")) == 7000
+    for label in ("Campaign Total", "All", "Gesamt"):
+        with pytest.raises(ValueError, match="row of totals"):
+            read(label)
+
+
 def test_a_workbook(tmp_path):
     path = tmp_path / "log.xlsx"
     with pd.ExcelWriter(path) as book:
