@@ -1,6 +1,7 @@
 """The one set of rules that every source's cells go through: labels, numbers, totals, gaps and limits."""
 
 import functools
+import itertools
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -76,8 +77,15 @@ def from_arrow(
     names = schema.names
 
     def converted(wanted: list[int]) -> Iterator[Batch]:
-        for batch in batches([names[at] for at in wanted]):
-            yield {at: as_column(batch[names[at]]) for at in wanted}
+        own, n_rows = [names[at] for at in wanted], 0
+        parts: list[pa.Table] = []
+        for batch in itertools.chain(batches(own), [None]):  # Small ones are joined, since each has a cost.
+            if batch is not None:
+                parts.append(pa.table(batch).select(own))
+                n_rows += len(batch)
+            if parts and (batch is None or 2 * n_rows > ROWS_AT_ONCE):
+                joined, parts, n_rows = pa.concat_tables(parts), [], 0
+                yield {at: as_column(joined[names[at]]) for at in wanted}
 
     return Grid(
         names,
@@ -146,6 +154,9 @@ class Labels(NamedTuple):
 
 def factorize(column: Any) -> tuple[NumpyArray, Any]:
     """As pandas does it. Small integers that all turn up early are looked up, to spare the hashing."""
+    if isinstance(column.dtype, pd.CategoricalDtype) and not column.hasnans:
+        codes, used = factorize(column.array.codes.astype(int))
+        return codes, column.dtype.categories[used]
     if column.dtype != int:
         return pd.factorize(column)
     numbers = np.asarray(column)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import probbandit as pb
-from probbandit.logs import formats, frames, sources
+from probbandit.logs import formats, frames, sources, tables
 from tests.logs.sources import ROWS, assert_holds, every_check, random_logs_read_as_a_pandas_frame_does
 
 WRITERS = {
@@ -34,7 +34,7 @@ def large(monkeypatch):
     """Sends small sources down the path for large ones."""
     monkeypatch.setattr(sources, "_MOST_KEPT", 0)
     monkeypatch.setattr(formats, "_BLOCK", 1500)
-    for module in (formats, frames):
+    for module in (formats, frames, tables):
         monkeypatch.setattr(module, "ROWS_AT_ONCE", 70)
 
 
