@@ -290,7 +290,9 @@ class Bandit:
         state = self._state
         state.next_check = state.n_rewards + min(state.n_rewards, max(STRETCH, len(state.arms)))
         state.fingerprints = state.fingerprints.gathered()
-        if not self._has_warned and (conflict := report.prior_conflict(state)):
+        # In a large regression the comparison takes milliseconds, so it waits for some rewards.
+        is_worth_it = 200 * state.n_rewards >= len(state.arms) * (state.analysis.n_features or 0) ** 2
+        if is_worth_it and not self._has_warned and (conflict := report.prior_conflict(state)):
             self._has_warned = True
             warnings.warn(conflict, PriorConflictWarning, stacklevel=3)
 

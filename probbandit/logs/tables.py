@@ -154,9 +154,6 @@ class Labels(NamedTuple):
 
 def factorize(column: Any) -> tuple[NumpyArray, Any]:
     """As pandas does it. Small integers that all turn up early are looked up, to spare the hashing."""
-    if isinstance(column.dtype, pd.CategoricalDtype) and not column.hasnans:
-        codes, used = factorize(column.array.codes.astype(int))
-        return codes, column.dtype.categories[used]
     if column.dtype != int:
         return pd.factorize(column)
     numbers = np.asarray(column)
