@@ -88,7 +88,7 @@ class SharedNormalGamma(NormalGamma):
 
 @record
 class Linear:
-    """reward ~ Normal(weights @ [1, features], sd), where weights = mean + sd * normals @ root.
+    """reward ~ Normal(weights @ [1, features], sd), where weights = mean + sd * normals @ cov_factor.
 
     The arms are the first axis of each array, so that the last ones can be a vector's or a matrix's.
     """

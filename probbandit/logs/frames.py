@@ -13,7 +13,7 @@ import pandas as pd
 
 from probbandit.logs import totals
 from probbandit.logs.build import MAX_ROWS_HELD, too_many_rows
-from probbandit.logs.layout import Layout
+from probbandit.logs.layout import Layout, tidy
 from probbandit.logs.tables import ROWS_AT_ONCE, Checked, Grid, Labels, Table, as_column, checked, from_arrow
 
 Lazy: TypeAlias = "nw.LazyFrame[Any]"
@@ -45,9 +45,13 @@ class Frame:
             if frame.columns.nlevels > 1:  # As `agg` names them.
                 frame = frame.set_axis([name[-1] or name[0] for name in frame.columns], axis=1)
             levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-            is_unnamed = frame.index.names == [None] and frame.index.dtype.kind not in "iuM"
-            if is_unnamed and not layout.likeness(list(frame.columns))[1] and "arm" in layout.columns:
-                frame, levels = frame.rename_axis(layout.columns["arm"]), [layout.columns["arm"]]
+            # A table with a row for each arm may have their names down its side.
+            is_by_arm = layout.columns.get("arm") == "arm" and not {
+                "arm",
+                tidy(layout.columns.get("reward", "reward")),
+            } & set(map(tidy, frame.columns))
+            if is_by_arm and frame.index.names == [None] and frame.index.dtype.kind not in "iuM":
+                frame, levels = frame.rename_axis("arm"), ["arm"]
             frame = frame.reset_index(levels, allow_duplicates=True) if levels else frame
             texts = [at for at, kind in enumerate(frame.dtypes) if kind.kind in "OU"]
             return Grid(

@@ -9,7 +9,7 @@ from probbandit.engines import Posterior
 from probbandit.variates import NumpyVariates
 
 _BLOCK_CELLS = 1 << 16
-_MOST_IN_A_BLOCK = 2048  # A sampled engine refreshes its pool between blocks.
+_MOST_IN_A_BLOCK = 2048  # An engine on MCMC may refit between blocks.
 
 
 def blocks(n_draws: int, n_arms: int) -> Iterator[int]:

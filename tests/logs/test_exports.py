@@ -233,6 +233,8 @@ def test_arms_may_be_a_frames_index(tmp_path):
     table.to_parquet(tmp_path / "log.parquet")
     for source in (table, table.rename_axis(None), tmp_path / "log.parquet"):
         assert held(pb.read_log(source)) == OF_THREE
+    with pytest.raises(ValueError, match="no column 'arm'"):
+        pb.read_log(THREE.rename(columns={"arm": "variant"}, index=str))
 
 
 @pytest.mark.parametrize(
