@@ -258,9 +258,8 @@ class State:
         fingerprints = self.fingerprints.with_batch(
             batch.statistics, position, log.rows if isinstance(log.decisions, Decided) else None
         )
-        if not (
-            batch.seen.any() or is_known
-        ):  # An empty file may be yet to be written, so it leaves its id free.
+        # An empty file may be yet to be written, so it leaves its id free.
+        if not (batch.seen.any() or is_known):
             return state
         batches = batches if batch_id is None else {**batches, batch_id: digest}
         if not is_known:

@@ -100,12 +100,10 @@ def reduced(table: Checked, tally: bool) -> Checked:
         numbers |= {role: np.full(n_arms, np.nan) for role in _WITNESSES} | {"rest": np.zeros(n_arms)}
         if (held.count * held.mean**2 > 1e8 * held.m2).any():  # The digits for which such a mean has no room.
             numbers["rest"] = np.bincount(arm, reward - numbers["mean"][arm]) / numbers["count"]
-        for role, at in zip(
-            _WITNESSES,
-            (reward.argmin(), reward.argmax(), (reward != np.rint(reward)).argmax()) if len(arm) else (),
-            strict=False,
-        ):
-            numbers[role][arm[at]] = reward[at]
+        if len(arm):
+            found = reward.argmin(), reward.argmax(), (reward != np.rint(reward)).argmax()
+            for role, at in zip(_WITNESSES, found, strict=True):
+                numbers[role][arm[at]] = reward[at]
     else:
         cells = pd.DataFrame({"arm": arm, **numbers} | ({} if table.layout.size else {"count": 1.0}))
         cells = cells.groupby(["arm", *{"reward"} & set(numbers)], as_index=False).sum()
@@ -151,20 +149,16 @@ def _warn_of_look_alikes(log: Log) -> None:
     ]:
         seen: dict[tuple[int, str], str] = {}
         for label, group in zip(labels, groups, strict=True):
-            if (
-                isinstance(label, str)
-                and (
-                    other := seen.setdefault(
-                        (group, tidy(unicodedata.normalize("NFKC", label)).rstrip(".")), label
-                    )
+            if not isinstance(label, str):
+                continue
+            plain = tidy(unicodedata.normalize("NFKC", label)).rstrip(".")
+            if (other := seen.setdefault((group, plain), label)) != label:
+                warnings.warn(
+                    f"{log.path} has the labels {other!r} and {label!r}, which are read as different {kind}. "
+                    "If they are one, spell them alike.",
+                    stacklevel=5,
                 )
-                != label
-            ):
-                message = (
-                    f"{log.path} has the labels {other!r} and {label!r}, which are read as different {kind}."
-                )
-                return warnings.warn(f"{message} If they are one, spell them alike.", stacklevel=5)
-    return None
+                return
 
 
 def _without_repeats(

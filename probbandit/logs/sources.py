@@ -57,13 +57,10 @@ class _Unfetched:
     def rows(self, log: Log) -> Rows:
         again = read_source(self.source, self.layout, False, tally=True)
         now, before = again.statistics, log.statistics
-        same = (again.labels, again.experiments) == (log.labels, log.experiments) and np.array_equal(
-            now.count, before.count
-        )
-        if (
-            not same
-            or (np.abs(now.mean - before.mean) > 1e-9 * abs(self.witnesses.reward).max(initial=0)).any()
-        ):
+        same = (again.labels, again.experiments) == (log.labels, log.experiments)
+        same = same and np.array_equal(now.count, before.count)
+        tolerance = 1e-9 * abs(self.witnesses.reward).max(initial=0)
+        if not same or (np.abs(now.mean - before.mean) > tolerance).any():
             raise ValueError(f"{log.path or 'The table'} has changed since it was read. Read it again.")
         return again.rows
 

@@ -52,7 +52,7 @@ def revenue(
         amount = value("typical_amount", 1.0, _typical_amount)
         rate = value("typical_rate", 0.05, _typical_rate)
         amount_sd = value("amount_sd", amount, _amount_sd)
-        # A typical value that was fitted to many experiments is no longer rough.
+        # The more experiments a typical value was fitted to, the smaller its error.
         experiments = value("experiments", 1.0, lambda log: log.n_experiments)
         rate_error = _RATE_ERROR**2 / (1 if typical_rate else experiments)
         amount_error = _AMOUNT_ERROR**2 / (1 if typical_amount else experiments)

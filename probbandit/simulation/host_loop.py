@@ -32,7 +32,6 @@ def play_on_host(
     )
     runs = np.arange(n_runs)
     available = as_columns(bandit.active)
-    needs_posterior = policy.needs_posterior(contexts is not None)
     pulls, pending, by_rank, lost = np.zeros(shape), np.zeros(shape), np.zeros(shape), np.zeros(n_runs)
     in_flight: collections.deque[Rows] = collections.deque()
     ends, regret, leaders_pulls = set(checkpoints.tolist()), [], []
@@ -44,7 +43,7 @@ def play_on_host(
                 pending[rows.arm, runs] -= 1
         if context is not None or schedule.begins_batch(t):
             n_decisions = int(schedule.batch_size) if context is None else 1
-            posterior = engine.posterior(context, n_decisions) if needs_posterior else None
+            posterior = engine.posterior(context, n_decisions) if bandit.needs_posterior else None
             view = select.view(engine.statistics, posterior, pending, 0, available, bandit.settings.minimize)
         view.round = bandit.n_rewards + t + 1
         arm = select.best_arms(policy, select.scores(policy, view, random, bandit.first_pulls), random)
