@@ -155,11 +155,11 @@ def test_threads_lose_no_update(model):
 
 @pytest.mark.slow
 def test_chains_that_disagree_warn_once_with_advice():
-    def two_modes(n_arms, arm, reward=None):
-        observe(dist.Normal(per_arm("root", dist.Normal(0, 3), n_arms)[arm] ** 2, 0.5), reward)
+    def periodic(n_arms, arm, reward=None):
+        observe(dist.Normal(jnp.cos(per_arm("angle", dist.Normal(0, 50), n_arms))[arm], 0.02), reward)
 
-    bandit = trained(two_modes, {"a": [9.0] * 5, "b": [4.0] * 5})
-    with pytest.warns(pb.SamplerWarning, match="disagree about 'root'.*separate modes"):
+    bandit = trained(periodic, {"a": [0.5] * 5, "b": [0.1] * 5})
+    with pytest.warns(pb.SamplerWarning, match="disagree about 'angle'.*separate modes"):
         bandit.choose()
     bandit.choose_many(3000)
     with pytest.warns(pb.SamplerWarning):

@@ -215,7 +215,6 @@ def generated(seed):
     return model, is_shared
 
 
-@pytest.mark.filterwarnings("ignore:.*separate modes")
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.slow
 def test_a_generated_model_gets_the_posterior_of_its_own_log_density(seed):

@@ -273,8 +273,8 @@ class MCMCEngine(Engine):
             chains, n_blocks, self._effort.n_retries
         )
         found = fit.diagnostics[0]
-        is_usable = found.is_good or (found.has_two_sound_modes and n_blocks == 1)
-        is_news, self._has_warned[n_blocks] = not (is_usable or self._has_warned.get(n_blocks)), not is_usable
+        is_news = not (found.is_good or self._has_warned.get(n_blocks))
+        self._has_warned[n_blocks] = not found.is_good
         if is_news and not self.is_quiet:
             warnings.warn(
                 f"MCMC is still unhealthy after trying harder ({found}). {found.advice()}",

@@ -271,7 +271,7 @@ class ContextTarget(GeneralTarget):
         super().__init__(bound, generator)
         self._model = RowModel.of(bound)
         self.density = _ContextDensity(self._program, self._model, self._type)
-        self.lookups = self._model.lookups
+        self.lookups, self.is_log_concave = self._model.lookups, bound.is_ready_made
         # Whether a reward has a finite density depends on its context too.
         self._pseudo_observe, self.needs_rows, self._is_support_known = None, True, False
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from probbandit.arrays import Array, Numbers, NumpyArray
 from probbandit.checks import ModelError
-from probbandit.engines.mcmc.health import Modes, SamplerDiagnostics
-from probbandit.engines.mcmc.nuts import SAMPLE_STATS, Chains, Plan, Stretch, advance
+from probbandit.engines.mcmc.health import SamplerDiagnostics
+from probbandit.engines.mcmc.modes import Modes, find_modes
+from probbandit.engines.mcmc.nuts import Chains, Plan, Stretch, advance
 from probbandit.engines.mcmc.target import Target
 from probbandit.variates import seed_words
 
-_LOG_DENSITY = SAMPLE_STATS.index("lp")
 _WINDOW = 16
 _MOST_WINDOWS = 12
 _MOST_DENSE = 64
@@ -22,6 +22,12 @@ _START_SPREADS = (1, 1, 1, 1, 0.3, 0.1, 0.01, 4, 20)
 """Starts are prior draws, and also nearer ones for a vague prior and further ones for a narrow support."""
 _RETRIES = [(0.95, 3), (0.99, 6)]
 """The acceptance rate and thinning with which a poor fit is tried again."""
+_SCOUTS_A_CHAIN = 4
+_SCOUTING = Plan(24, 1, 1, 0.6, 3)
+_NEW_GROUND = 6.0
+"""How far a scout must be from every chain, in the posterior's deviations."""
+_MOST_JUMPS = 16
+"""Between one transition and the next."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +42,7 @@ class Fit:
 
 def unstarted(target: Target, n_chains: int) -> Chains:
     """One run's chains, which have no position yet, and the prior's scale."""
-    finite = np.where(np.isfinite(target.prior_positions), target.prior_positions, 0)
-    low, high = np.quantile(finite, [0.16, 0.84], axis=0)
-    scale = np.where(high > low, (high - low) / 2, 1)
+    scale = target.prior_scale
     cov_factor = np.diag(scale) if len(scale) <= _MOST_DENSE else scale
     position = np.full((1, n_chains, len(scale)), np.nan)
     return Chains(position, np.full((1, n_chains), 0.5), cov_factor[None])
@@ -54,50 +58,54 @@ class Sampler:
     generator: np.random.Generator
 
     def fit(self, chains: Chains, n_blocks: int, n_retries: int) -> Fit:
+        is_cold = np.isnan(chains.position).any()
         chains, settled = self._tuned(self._started(chains), 0.8)
-        fit = self._sampled(chains, n_blocks, Plan(0 if settled else _WINDOW, self.n_slots, 1, 0.8, 10))
+        if is_cold and not self.target.is_log_concave and (scouted := self._scouted(chains)):
+            chains, settled = self._tuned(scouted, 0.8)[0], False
+        fit, chains = self._attempt(
+            chains, n_blocks, Plan(0 if settled else _WINDOW, self.n_slots, 1, 0.8, 10)
+        )
         for acceptance, thin in _RETRIES[:n_retries]:
             good = np.array([diagnostics.is_good for diagnostics in fit.diagnostics])
             if good.all():
                 break
-            by_chain = fit.draws.reshape(*chains.step.shape, -1, fit.draws.shape[-1])
-            chains = replace(fit.chains, cov_factor=_whitened(fit.chains.cov_factor, by_chain)[0])
-            chains = self._regrouped(
-                chains, list(map(Modes.of, by_chain, fit.sample_stats[..., _LOG_DENSITY]))
-            )
             plan = Plan(_WINDOW * thin, self.n_slots, thin, acceptance, 10)
-            retry = self._sampled(self._tuned(chains, acceptance)[0], n_blocks, plan)
+            retry, chains = self._attempt(self._tuned(chains, acceptance)[0], n_blocks, plan)
             diagnostics = [
                 old if keep else new
                 for keep, old, new in zip(good, fit.diagnostics, retry.diagnostics, strict=True)
             ]
             retry.draws[good], retry.sample_stats[good] = fit.draws[good], fit.sample_stats[good]
             fit = replace(retry, diagnostics=diagnostics)
-        for run, of_run in enumerate(fit.diagnostics):
-            if not of_run.chains_agree:
-                self._weigh_modes(fit, run)
         return fit
 
-    def _weigh_modes(self, fit: Fit, run: int) -> None:
-        """In place. How many chains fall into a mode says nothing of its mass."""
-        stats = fit.sample_stats[run]
-        by_chain = fit.draws[run].reshape(*stats.shape[:2], -1)
-        modes = Modes.of(by_chain, stats[..., _LOG_DENSITY])
-        if len(modes.log_mass) == 1:
-            return
-        diagnostics = fit.diagnostics[run]
-        within = [
-            SamplerDiagnostics.of(by_chain[modes.of_chain == mode], diagnostics.divergent, self.target.sites)
-            for mode in range(len(modes.log_mass))
-        ]
-        fit.diagnostics[run] = replace(
-            diagnostics, has_two_sound_modes=len(within) == 2 and all(each.chains_agree for each in within)
+    def _attempt(
+        self, chains: Chains, n_blocks: int, plan: Plan, may_regroup: bool = True
+    ) -> tuple[Fit, Chains]:
+        """A fit, and the chains with which to try again if it is poor."""
+        fit = self._sampled(chains, n_blocks, plan)
+        if all(diagnostics.is_good for diagnostics in fit.diagnostics):
+            return fit, fit.chains
+        by_chain = fit.draws.reshape(*chains.step.shape, -1, fit.draws.shape[-1])
+        modes = [find_modes(draws, self.target.coordinates.arms) for draws in by_chain]
+        again = self._regrouped(
+            replace(fit.chains, cov_factor=_whitened(chains.cov_factor, by_chain)[0]), modes
         )
-        picked = modes.resampled(stats.shape[1], self.generator)
-        fit.draws[run], stats[:] = (
-            fit.draws[run, picked],
-            stats.reshape(len(picked), -1)[picked].reshape(stats.shape),
-        )
+        if may_regroup and not np.array_equal(again.position, fit.chains.position):
+            plan = replace(plan, n_adapt=_WINDOW * plan.thin)
+            return self._attempt(self._tuned(again, plan.acceptance)[0], n_blocks, plan, may_regroup=False)
+        if any(modes):
+            # Any chain may jump to the narrowest mode. Later fits start from chains that have not jumped,
+            # which still know of the light modes.
+            step = np.broadcast_to(fit.chains.step.min(axis=1, keepdims=True), chains.step.shape)
+            jumped = self._sampled(replace(fit.chains, step=step), n_blocks, plan, modes)
+            # Where most chains have a mode to themselves there may be more, so their disagreement stands.
+            diagnostics = [
+                old if any(2 * len(each) > step.shape[1] for each in own[:-1] or own) else new
+                for own, old, new in zip(modes, fit.diagnostics, jumped.diagnostics, strict=True)
+            ]
+            fit = replace(jumped, chains=fit.chains, diagnostics=diagnostics)
+        return fit, again
 
     def _advance(self, chains: Chains, plan: Plan) -> Stretch:
         seeds = seed_words(self.generator, chains.step.shape)
@@ -113,7 +121,9 @@ class Sampler:
         if n_runs > 1:  # A simulation keeps the cores busy already.
             return run(slice(None))
         halves = [slice(n_chains // 2), slice(n_chains // 2, None)]
-        if plan.n_keep == 0:  # This comes first in a fit, so it may compile, which one thread should do.
+        # The first call of a fit may compile, which one thread should do; and one transition is not worth
+        # two.
+        if plan.n_adapt + plan.n_keep <= 1:
             parts = list(map(run, halves))
         else:
             with ThreadPoolExecutor(2) as pool:
@@ -121,7 +131,7 @@ class Sampler:
         joined: Stretch = jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *parts)
         return joined
 
-    def _density(self, chains: Chains, position: Array) -> Array:
+    def _density(self, chains: Chains, position: Array) -> NumpyArray:
         found = self._advance(replace(chains, position=position), Plan(0, 0, 1, 0.8, 1)).density
         return np.where(np.isfinite(found), found, -np.inf)
 
@@ -155,27 +165,84 @@ class Sampler:
             )
         return replace(chains, position=position)
 
-    def _regrouped(self, chains: Chains, modes: list[Modes]) -> Chains:
-        """Move the chains whose modes have no weight to the best place that any of them has found.
+    def _scouted(self, chains: Chains) -> Chains | None:
+        """With spare chains moved to the modes that short climbs from far-flung starts find, if any are new.
 
-        Each chain may have some arms in their best modes and none all, so the best chain tries the others'
-        arms.
+        A scout may have some arms in new modes and the rest in poor ones, so each arm is also tried alone.
         """
-        runs, arms, negligible = np.arange(len(modes)), self.target.coordinates.arms, modes[0].negligible
-        log_mass = np.array([each.log_mass[each.of_chain] for each in modes])
-        leader, density = log_mass.argmax(axis=1), self._density(chains, chains.position)
-        best, gained = chains.position[runs, leader], np.zeros(len(runs))
-        for arm in np.unique(arms[np.any([each.is_disputed for each in modes], axis=0) & (arms >= 0)]):
-            candidates = np.where(arms == arm, chains.position, best[:, None])
-            found = self._density(chains, candidates)
-            gain = np.nan_to_num(found.max(axis=1) - found[runs, leader])
-            best = np.where((gain > negligible)[:, None], candidates[runs, found.argmax(axis=1)], best)
-            gained += gain * (gain > negligible)
-        is_moved = log_mass < (log_mass[runs, leader] + gained - negligible)[:, None]
-        is_moved |= self._lags(density, density.max(axis=1, keepdims=True))
-        position = np.where(is_moved[..., None], best[:, None], chains.position)
-        return Chains(
-            position, np.where(is_moved, chains.step[runs, leader, None], chains.step), chains.cov_factor
+        (_, n_chains, size), arms = chains.position.shape, self.target.coordinates.arms
+        sd = np.linalg.norm(chains.cov_factor.reshape(len(chains.step), size, -1), axis=-1)[:, None, None]
+        position, density = chains.position.copy(), self._density(chains, chains.position)
+        least = density.min(axis=1, keepdims=True) - 2 * self._negligible
+        for starts in np.split(
+            self.target.far_flung(_SCOUTS_A_CHAIN * n_chains, self.generator), _SCOUTS_A_CHAIN
+        ):
+            scouts = self._advance(replace(chains, position=starts + 0 * position), _SCOUTING).position
+            is_far = abs(scouts[:, :, None] - position[:, None]) > _NEW_GROUND * sd
+            strayed = np.unique(arms[is_far.all(axis=2).any(axis=(0, 1)) & (arms >= 0)])
+            for block in [np.ones(size, bool), *(arms == arm for arm in strayed)]:
+                is_high = self._density(chains, np.where(block, scouts, chains.position)) > least
+                for run, scout in np.argwhere(is_high):
+                    points = np.vstack([position[run], scouts[run, scout]])[:, block]
+                    is_near = (abs(points[:, None] - points) <= _NEW_GROUND * sd[run, 0][:, block]).all(
+                        axis=-1
+                    )
+                    spare = np.flatnonzero(is_near[:-1].sum(axis=1) > 1)
+                    if len(spare) and not is_near[-1, :-1].any():
+                        position[run, spare[-1], block] = points[-1]
+        return None if np.array_equal(position, chains.position) else replace(chains, position=position)
+
+    @property
+    def _negligible(self) -> float:
+        """A gap in log mass that leaves a mode no weight, beyond the error of its estimate."""
+        return float(7 + len(self.target.sites) ** 0.5 / 2)
+
+    def _regrouped(self, chains: Chains, modes: list[list[Modes]]) -> Chains:
+        """Move the chains out of modes that have no weight."""
+        for turn in range(max(map(len, modes))):
+            own = [found[turn] if turn < len(found) else None for found in modes]
+            for to in range(max(len(each) for each in own if each)):
+                chains = self._jumped(chains, own, np.full(chains.step.shape, to), self._negligible)
+        density = self._density(chains, chains.position)
+        is_stranded = self._lags(density, density.max(axis=1, keepdims=True))
+        leader = np.where(is_stranded, density.argmax(axis=1, keepdims=True), np.arange(density.shape[1]))
+        runs = np.arange(len(leader))[:, None]
+        return Chains(chains.position[runs, leader], chains.step[runs, leader], chains.cov_factor)
+
+    def _jumped(self, chains: Chains, modes: list[Modes | None], to: NumpyArray, least: Numbers) -> Chains:
+        """Each chain jumps to a mode of its run if the log of its acceptance ratio is above `least`."""
+        landed, log_ratio = np.array(chains.position), -self._density(chains, chains.position)
+        for run, own in enumerate(modes):
+            if own:
+                landed[run], of_volume = own.jump(landed[run], to[run] % len(own))
+                log_ratio[run] += of_volume
+        is_taken = log_ratio + self._density(chains, landed) > least
+        return replace(chains, position=np.where(is_taken[..., None], landed, chains.position))
+
+    def _advance_with_jumps(self, chains: Chains, plan: Plan, modes: list[list[Modes]]) -> Stretch:
+        """As `_advance`, where adapting is only waiting for the modes to fill."""
+        n_jumps, shape, transitions = min(max(map(len, modes)), _MOST_JUMPS), chains.step.shape, []
+        for _ in range(plan.n_adapt + plan.n_keep * plan.thin):
+            orders = [self.generator.permutation(len(own)) for own in modes]
+            for turn in range(n_jumps):
+                picked = [
+                    own[at[turn]] if turn < len(own) else None for own, at in zip(modes, orders, strict=True)
+                ]
+                to, least = (
+                    self.generator.integers(2**32, size=shape),
+                    -self.generator.exponential(size=shape),
+                )
+                chains = self._jumped(chains, picked, to, least)
+            last = self._advance(chains, replace(plan, n_adapt=0, n_keep=1, thin=1))
+            chains = replace(chains, position=last.position)
+            transitions.append((last.position, last.sample_stats[:, :, 0].copy(), last.divergences))
+        draws, stats, diverged = (
+            np.stack(own[plan.n_adapt :], axis=2) for own in zip(*transitions, strict=True)
+        )
+        stats = stats[:, :, :: plan.thin]
+        stats[..., 0] = diverged.reshape(*shape, -1, plan.thin).any(axis=-1)
+        return replace(
+            last, draws=draws[:, :, :: plan.thin], sample_stats=stats, divergences=diverged.sum(axis=2)
         )
 
     def _tuned(self, chains: Chains, acceptance: float) -> tuple[Chains, bool]:
@@ -198,10 +265,13 @@ class Sampler:
             previous_step = step
         return chains, False
 
-    def _sampled(self, chains: Chains, n_blocks: int, plan: Plan) -> Fit:
+    def _sampled(
+        self, chains: Chains, n_blocks: int, plan: Plan, modes: list[list[Modes]] | None = None
+    ) -> Fit:
         blocks, stats, divergences = [], [], np.zeros(len(chains.step))
         for block in range(n_blocks):
-            stretch = self._advance(chains, replace(plan, n_adapt=0) if block else plan)
+            own = replace(plan, n_adapt=0 if block else 2 * _WINDOW if modes else plan.n_adapt)
+            stretch = self._advance_with_jumps(chains, own, modes) if modes else self._advance(chains, own)
             chains = Chains(stretch.position, stretch.step, chains.cov_factor)
             blocks.append(stretch.draws)
             stats.append(stretch.sample_stats)

@@ -22,6 +22,7 @@ from probbandit.structure import BoundModel, Coordinates, Lookups, Program, Trac
 from probbandit.variates import Variates
 
 MAX_COORDINATES = 20_000
+_REACH = 20
 Tree = TypeVar("Tree")
 
 
@@ -32,6 +33,8 @@ class Target(ABC):
     needs_rows = False
     can_draw_some_arms = False
     """Afresh, and without drawing the others."""
+    is_log_concave = False
+    """If that is known, so that it has one mode."""
 
     def __init__(
         self, bound: BoundModel, coordinates: Coordinates, program: Program, generator: np.random.Generator
@@ -45,6 +48,9 @@ class Target(ABC):
             )
         self.prior_positions, self.can_draw_prior = coordinates.prior_draws(generator)
         self._middle = np.nan_to_num(np.median(self.prior_positions[:1024], axis=0), posinf=0, neginf=0)
+        finite = np.where(np.isfinite(self.prior_positions), self.prior_positions, 0)
+        low, high = np.quantile(finite, [0.16, 0.84], axis=0)
+        self.prior_scale = np.where(high > low, (high - low) / 2, 1)
         if not np.isfinite(map_draws(program, self.prior_positions[:1024].T)[0]).any():
             raise ModelError(
                 "The model's log density is not finite at any draw from its prior, so NUTS cannot start."
@@ -59,6 +65,12 @@ class Target(ABC):
     def scaled(self, positions: Array, factor: Array | float) -> Array:
         """Positions moved towards the middle of the prior, or away from it."""
         return self._middle + (positions - self._middle) * factor
+
+    def far_flung(self, n_starts: int, generator: np.random.Generator) -> NumpyArray:
+        """A Latin hypercube that is dense in the prior's middle, and reaches many of its deviations out."""
+        strata = np.tile(np.linspace(-4, 4, n_starts), (len(self.sites), 1))
+        spread = np.sinh(generator.permuted(strata, axis=1).T) * _REACH / np.sinh(4)
+        return np.asarray(self._middle + self.prior_scale * spread)
 
     def observed(self, rows: Rows) -> tuple[NumpyArray, NumpyArray]:
         """Each reward as the likelihood sees it, and whether it may be."""
