@@ -2,22 +2,32 @@
 
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import numpyro.distributions as dist
 
-from probbandit.arrays import Numbers, NumpyArray
+from probbandit.arrays import NumpyArray
 from probbandit.bandit.conflict import PriorPredictiveBounds
 from probbandit.checks import ModelError
 from probbandit.engines import Engine, StatisticsEngine, check_engine_name, select_engine
+from probbandit.engines.mcmc.pseudo_observations import completed
 from probbandit.fitting import Prior
-from probbandit.fitting.prior import unwrapped
+from probbandit.fitting.prior import applied, encoding_of, specimen, unwrapped
+from probbandit.logs import Encoding, Log
+from probbandit.logs.features import size_of
 from probbandit.models.ready_made import MAKERS, ReadyMade
-from probbandit.structure import BoundModel, Model, bind, implied_variance, known_noise, sketch
+from probbandit.structure import (
+    BoundModel,
+    Model,
+    bind,
+    implied_variance,
+    known_noise,
+    plain_likelihood,
+    sketch,
+)
 from probbandit.structure.identity import Imprint, describe_model
 
 
@@ -25,8 +35,10 @@ from probbandit.structure.identity import Imprint, describe_model
 class ModelAnalysis:
     engine: Engine
     """It holds no rewards, and is only ever copied."""
+    model: Model | None = None
+    """As the engine calls it."""
     n_features: int | None = None
-    """If the model takes a context."""
+    """The columns of a row's context, if it has one."""
     transform: list[float] | None = None
     """What the likelihood sees of some fixed rewards, if it sees a transform of them."""
     noise: NumpyArray | None = None
@@ -34,25 +46,26 @@ class ModelAnalysis:
     bounds: PriorPredictiveBounds | None = None
     """Unless they depend on the contexts."""
     has_light_tails: bool = False
-    """Whether a sample's variance says anything about the true one."""
     identity: dict[str, Any] | None = None
     """What a saved file says of the model."""
     imprint: Imprint | None = None
     """Of a custom model."""
-    implied_variance: Callable[[NumpyArray], Numbers] | None = None
+    completed: Callable[[Log], Log] = lambda log: log
+    """From a log of summaries to one with all that the model needs of them."""
     has_alike_arms: bool = False
     """If that is known without looking."""
 
-    def require_unchanged(self, model: Model | None) -> None:
+    def require_unchanged(self) -> None:
         """For whatever runs the model again."""
-        if self.imprint is not None and model is not None:
-            self.imprint.require_unchanged(model, (self.engine.n_arms, self.n_features))
+        if self.imprint is not None and self.model is not None:
+            self.imprint.require_unchanged(self.model, (self.engine.n_arms, self.n_features))
 
 
 def analyse(
-    model: Model | None, n_arms: int, n_features: int | None, engine: str, seed: int
+    model: Model | None, labels: list[Hashable], encoding: Encoding, engine: str, seed: int
 ) -> ModelAnalysis:
     check_engine_name(engine)
+    n_arms, n_features = len(labels), size_of(encoding.features)
     if model is None:
         if engine != "auto":
             raise ValueError(f"The {engine} engine needs a model.")
@@ -66,10 +79,15 @@ def analyse(
             return replace(
                 pair,
                 engine=resized,
+                model=model,
                 has_alike_arms=True,
                 noise=None if pair.noise is None else pair.noise[:1].repeat(n_arms),
             )
-    return _analyse(bind(model, n_arms, n_features), engine, seed)
+    bound = bind(applied(model, encoding, labels), n_arms, n_features)
+    example = specimen(
+        function, n_arms, replace(encoding, levels=encoding_of(model).levels), is_declared=True
+    )
+    return _analyse(bound, describe_model(example, (n_arms, bound.n_features), params), engine, seed)
 
 
 @functools.lru_cache(maxsize=64)
@@ -80,23 +98,32 @@ def _analyse_pair(recipe: str, engine: str) -> ModelAnalysis | None:
     with suppress(ModelError):
         other = sketch(model, 3, n_features)  # Values by arm suit only one number of arms.
         if other.is_contextual or not other.shared_latents():
-            return _analyse(bind(model, 2, n_features), engine, 0, resizable=True)
+            return _analyse(
+                bind(model, 2, n_features),
+                describe_model(model.model, (2, n_features), params),
+                engine,
+                0,
+                resizable=True,
+            )
     return None
 
 
-def _analyse(bound: BoundModel, wanted: str, seed: int, resizable: bool = False) -> ModelAnalysis:
+def _analyse(
+    bound: BoundModel, identity: dict[str, Any], wanted: str, seed: int, resizable: bool = False
+) -> ModelAnalysis:
     bound.require_values()
-    generator, (function, params) = np.random.default_rng(seed), unwrapped(bound.model)
+    generator = np.random.default_rng(seed)
     engine = select_engine(bound, wanted, generator, resizable)
-    moments = None if bound.is_contextual else engine.reward_moments(generator, of_prior=True)
+    moments = [] if bound.is_contextual else engine.outcome_moments(generator, of_prior=True)
     return ModelAnalysis(
         engine,
+        bound.model,
         bound.n_features if bound.is_contextual else None,
         None if bound.observes_reward_itself else bound.observed_at_probes(),
         known_noise(bound),
-        None if moments is None else PriorPredictiveBounds.of(moments),
-        type(bound.reference.reward) in (dist.Normal, dist.Exponential, dist.Poisson),
-        describe_model(function, (bound.n_arms, bound.n_features), params),
+        PriorPredictiveBounds.of(moments[0]) if moments and moments[0].statistics is None else None,
+        bound.has_light_tails,
+        identity,
         None if bound.is_ready_made else Imprint.of(bound),
-        implied_variance(bound),
+        functools.partial(completed, likelihood=plain_likelihood(bound), of_mean=implied_variance(bound)),
     )

@@ -15,19 +15,16 @@ from numpy.typing import NDArray
 
 from probbandit import display, posterior
 from probbandit.arrays import NumpyArray
-from probbandit.bandit import report, selection, storage
+from probbandit.bandit import contexts, growth, report, selection, storage
 from probbandit.bandit.conflict import PriorConflictWarning
 from probbandit.bandit.fingerprints import STRETCH
-from probbandit.bandit.state import Settings, State, Streams
+from probbandit.bandit.state import Settings, State, Streams, agreed
 from probbandit.checks import MAX_DRAWN_VALUES, ModelError, open_probability, positive_numbers, whole_number
 from probbandit.engines import Posterior
-from probbandit.fitting import Prior
-from probbandit.fitting.prior import with_values_of
-from probbandit.logs import Arms, Features, Rows, as_log, read_contexts
+from probbandit.logs import Arms, Features, Rows, as_log
 from probbandit.policies import Policy, Thompson
 from probbandit.saving import KnownFiles, require_savable
-from probbandit.structure import Model, sketch
-from probbandit.structure.identity import Imprint
+from probbandit.structure import Model, encoding_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,7 +32,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_DECIDED_VALUES = 10_000_000_000
-_NO_CONTEXT = "A context was given, but the bandit has no model that takes one."
 _LIVING: "weakref.WeakSet[Bandit]" = weakref.WeakSet()
 
 
@@ -48,13 +44,14 @@ class Decision(NamedTuple):
 class Bandit:
     """Chooses arms and learns from their rewards. It is safe to share between threads.
 
-    Where a method takes them, `context` is for a model that has features, and `exclude` is labels to leave
-    out.
+    Where a method takes them, `context` is for a model that has inputs or features, and `exclude` is labels
+    to leave out.
 
     Args:
-        model: A NumPyro function `model(n_arms, arm, reward=None)`, a fitted `Prior`, or None if the
+        model: A NumPyro function `model(n_arms, arm, ..., reward=None)`, a fitted `Prior`, or None if the
             policy needs no posterior.
         arms: Labels, or a count K for the labels 0 to K - 1.
+        arm_features: A frame, indexed by label, with a column for each input that has a value for each arm.
         features: For a model that takes a context, the features' names in order, or their number. By default
             they are a fitted prior's, or else those of the first context.
         policy: One of `probbandit.policies`, or your own; Thompson sampling by default.
@@ -76,6 +73,7 @@ class Bandit:
         model: Model | None,
         arms: int | Iterable[Hashable],
         *,
+        arm_features: Any = None,
         features: int | Iterable[str] | None = None,
         policy: Policy | None = None,
         engine: str = "auto",
@@ -89,7 +87,8 @@ class Bandit:
         given = None if features is None else Features.of(features)
         require_savable(labels.labels)
         policy, model_seed = Thompson() if policy is None else policy, int(streams.sampler.integers(2**63))
-        settings = Settings(model, policy, model_seed, engine, minimize, half_life, binarize, given)
+        encoding = encoding_for(model, len(labels), agreed(given, model), arm_features)
+        settings = Settings(model, policy, model_seed, engine, minimize, half_life, binarize, encoding)
         self._start(State.create(settings, labels, streams), KnownFiles())
         if given is not None and self.features is None:
             raise ValueError("features were given, but the bandit has no model that takes a context.")
@@ -112,7 +111,7 @@ class Bandit:
     @property
     def features(self) -> list[str] | int | None:
         """The names of the context's features in order, or their number; None if it takes none."""
-        features = self._state.settings.features
+        features = self._state.settings.encoding.features
         return None if features is None else features.public
 
     @property
@@ -195,35 +194,18 @@ class Bandit:
         return Decision(state.arms.labels[arm], shares.item(arm))
 
     def _check_context(self, context: Any, is_batch: bool = False) -> tuple[State, NumpyArray | None]:
-        """With the lock held: the state, and the context as rows by features."""
-        state = self._state
-        if (features := state.settings.features) is None:
-            if context is not None:
-                raise ValueError(_NO_CONTEXT)
-            return state, None
-        if (row := features.one_row(context)) is not None:
-            state.engine.check_contexts(row, features.names)
-            return state, row
-        if context is None:
-            raise ValueError("The model takes a context, so pass its features as context=.")
-        if is_batch and features.size and isinstance(context, list) and not context:
-            return state, np.zeros((0, features.size))
-        contexts = read_contexts(context)
-        if not is_batch and len(contexts.values) != 1:
-            raise ValueError(
-                f"This takes one context, not {len(contexts.values):,}. For a batch, use choose_many."
-            )
-        self._state, rows = state.bind_features(contexts)
+        """With the lock held: the state, which has any new levels, and the context as rows of numbers."""
+        self._state, rows = contexts.for_decision(self._state, context, is_batch)
         return self._state, rows
 
     # Learning
 
-    def update(self, arm: Hashable, reward: float, *, context: Any = None) -> None:
-        """Learn from one reward."""
+    def update(self, arm: Hashable, reward: Any, *, context: Any = None) -> None:
+        """Learn from one reward, or from a dict of one decision's outcomes."""
         with self._lock:
             state, row = self._state, None
             if context is not None or not state.is_plain:
-                state, row = self._check_context(context)
+                state, row, reward = contexts.for_reward(state, context, reward)
             index = state.arms.index(arm)
             given = reward = state.rewards.number(reward, arm)
             if not state.is_plain:
@@ -234,6 +216,7 @@ class Bandit:
                     )
                     return self._watch_prior()
             prepared = state.engine.prepare_one(index, reward, row, arm)
+            self._state = state
             n_rewards, n_pending, interrupt = state.n_rewards, state.n_pending, None
             waiting = n_pending and state.pending.item(index)
             while (
@@ -266,6 +249,7 @@ class Bandit:
 
         Args:
             context: As for `read_log`; by default it is the columns that are named as the bandit's features.
+                Inputs and outcomes are the columns of their names.
             batch_id: If the same rows come again under it, in any order, they are not counted and the result
                 is
                 False. Other rows under it are an error.
@@ -277,9 +261,9 @@ class Bandit:
             raise ValueError("replace=True restates the batch of some id, so it needs a batch_id.")
         if self._state.batches.get(batch_id, True) is None and not replace:
             return False  # The id is from a file that kept no digests.
-        if context is not None and self.features is None:
-            raise ValueError(_NO_CONTEXT)
-        log = as_log(log, context, self._state.settings.features)
+        if context is not None:
+            contexts.require_context(self._state)
+        log = as_log(log, context, self._state.wanted())
         with self._lock:
             if (state := self._state.with_log(log, batch_id, replace)) is not None:
                 self._state = state
@@ -298,46 +282,38 @@ class Bandit:
 
     # Changing the arms
 
-    def add_arm(self, label: Hashable, *, model: Model | None = None, carry_over: bool = False) -> None:
-        """Add an arm, or bring back a retired one. A new arm starts from the prior, or from its hierarchy.
+    def add_arm(
+        self,
+        label: Hashable,
+        *,
+        arm_features: Any = None,
+        model: Model | None = None,
+        carry_over: bool = False,
+    ) -> None:
+        """As `add_arms`, for one."""
+        self.add_arms([label], arm_features=arm_features, model=model, carry_over=carry_over)
+
+    def add_arms(
+        self,
+        labels: Iterable[Hashable],
+        *,
+        arm_features: Any = None,
+        model: Model | None = None,
+        carry_over: bool = False,
+    ) -> None:
+        """Add arms, or bring back retired ones. A new arm starts from the prior, or from its hierarchy.
 
         Args:
-            model: The model for all the arms, with the new one last. Needed if values differ by arm. It gets
-                any values that were fitted to the present one.
+            arm_features: The new arms' rows, unless the bandit has them already.
+            model: The model for all the arms, with the new ones last. Needed if it has its own values for
+                each arm. It gets any values that were fitted to the present one.
             carry_over: Go ahead even though the other arms' priors would change.
         """
-        require_savable([label])
+        if isinstance(labels, str | bytes | set | frozenset) or not isinstance(labels, Iterable):
+            raise TypeError(f"labels must be an ordered list, not {labels!r}. For one arm, use add_arm.")
+        require_savable(labels := list(labels))
         with self._lock:
-            state, old = self._state, self.model
-            arms, analysis, settings = state.arms, state.analysis, state.settings
-            if label in arms and state.retired[arms.index(label)]:
-                state = state.restarted(retired=state.retired & (np.arange(len(arms)) != arms.index(label)))
-                if model is None:
-                    self._state = state
-                    return
-            else:
-                arms = arms.with_arm(label)
-            if model is None:
-                analysis.require_unchanged(old)
-            elif isinstance(old, Prior):
-                model = with_values_of(model, old.params, (len(arms), analysis.n_features), old.features)
-            if model is None and report.model_tells_arms_apart(state):
-                raise ModelError(
-                    "The model has values that differ by arm, so it has none for a new one. Pass a model "
-                    f"for all {len(arms)} arms: add_arm(label, model=...)."
-                )
-            grown = state.for_model(replace(settings, model=model or old), arms)
-            if old is not None and not carry_over and (model is not None or analysis.imprint):
-                imprint = analysis.imprint or Imprint.of(sketch(old, len(state.arms), analysis.n_features))
-                if site := imprint.differing_site(
-                    sketch(grown.settings.model or old, len(arms), analysis.n_features)
-                ):
-                    raise ModelError(
-                        f"Adding {label!r} would change the model of the other arms, at the site {site!r}. "
-                        "Values by arm must stay in their order, with the new one last. If you mean to "
-                        "change it, pass carry_over=True."
-                    )
-            self._state = grown
+            self._state = growth.with_arms(self._state, labels, arm_features, model, carry_over)
 
     def retire_arm(self, label: Hashable) -> None:
         """Never choose this arm again. It stays in the summary, and its late rewards still count."""
@@ -359,7 +335,12 @@ class Bandit:
         return np.asarray(posterior.draws(current, len(state.arms), n, generator))
 
     def summary(
-        self, *, context: Any = None, control: Hashable | None = None, interval: float = 0.9
+        self,
+        *,
+        context: Any = None,
+        control: Hashable | None = None,
+        interval: float = 0.9,
+        exclude: Iterable[Hashable] | None = None,
     ) -> "pd.DataFrame":
         """Each arm's rewards `n`; the posterior `mean`, `sd`, `lower` and `upper` bounds of its worth; its
         chance of being the best, `prob_best`; and the `expected_loss` a round from committing to it.
@@ -372,23 +353,27 @@ class Bandit:
         open_probability("interval", interval)
         with self._lock:
             index = None if control is None else self._state.arms.index(control)
+            available = self._state.in_play(exclude)
             state, current = self._inspect("summary", context)
             held = state.engine.observations
         counts = {"n": held.seen.astype(int)} | (
             {"effective_n": held.statistics.count} if self.half_life else {}
         )
-        columns = posterior.Summary(current, ~state.retired, self.minimize).columns(interval, index)
+        columns = posterior.Summary(current, available, self.minimize).columns(interval, index)
         retired = {"retired": state.retired} if state.retired.any() else {}
         return pd.DataFrame({**counts, **columns, **retired}, state.arms.as_index())
 
-    def should_stop(self, max_loss: float, *, context: Any = None) -> bool:
+    def should_stop(
+        self, max_loss: float, *, context: Any = None, exclude: Iterable[Hashable] | None = None
+    ) -> bool:
         """Whether committing to the best arm now has an `expected_loss` of at most `max_loss` a round."""
         most = positive_numbers("max_loss", max_loss, ndim=0, or_zero=True)
         with self._lock:
+            active = self._state.in_play(exclude)
             state, current = self._inspect("should_stop", context)
-            if not report.can_be_trusted(state):
+            if not report.can_be_trusted(state, active):
                 return False
-        summary = posterior.Summary(current, active := ~state.retired, self.minimize)
+        summary = posterior.Summary(current, active, self.minimize)
         return bool(np.isfinite(summary.sd[active]).all() and summary.best_arm.loss[active].min() <= most)
 
     def explain(self) -> str:
@@ -412,14 +397,16 @@ class Bandit:
         """
         from probbandit.bandit.export import export
 
-        log = None if log is None else as_log(log, context, self._state.settings.features)
+        log = None if log is None else as_log(log, context, self._state.wanted())
         with self._lock:
             self._require_model("to_arviz")
             return export(self._state, log)
 
     def _inspect(self, method: str, context: Any, n_draws: int = 0) -> tuple[State, Posterior]:
-        state, row = self._check_context(context)
+        state, row = contexts.for_decision(self._state, context, is_batch=False)
         self._require_model(method)
+        if state.settings.encoding.levels == self._state.settings.encoding.levels:
+            self._state = state  # A level that is only looked at is not kept.
         return state, state.engine.inspect(row, n_draws)
 
     def _require_model(self, method: str) -> None:
@@ -435,7 +422,8 @@ class Bandit:
 
     def _repr_html_(self) -> str:
         return display.as_html(
-            repr(self)[1:-1], None if self.model is None or self.features is not None else self.summary()
+            repr(self)[1:-1],
+            None if self.model is None or self._state.settings.encoding.needs_context else self.summary(),
         )
 
     # Saving and copying
@@ -497,7 +485,7 @@ class Bandit:
             # With its analysis, a bandit needs nothing of JAX, which hangs in a forked process.
             analysis = state.analysis if state.engine.can_be_pickled else None
             if analysis is None:
-                state.analysis.require_unchanged(self.model)
+                state.analysis.require_unchanged()
             facts = {name: getattr(state, name) for name in ("pending", "retired", "batches", "fingerprints")}
             return bytes(
                 cloudpickle.dumps((state.settings, state.arms, analysis, state.segments, facts, self._files))

@@ -73,9 +73,7 @@ class PriorPredictiveBounds:
             most, noise[2] = np.where(is_unseen, np.inf, most), np.where(is_unseen, np.inf, noise[2])
         return cls(typical, least, most, noise)
 
-    def finding(
-        self, held: Statistics, labels: list[Any], has_light_tails: bool, is_transformed: bool
-    ) -> str | None:
+    def finding(self, held: Statistics, labels: list[Any], has_light_tails: bool, subject: str) -> str | None:
         count, (quietest, typical_noise, loudest) = held.count, self.noise
         with np.errstate(all="ignore"):
             variance = held.m2 / np.maximum(count - 1, 1)
@@ -95,4 +93,4 @@ class PriorPredictiveBounds:
             else f"vary by {variance[arm] ** 0.5:.3g}, "
             f"where the prior expects about {typical_noise[own] ** 0.5:.3g}"
         )
-        return f"The {'transformed ' * is_transformed}rewards of arm {labels[arm]!r} {found}. {_WAY_OUT}"
+        return f"The {subject} of arm {labels[arm]!r} {found}. {_WAY_OUT}"

@@ -5,6 +5,7 @@ any long stretch of rows that was learnt from, with or without an id, and even o
 """
 
 import itertools
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
@@ -37,7 +38,7 @@ class Digest(NamedTuple):
     """Where the rows were at hand."""
 
     @classmethod
-    def of(cls, log: Log, position: NumpyArray, context: NumpyArray | None, needs_rows: bool) -> Self:
+    def of(cls, log: Log, position: NumpyArray, has_contexts: bool, needs_rows: bool) -> Self:
         held, of_rows = log.statistics, None
         count = held.count if log.se is None else log.se**-2
         weight = 1 + _hashed(position + 1) / 2.0**64
@@ -47,7 +48,7 @@ class Digest(NamedTuple):
         if len(log) and (is_few or (needs_rows and log.has_rewards)):
             rows = log.rows
             hashes = _hashed(
-                position[rows.arm] + 1, *map(_rounded, [rows.reward, *([] if context is None else context.T)])
+                position[rows.arm] + 1, _rounded(rows.reward), *(_columns(log) if has_contexts else [])
             )
             of_rows = int((hashes if rows.count is None else hashes * rows.count.astype(np.uint64)).sum())
         return cls([float(weight @ part) for part in parts], of_rows)
@@ -130,6 +131,17 @@ class Fingerprints:
 def _rounded(numbers: Array) -> NumpyArray:
     """The leading bits, which survive a trip through a text file."""
     return (np.add(numbers, 0.0).view(np.uint64) + np.uint64(1 << 27)) >> np.uint64(28)
+
+
+def _columns(log: Log) -> list[NumpyArray]:
+    """In the order of their names, and with levels as they print, since codes depend on the rows' order."""
+    contexts = log.contexts
+    names = contexts.names or [f"{at:05}" for at in range(contexts.n_features)]
+    columns = {**contexts.inputs, **dict(zip(names, contexts.values.T, strict=True))}
+    for name, levels in contexts.levels.items():
+        marks = [zlib.crc32(str(level).encode()) for level in levels]
+        columns[name] = np.array(marks, float)[columns[name].astype(int)]
+    return [_rounded(np.nan_to_num(columns[name], nan=np.inf)) for name in sorted(columns)]
 
 
 def _hashed(*columns: NumpyArray) -> NumpyArray:

@@ -1,22 +1,25 @@
 """What a bandit says of itself: in words, and whether its posterior can be trusted."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from probbandit import structure
-from probbandit.arrays import differs_by_arm, map_leaves
+from probbandit.arrays import NumpyArray, differs_by_arm, map_leaves
 from probbandit.bandit.conflict import PriorPredictiveBounds, rests_on_prior
 from probbandit.bandit.state import State
+from probbandit.checks import ModelError
 from probbandit.engines import KeptRows, RewardMoments
 from probbandit.families import Statistics
 from probbandit.fitting.prior import arms_of
+from probbandit.logs import Encoding
 from probbandit.logs.features import count_features
 
 
 def explain(state: State) -> str:
     engine, settings, rounding = state.engine, state.settings, ""
     lines = [f"Engine: {engine.name or 'none'}. {engine.reason}", *engine.describe()]
-    if (features := settings.features) is not None:
-        lines.append(f"Context: {', '.join(features.names or [count_features(features.size)])}.")
+    lines += _describe_columns(settings.encoding)
     if settings.binarize is not None:
         rounding = ", clipped to [{:g}, {:g}] and rounded at random to 0 or 1".format(*settings.binarize)
     lines.append(
@@ -29,13 +32,42 @@ def explain(state: State) -> str:
     return "\n".join([*lines, f"Policy: {settings.policy}."])
 
 
+def _describe_columns(encoding: Encoding) -> list[str]:
+    def listed(names: list[str]) -> str:
+        counts = {
+            each.name: len(encoding.levels.get(each.name, ())) for each in encoding.inputs if each.counter
+        }
+        return ", ".join(
+            f"{name} ({counts[name]:,} level{'s' * (counts[name] != 1)})" if name in counts else name
+            for name in names
+        )
+
+    features = encoding.features
+    parts = {
+        "Context": features and ", ".join(features.names or [count_features(features.size)]),
+        "Inputs needed to decide": listed(encoding.names(use="deciding")),
+        "Inputs needed only to learn": listed(encoding.names(use="learning")),
+        "Exposures, which are 1 in a decision unless they are given": listed(encoding.names(use="exposure")),
+        "Arm features": listed(encoding.names(source="arm")),
+        "Outcomes": ", ".join(encoding.outcomes) * (encoding.outcomes != ("reward",)),
+    }
+    return [f"{title}: {text}." for title, text in parts.items() if text]
+
+
 def model_tells_arms_apart(state: State) -> bool:
+    """Otherwise than by their features."""
     model = state.settings.model
     if model is None or state.analysis.has_alike_arms:
         return False
-    return bool(arms_of(model)) or structure.tells_arms_apart(
-        structure.sketch(model, len(state.arms), state.analysis.n_features)
-    )
+    own, size = state.analysis.model, (len(state.arms), state.analysis.n_features)
+    assert own is not None
+    if isinstance(own, structure.WithInputs) and own.arm_values:
+        own = replace(own, arm_values={name: values[:1] for name, values in own.arm_values.items()})
+        try:
+            return bool(arms_of(model)) or structure.tells_arms_apart(structure.sketch(own, *size))
+        except ModelError:  # As a Gaussian process may, on features that are all equal.
+            return False
+    return bool(arms_of(model)) or structure.tells_arms_apart(structure.sketch(own, *size))
 
 
 def tells_arms_apart(state: State) -> bool:
@@ -45,34 +77,44 @@ def tells_arms_apart(state: State) -> bool:
 
 def prior_conflict(state: State) -> str | None:
     """How the rewards conflict with the prior, if they do."""
-    analysis, moments = state.analysis, None
-    if state.settings.features is not None and state.n_rewards:
-        moments = state.engine.reward_moments(np.random.default_rng(state.settings.seed), of_prior=True)
-    if (bounds := analysis.bounds if moments is None else PriorPredictiveBounds.of(moments)) is None:
-        return None
-    return bounds.finding(
-        _as_observed(state, moments),
-        state.arms.labels,
-        analysis.has_light_tails,
-        analysis.transform is not None,
-    )
+    analysis, labels = state.analysis, state.arms.labels
+    if analysis.bounds is not None:
+        return analysis.bounds.finding(
+            _as_observed(state, None), labels, analysis.has_light_tails, _subject(state, "reward")
+        )
+    for moments in _moments(state, of_prior=True) if state.n_rewards else []:
+        bounds, held = PriorPredictiveBounds.of(moments), _as_observed(state, moments)
+        if finding := bounds.finding(
+            held, labels, _has_light_tails(state, moments), _subject(state, moments.outcome)
+        ):
+            return finding
+    return None
 
 
-def can_be_trusted(state: State) -> bool:
-    """False if chains disagree, or if an arm in play has yet to overrule a contradicted prior."""
+def can_be_trusted(state: State, available: NumpyArray) -> bool:
+    """False if chains disagree, or if one of these arms has yet to overrule a contradicted prior."""
     if (fit := state.engine.fit()) is not None and not fit.diagnostics[0].chains_agree:
         return False
-    moments = (
-        state.engine.reward_moments(np.random.default_rng(state.settings.seed), of_prior=False)
-        if prior_conflict(state)
-        else None
-    )
-    return (
-        moments is None
-        or not rests_on_prior(_as_observed(state, moments), moments, state.analysis.has_light_tails)[
-            ~state.retired
+    return not prior_conflict(state) or not any(
+        rests_on_prior(_as_observed(state, moments), moments, _has_light_tails(state, moments))[
+            available
         ].any()
+        for moments in _moments(state, of_prior=False)
     )
+
+
+def _moments(state: State, of_prior: bool) -> list[RewardMoments]:
+    return state.engine.outcome_moments(np.random.default_rng(state.settings.seed), of_prior)
+
+
+def _has_light_tails(state: State, moments: RewardMoments) -> bool:
+    return state.analysis.has_light_tails if moments.has_light_tails is None else moments.has_light_tails
+
+
+def _subject(state: State, outcome: str) -> str:
+    if outcome != "reward":
+        return f"values of {outcome!r}"
+    return "rewards" if state.analysis.transform is None else "transformed rewards"
 
 
 def _as_observed(state: State, moments: RewardMoments | None) -> Statistics:

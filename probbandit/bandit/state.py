@@ -12,19 +12,19 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from probbandit.arrays import Array, NumpyArray
+from probbandit.arrays import NumpyArray
+from probbandit.bandit.adoption import Keeping, adopted
 from probbandit.bandit.analysis import ModelAnalysis, analyse
 from probbandit.bandit.fingerprints import Digest, Fingerprints
-from probbandit.checks import ModelError
-from probbandit.engines import Engine, KeptRows, Observations
+from probbandit.engines import Engine, Observations
 from probbandit.families import Rewards
 from probbandit.families.base import unknown_noise
-from probbandit.fitting.prior import features_of, for_arms
-from probbandit.logs import Arms, Contexts, Features, Log, Rows
-from probbandit.logs.features import size_of
+from probbandit.fitting.prior import applied, encoding_of, for_arms, takes_text
+from probbandit.logs import Arms, Contexts, Encoding, Features, Log, Rows, Wanted
 from probbandit.logs.log import Decided
 from probbandit.policies import Policy, Thompson, Uniform
 from probbandit.structure import Model
+from probbandit.structure.categories import with_room
 from probbandit.variates import ColumnVariates, NumpyVariates
 
 Segments: TypeAlias = tuple[tuple[Hashable | None, Observations], ...]
@@ -41,7 +41,7 @@ class Settings:
     minimize: bool = False
     half_life: float | None = None
     binarize: tuple[float, float] | None = None
-    features: Features | None = None
+    encoding: Encoding = field(default_factory=Encoding)
 
     def __post_init__(self) -> None:
         if not isinstance(self.policy, Policy):
@@ -54,6 +54,8 @@ class Settings:
             raise ValueError(f"{self.policy} needs a posterior, so the bandit needs a model.")
         if not isinstance(self.minimize, bool | np.bool_):
             raise TypeError(f"minimize must be True or False, not {self.minimize!r}.")
+        if self.binarize is not None and len(self.encoding.outcomes) > 1:
+            raise ValueError("binarize rounds one reward, and the model has several outcomes.")
         half_life = self.half_life
         if half_life is not None and not (
             isinstance(half_life, int | float | np.number) and 0 < half_life < math.inf
@@ -99,10 +101,15 @@ class State:
             is_unit=settings.policy.needs_unit_rewards,
         )
         self.n_rewards, self.n_pending = round(engine.observations.seen.sum()), float(self.pending.sum())
-        self.needs_posterior = settings.policy.needs_posterior(settings.features is not None)
+        self.needs_posterior = settings.policy.needs_posterior(settings.encoding.width is not None)
         self.pending_column = self.pending[:, None]
         self.active = ~self.retired if self.retired.any() else None
-        self.is_plain = settings.features is None and settings.binarize is None and not self.restatable
+        self.is_plain = (
+            settings.encoding.reward == "reward"
+            and settings.encoding.width is None
+            and settings.binarize is None
+            and not self.restatable
+        )
         self.thompson = (
             engine.thompson_sampler(generator, settings.minimize, self.retired)
             if type(settings.policy) is Thompson
@@ -121,17 +128,21 @@ class State:
         cls, settings: Settings, arms: Arms, streams: Streams, analysis: ModelAnalysis | None = None
     ) -> Self:
         """With no rewards."""
-        features, n_arms = _agreed(settings.features, features_of(settings.model)), len(arms)
+        encoding, n_arms = settings.encoding, len(arms)
         if analysis is None:
             model = settings.model and for_arms(settings.model, arms.labels)
             settings = replace(settings, model=model, policy=settings.policy.for_arms(arms.labels))
-            analysis = analyse(model, n_arms, size_of(features), settings.engine, settings.seed)
-        features = (
-            None if analysis.n_features is None else features or Features(analysis.n_features, is_fixed=False)
-        )
-        if features and not (settings.policy.needs_posterior(True) or type(settings.policy) is Uniform):
+            encoding = encoding.with_arm_levels(arms.labels)
+            analysis = analyse(model, arms.labels, encoding, settings.engine, settings.seed)
+        if encoding.is_plain:  # Only reading the model shows whether it takes a context, and how wide.
+            size = analysis.n_features
+            encoding = Encoding(None if size is None else encoding.features or Features(size, is_fixed=False))
+        if encoding.width is not None and not (
+            settings.policy.needs_posterior(True) or type(settings.policy) is Uniform
+        ):
+            what = "the model's inputs and outcomes" if encoding.columns else "the context"
             raise ValueError(
-                f"{settings.policy} would ignore the context. Choose a policy that uses the posterior, or "
+                f"{settings.policy} would ignore {what}. Choose a policy that uses the posterior, or "
                 "for a baseline without context pass None as the model."
             )
         discount = settings.half_life and 0.5 ** (1 / settings.half_life)
@@ -139,7 +150,7 @@ class State:
             analysis.engine.observations, discount=discount, generator=streams.sampler, seed=settings.seed
         )
         return cls(
-            replace(settings, features=features),
+            replace(settings, encoding=encoding),
             arms,
             analysis,
             engine,
@@ -170,14 +181,14 @@ class State:
         return self.holding(tuple((name, own.as_saved()) for name, own in self.segments), **changes)
 
     def for_model(self, settings: Settings, arms: Arms) -> "State":
-        """With another model or other features, and perhaps one more arm."""
+        """With another model or encoding, and perhaps more arms."""
         fresh = State.create(settings, arms, self.streams)
         segments = self.segments
         n_new = len(arms) - len(self.arms)
         if n_new:
-            segments = tuple((name, observations.with_new_arm()) for name, observations in segments)
+            segments = tuple((name, observations.with_new_arms(n_new)) for name, observations in segments)
         facts = {name: np.pad(getattr(self, name), (0, n_new)) for name in ("pending", "retired")}
-        adopted = fresh.adopted(segments, self.engine.rewards.values, self.analysis.transform)
+        adopted = fresh.adopted(segments, self.keeping)
         return fresh.holding(adopted, batches=self.batches, fingerprints=self.fingerprints, **facts)
 
     # Requests
@@ -193,22 +204,55 @@ class State:
             raise ValueError("Every arm is excluded or retired, so there is none to choose.")
         return mask
 
-    def bind_features(self, contexts: Contexts) -> tuple["State", NumpyArray]:
-        """A state with the features of these contexts, if it is still free to take them; and their rows."""
-        state, own = self, self.settings.features
-        assert own is not None
-        has_order = self.n_rewards or features_of(self.settings.model)
-        if own.suit(contexts):
-            pass
-        elif own.size == contexts.n_features and own.names is None and (contexts.is_listed or not has_order):
-            own = replace(own, names=contexts.names)
-            state = self.restarted(settings=replace(self.settings, features=own))
-        elif not (own.is_fixed or self.n_rewards or self.n_pending):
-            self.analysis.require_unchanged(self.settings.model)
-            own = Features(contexts.n_features, contexts.names, is_fixed=False)
-            state = self.for_model(replace(self.settings, features=own), self.arms)
-        state.engine.check_contexts(rows := own.arranged(contexts), own.names)
+    def in_play(self, exclude: Iterable[Hashable] | None) -> NumpyArray:
+        return ~self.retired if (mask := self.available(exclude)) is None else mask
+
+    def wanted(self, is_learning: bool = True) -> Wanted:
+        return self.settings.encoding.wanted(is_learning, are_features_settled=not self._takes_text)
+
+    @property
+    def _takes_text(self) -> bool:
+        """Whether a feature that has been a number so far may yet turn out to be a category."""
+        model = self.settings.model
+        return takes_text(model) and not (self.n_rewards or self.n_pending or encoding_of(model).features)
+
+    def encoded(self, contexts: Contexts, is_learning: bool) -> tuple["State", NumpyArray | None]:
+        """A state that has the contexts' levels, and their features if it still may; and their rows."""
+        state, old = self, self.settings.encoding
+        new = old.with_optional(contexts, is_settled=bool(self.n_rewards)) if is_learning else old
+        has_order = bool(self.n_rewards or encoding_of(self.settings.model).features)
+        new = new.with_features(
+            contexts,
+            has_order=has_order,
+            is_free=not (self.n_rewards or self.n_pending),
+            takes_text=self._takes_text,
+        )
+        new = new.with_levels(contexts, is_learning)
+        if new.width is None:
+            return self, None
+        rows = new.rows(contexts, is_learning)  # Whatever is wrong with them costs no compilation.
+        if new is not old:
+            state = self._with_encoding(new)
+            rows = state.settings.encoding.rows(contexts, is_learning) if new.levels else rows
+        state.engine.check_contexts(rows, new.labels)
         return state, rows
+
+    def _with_encoding(self, new: Encoding) -> "State":
+        old, model, labels = self.settings.encoding, self.settings.model, self.arms.labels
+        assert model is not None
+        if new.levels != old.levels or new.width != old.width:
+            self.analysis.require_unchanged()
+            new = with_room(lambda encoding: applied(model, encoding, labels), len(labels), old, new)
+        settings = replace(self.settings, encoding=new)
+        keeps_codes = all(new.levels[name][: len(own)] == own for name, own in old.levels.items())
+        if new.width != old.width or any(new.size(name) != old.size(name) for name in new.levels):
+            return self.for_model(settings, self.arms)
+        if keeps_codes:
+            return replace(self, settings=settings)
+        if encoding_of(model).levels:  # Its params follow the levels.
+            return self.for_model(settings, self.arms)
+        recoded = replace(self, settings=settings)
+        return recoded.holding(recoded.adopted(self.segments, self.keeping))
 
     # Rewards
 
@@ -232,13 +276,15 @@ class State:
     ) -> "State | None":
         """After a log, all of which it checks first; or None if that batch has been counted."""
         require_one_experiment(log)
+        log, encoding = self.analysis.completed(log), self.settings.encoding
+        has_contexts = encoding.width is not None or bool(log.inputs)
         state, context = (
-            self.bind_features(log.contexts) if self.settings.features and len(log) else (self, None)
+            self.encoded(log.contexts, is_learning=True) if has_contexts and len(log) else (self, None)
         )
         position, batches = state.arms.positions(log), state.batches
         is_known, is_open = batch_id in batches, batch_id is not None and batch_id in dict(self.restatable)
-        needs_rows = self.engine.needs_rows or self.rewards.needs_each_reward
-        digest = None if batch_id is None else Digest.of(log, position, context, needs_rows)
+        needs_rows = state.engine.needs_rows or state.rewards.needs_each_reward
+        digest = None if batch_id is None else Digest.of(log, position, context is not None, needs_rows)
         if is_known:
             if digest is not None and digest.matches(batches[batch_id]):
                 return None
@@ -254,7 +300,7 @@ class State:
                 raise ValueError(
                     f"The batch {batch_id!r} has been counted already, with other rows. {advice}"
                 )
-        batch, observed = state._observe(log.with_variance(self.analysis.implied_variance), position, context)
+        batch, observed = state._observe(log, position, context)
         fingerprints = self.fingerprints.with_batch(
             batch.statistics, position, log.rows if isinstance(log.decisions, Decided) else None
         )
@@ -271,7 +317,7 @@ class State:
                 fingerprints=fingerprints,
             )
         pending = np.maximum(
-            state.pending - np.maximum(batch.seen - dict(self.restatable)[batch_id].seen, 0), 0
+            state.pending - np.maximum(batch.seen - dict(state.restatable)[batch_id].seen, 0), 0
         )
         segments = tuple((name, batch if name == batch_id else old) for name, old in state.restatable)
         return state.holding(segments, batches=batches, fingerprints=fingerprints, pending=pending)
@@ -311,63 +357,17 @@ class State:
         arm, reward, count = self.rewards.rounded_rows(
             rows.arm, rows.reward, rows.count, self.streams.decisions
         )
+        context = context if context is None or len(context) == len(arm) else np.tile(context, (2, 1))
         return engine.observe(Rows(position[arm], reward, count, context), log.describer(Rows(arm, reward)))
 
-    def adopted(self, segments: Segments, values: Array | None, transform: list[float] | None) -> Segments:
-        """Rewards that were kept for a model with these values and this transform, as this one keeps them."""
-        return tuple((name, self._adopt(own, values, transform)) for name, own in segments)
+    @property
+    def keeping(self) -> Keeping:
+        return Keeping(self.engine.rewards.values, self.analysis.transform, self.settings.encoding)
 
-    def _adopt(self, old: Observations, values: Array | None, transform: list[float] | None) -> Observations:
-        engine = self.engine
-        statistics = old.statistics
-        detail = old.detail
-        where = "those that the bandit holds"
-        rewards = engine.rewards if self.settings.binarize else self.rewards
-        if not old.seen.any():
-            return self.analysis.engine.observations
-        rows = detail.rows if isinstance(detail, KeptRows) else None
-        rows = replace(rows, context=None) if rows and self.settings.features is None else rows
-        given = rows if transform is None else None
-        if values is not None and given is not None:
-            given = replace(given, reward=np.take(values, given.reward.astype(int)))
-        elif values is not None and statistics.category_counts is not None and self.settings.features is None:
-            category, arm = np.nonzero(statistics.category_counts)
-            given = Rows(
-                arm, np.take(values, category), np.asarray(statistics.category_counts)[category, arm]
-            )
-        has_contexts = self.settings.features is None or rows is None or rows.context is not None
-        if given is not None and has_contexts:
-            rewards.check_rows(given.reward, lambda _: f"in {where}")
-            new = engine.observe(given, lambda _: f"in {where}")[0]
-            is_same_kind = (statistics.category_counts is None) == (rewards.categories is None) and _same(
-                values, rewards.values
-            )
-            return Observations(old.seen, statistics if is_same_kind else new.statistics, new.detail)
-        variance = statistics.m2 / np.maximum(statistics.count, 1e-300)
-        if not np.all(rewards.support.can_give(statistics.mean, variance) | (statistics.count < 1e-200)):
-            raise ModelError(
-                f"The model needs rewards that are {rewards.description}, and the bandit's are not."
-            )
-        if rewards.categories is None:
-            statistics = replace(statistics, category_counts=None)
-        is_enough = rewards.categories is None or (
-            statistics.category_counts is not None and _same(values, rewards.values)
-        )
-        if engine.needs_rows:
-            width = self.analysis.n_features
-            wanted = engine.detail_of(
-                Rows(np.zeros(0, int), np.zeros(0), None, None if width is None else np.zeros((0, width)))
-            )
-            detail = detail if rows is None or not has_contexts else engine.detail_of(rows)
-            is_enough &= (
-                has_contexts and type(detail) is type(wanted) and _same(transform, self.analysis.transform)
-            )
-        if not is_enough:
-            raise ModelError(
-                "The model needs the rewards themselves, and the bandit has kept only what its own model "
-                "needed. Make a new bandit, and give it the log with update_many."
-            )
-        return Observations(old.seen, statistics, detail if engine.needs_rows else None)
+    def adopted(self, segments: Segments, kept: Keeping) -> Segments:
+        """Rewards that were kept in that way, as this model keeps them."""
+        rewards = self.engine.rewards if self.settings.binarize else self.rewards
+        return tuple((name, adopted(own, kept, self.keeping, self.engine, rewards)) for name, own in segments)
 
 
 def require_one_experiment(log: Log) -> None:
@@ -378,20 +378,11 @@ def require_one_experiment(log: Log) -> None:
         )
 
 
-def _same(one: Array | list[float] | None, other: Array | list[float] | None) -> bool:
-    """Lists are transforms, of which format 1 has only the first few probes."""
-    if one is None or other is None:
-        return one is other
-    return (
-        np.allclose(one[: len(other)], other[: len(one)], 1e-6)
-        if isinstance(one, list)
-        else np.array_equal(one, other)
-    )
-
-
-def _agreed(own: Features | None, fitted: Features | None) -> Features | None:
-    if own is None or fitted is None:
-        return own or fitted
-    if own.size != fitted.size or (own.names and fitted.names and own.names != fitted.names):
-        raise ValueError(f"The prior was fitted to the features {fitted.public}, not {own.public}.")
-    return Features(own.size, own.names or fitted.names)
+def agreed(own: Features | None, model: Model | None) -> Encoding:
+    """What a model was fitted to, with these features."""
+    fitted = encoding_of(model)
+    if own is None or (other := fitted.features) is None:
+        return replace(fitted, features=own or fitted.features)
+    if own.names != other.names if own.names and other.names else own.size != other.size:
+        raise ValueError(f"The prior was fitted to the features {other.public}, not {own.public}.")
+    return replace(fitted, features=own if own.indicators else replace(other, names=own.names or other.names))

@@ -4,26 +4,26 @@ import base64
 import hashlib
 import json
 import os
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from probbandit import policies
 from probbandit.arrays import Array, NumpyArray
+from probbandit.bandit.adoption import Keeping
 from probbandit.bandit.fingerprints import Digest, Fingerprints
-from probbandit.bandit.state import Settings, State, Streams
+from probbandit.bandit.state import Settings, State, Streams, agreed
 from probbandit.checks import ModelError
 from probbandit.engines import KeptRows, Observations
 from probbandit.families import Design, Statistics
 from probbandit.fitting import Prior
-from probbandit.fitting.prior import for_arms, with_values_of
-from probbandit.logs import Arms, Features, Rows
-from probbandit.logs.features import size_of
+from probbandit.fitting.prior import encoding_of, for_arms, restored, with_values_of
+from probbandit.logs import Arms, Encoding, Features, Rows
+from probbandit.logs.levels import in_order
 from probbandit.policies import Policy
 from probbandit.saving import Format, decode_label, encode_label
-from probbandit.structure import Model
-from probbandit.structure.identity import Size, restore_model
+from probbandit.structure import Model, encoding_for
 
 FORMAT = Format("bandit", version=2)
 _TYPES = {"f": "<f8", "i": "<i8", "b": "?"}
@@ -42,7 +42,8 @@ def encode(state: State) -> bytes:
         "half_life": settings.half_life and float(settings.half_life),
         "binarize": None if settings.binarize is None else list(map(float, settings.binarize)),
         "model_seed": str(settings.seed),
-        "features": settings.features and asdict(settings.features),
+        "features": settings.encoding.features and settings.encoding.features.to_data(),
+        "encoding": None if settings.encoding.is_plain else settings.encoding.to_data(),
         "streams": list(map(_encode_generator, state.streams)),
         "pending": _encode_array(state.pending),
         "retired": _encode_array(state.retired),
@@ -67,19 +68,19 @@ def decode(
         data = data if "rewards" in data else _from_version_1(data)
         arms = Arms(map(decode_label, data["arms"]))
         arms.named = data["named"]
-        features = data.get("features") and Features(**data["features"])
-        features = features and replace(features, names=features.names and tuple(features.names))
+        kept = Encoding.from_data(
+            data.get("encoding"), data.get("features") and Features.from_data(data["features"])
+        )
+        model = _restore_model(data, model and for_arms(model, arms.labels), len(arms), kept, carry_over)
         settings = Settings(
-            _restore_model(
-                data, model and for_arms(model, arms.labels), (len(arms), size_of(features)), carry_over
-            ),
+            model,
             policy or _decode_policy(data["policy"]),
             int(data["model_seed"]),
             "auto" if carry_over else data["engine"],
             data["minimize"],
             data["half_life"],
             data["binarize"] and tuple(data["binarize"]),
-            features,
+            encoding_for(model, len(arms), _carried(kept, model) if carry_over else kept),
         )
         streams = Streams(*map(_decode_generator, data["streams"]))
         segments = tuple(map(_decode_segment, data["rewards"]))
@@ -92,7 +93,7 @@ def decode(
         values = data["values"] and _decode_array(data["values"])
     fresh = State.create(settings, arms, streams)
     return fresh.holding(
-        fresh.adopted(segments, values, data["transform"]),
+        fresh.adopted(segments, Keeping(values, data["transform"], kept)),
         batches=batches,
         fingerprints=fingerprints,
         **facts,
@@ -138,17 +139,29 @@ def _decode_segment(data: dict[str, Any]) -> tuple[Any, Observations]:
     )
 
 
-def _restore_model(data: dict[str, Any], model: Model | None, size: Size, carry_over: bool) -> Model | None:
+def _carried(kept: Encoding, model: Model | None) -> Encoding:
+    """Another model may give spare levels a meaning, and may have been fitted to other levels or arms."""
+    fitted = agreed(kept.features, model)
+    levels = {
+        name: in_order([*kept.levels.get(name, ()), *fitted.levels.get(name, ())])
+        for name in {**kept.levels, **fitted.levels}
+    }
+    return replace(fitted, levels=levels, arm_features=kept.arm_features or fitted.arm_features)
+
+
+def _restore_model(
+    data: dict[str, Any], model: Model | None, n_arms: int, kept: Encoding, carry_over: bool
+) -> Model | None:
+    fitted = data["prior"] and Prior.from_data(data["prior"], lambda: None)
     if model is not None and carry_over:
-        prior = data["prior"] or {"params": {}}
-        return with_values_of(model, prior["params"], size, prior.get("features"))
+        return with_values_of(model, fitted, n_arms, kept) if fitted else model
     if data["model"] is None:
         if model is not None:
             raise ModelError(
                 "The bandit was saved without a model. To give it this one, pass carry_over=True."
             )
         return None
-    saved = {name: np.array(value) for name, value in (data["prior"] or {"params": {}})["params"].items()}
+    saved, own = fitted.params if fitted else {}, encoding_of(fitted)
     if isinstance(model, Prior):
         given = model.params
         if given.keys() != saved.keys() or not all(
@@ -159,7 +172,8 @@ def _restore_model(data: dict[str, Any], model: Model | None, size: Size, carry_
                 "this prior, pass carry_over=True."
             )
         model = model.model
-    model = restore_model(data["model"], model, size, saved, carry_over=False)
+    known = replace(kept, features=own.features or kept.features, levels=own.levels)
+    model = restored(data["model"], model, n_arms, known, saved, carry_over=False)
     return model if data["prior"] is None else Prior.from_data(data["prior"], model)
 
 

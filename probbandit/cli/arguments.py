@@ -14,7 +14,9 @@ _LOG = "a CSV, TSV, Parquet, JSON Lines or xlsx file, or a glob of them in quote
 _MODEL = 'a ready-made name such as normal_gamma or "gaussian(reward_sd=2)", or file.py:function'
 _ORDERED_ARMS = "the labels in the model's order, if its values differ by arm"
 _SEED = "makes the result repeatable"
-_KEYWORDS = "|".join([*LOG_OPTIONS, "arms", "method", "model", "carry_over", "holdout"])
+_KEYWORDS = "|".join(
+    [*LOG_OPTIONS, "arms", "method", "model", "carry_over", "holdout", "arm_features", "contexts"]
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -67,8 +69,16 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
 
     command = add(recommend, "summarise a running experiment, and give its traffic weights")
     _add_bandit(command, "all the arms, with any that have no rows yet (those in the log)")
-    command.add_argument("log", help=_LOG)
-    command.add_setting("--policy", "Thompson", 'such as TopTwo or "Horizon(5000)"')
+    command.add_argument("log", help=f"{_LOG}; or a saved bandit, alone or before a log of further rewards")
+    command.add_argument(
+        "--policy", help='such as TopTwo or "Horizon(5000)" (a saved bandit\'s, or Thompson)'
+    )
+    command.add_argument(
+        "--at",
+        action="append",
+        metavar="NAME=VALUE",
+        help="an input or a feature of the context to decide in; repeat it for each",
+    )
     command.add_setting("--floor", 0.0, "the least weight of any arm")
     command.add_argument("--control", help="the arm against which to measure lift")
     command.add_argument("-o", "--output", type=Path, help="also write the table as CSV")
@@ -90,6 +100,9 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
 
     command = add(simulate, "race policies before you deploy one")
     command.add_argument("--log", help=f"draw rewards from this log, not from the prior: {_LOG}")
+    command.add_argument(
+        "--contexts", help="a file of rows to draw inputs and features from (those of --log)"
+    )
     _add_bandit(command, "a number of arms, or their labels (the prior's, or 10)")
     command.add_argument(
         "--policy", action="append", help="repeat it to race several (Thompson, Horizon and Uniform)"
@@ -138,6 +151,9 @@ def _add_bandit(command: _Parser, arms: str) -> None:
 
 def _add_common(command: _Parser) -> None:
     command.add_argument("--json", action="store_true", help="print JSON for a program")
+    command.add_argument(
+        "--arm-features", metavar="FILE", help='a table with a column "arm" and a row for each'
+    )
     group = command.add_argument_group("reading the log")
     kinds: dict[str, dict[str, Any]] = {
         "drop_missing": {"action": "store_true"},

@@ -3,19 +3,33 @@
 import argparse
 import sys
 import time
+from typing import TYPE_CHECKING
 
 import probbandit as pb
 from probbandit.cli import inputs, output
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _ARMS = 10
 _ROUNDS = 2000
+_CONTEXTS = 2000
+_DRAWS = 64
 
 
 def fit(options: argparse.Namespace) -> None:
     inputs.check_outputs(options)
-    model, log = inputs.model(options.model), inputs.log(options)
+    model = inputs.model(options.model)
+    log = inputs.log(options, model)
     regularize = not options.no_regularize
-    prior = pb.fit_prior(model, log, method=options.method, regularize=regularize, arms=options.arms)
+    prior = pb.fit_prior(
+        model,
+        log,
+        method=options.method,
+        regularize=regularize,
+        arms=options.arms,
+        arm_features=options.arm_features,
+    )
     table = prior.summary().rename_axis("name")
     if options.plot:
         output.save_plot(lambda ax: prior.plot(log, ax), options.plot)
@@ -36,7 +50,13 @@ def fit(options: argparse.Namespace) -> None:
 def check(options: argparse.Namespace) -> None:
     inputs.check_outputs(options)
     prior = inputs.prior(options)
-    result = pb.check(prior, inputs.log(options, prior), arms=options.arms, seed=options.seed)
+    result = pb.check(
+        prior,
+        inputs.log(options, prior),
+        arms=options.arms,
+        arm_features=options.arm_features,
+        seed=options.seed,
+    )
     table = result.summary()
     output.save_figure(result.plot, options.plot)
     if options.json:
@@ -49,26 +69,65 @@ def check(options: argparse.Namespace) -> None:
 
 
 def recommend(options: argparse.Namespace) -> None:
+    from probbandit.bandit import state_of
+
+    if options.prior is None and options.log and inputs.is_saved_bandit(options.log):
+        options.prior, options.log = options.log, None
     inputs.check_outputs(options)
-    prior = inputs.prior(options)
-    log = inputs.log(options, prior)
-    bandit = inputs.bandit(options, prior, log, inputs.policy(options.policy))
-    if bandit.features is not None:
-        raise ValueError("A contextual model has no one table. In Python, use bandit.summary(context=...).")
-    bandit.update_many(log)
+    policy = None if options.policy is None else inputs.policy(options.policy)
+    if (bandit := inputs.saved_bandit(options, policy)) is None:
+        prior = inputs.prior(options)
+        bandit = inputs.bandit(options, prior, log := inputs.log(options, prior), policy)
+    else:
+        log = options.log and inputs.log(options, bandit)
+    if log is not None:
+        bandit.update_many(log)
     control = next((arm for arm in bandit.arms if str(arm) == options.control), options.control)
-    table = bandit.summary(control=control).assign(weight=bandit.weights(floor=options.floor))
-    output.report(options, table, "arms", engine=bandit.engine)
+    if options.at or not state_of(bandit).settings.encoding.needs_context:
+        context = inputs.context(options.at, bandit) if options.at else None
+        table = bandit.summary(context=context, control=control).assign(
+            weight=bandit.weights(context=context, floor=options.floor)
+        )
+        return output.report(options, table, "arms", engine=bandit.engine)
+    if log is None or not len(log) or control is not None:
+        raise ValueError(
+            "What an arm is worth depends on the context, so give one, as in --at country=DE --at age=31."
+        )
+    table = _over_contexts(bandit, log, options.floor)
+    title = "Averages over the log's contexts. For one context, give --at NAME=VALUE."
+    return output.report(options, table, "arms", title, engine=bandit.engine)
+
+
+def _over_contexts(bandit: "pb.Bandit", log: "pb.Log", floor: float) -> "pd.DataFrame":
+    """Each arm's mean worth and its share of the traffic, over a sample of the log's rows."""
+    import numpy as np
+    import pandas as pd
+
+    from probbandit.bandit import selection, state_of
+    from probbandit.variates import NumpyVariates
+
+    state, generator = state_of(bandit), np.random.default_rng(0)
+    rows = (log.rows if log.groups is None else log.groups.means).at_most(_CONTEXTS, generator)
+    state, contexts = state.encoded(log.contexts_of(rows), is_learning=False)
+    assert contexts is not None
+    posterior, random = (
+        state.engine.posterior(contexts, 0),
+        NumpyVariates(generator, (len(state.arms), len(contexts))),
+    )
+    chances = selection.with_floor(
+        selection.chances_by_row(state, contexts, _DRAWS, generator), state.active, floor
+    )
+    mean = np.mean([posterior.draw(random).mean(axis=1) for _ in range(_DRAWS)], axis=0)
+    return pd.DataFrame(
+        {"n": state.engine.observations.seen.astype(int), "mean": mean, "weight": chances.mean(axis=1)},
+        state.arms.as_index(),
+    )
 
 
 def evaluate(options: argparse.Namespace) -> None:
     inputs.check_outputs(options)
     policy = None if options.policy is None else inputs.policy(options.policy)
-    if options.prior is not None and inputs.is_saved_bandit(options.prior):
-        if options.arms or options.minimize:
-            raise ValueError("A saved bandit has its own arms and goal, so leave out --arms and --minimize.")
-        model = None if options.model is None else inputs.model(options.model)
-        bandit = pb.Bandit.load(options.prior, model, policy=policy, carry_over=options.carry_over, seed=0)
+    if (bandit := inputs.saved_bandit(options, policy)) is not None:
         log = inputs.log(options, bandit)
     else:
         needs_no_model = policy and not policy.uses_posterior and not (options.prior or options.model)
@@ -80,21 +139,36 @@ def evaluate(options: argparse.Namespace) -> None:
 
 
 def simulate(options: argparse.Namespace) -> None:
+    from probbandit.bandit import state_of
+    from probbandit.fitting.prior import declared_for
+
     inputs.check_outputs(options)
     prior = inputs.prior(options)
-    arms = options.arms or getattr(prior, "arms", None) or 10
+    arms = options.arms or getattr(prior, "arms", None)
     if options.arms and len(options.arms) == 1 and options.arms[0].isdecimal():
         arms = int(options.arms[0])
+    encoding = declared_for(prior, arms, options.arm_features)
+    arms = arms or (encoding.arm_features.labels if encoding.arm_features else _ARMS)
     bandits = {
-        text: pb.Bandit(prior, arms, policy=inputs.policy(text, options.horizon), minimize=options.minimize)
+        text: pb.Bandit(
+            prior,
+            arms,
+            arm_features=options.arm_features,
+            policy=inputs.policy(text, options.horizon),
+            minimize=options.minimize,
+        )
         for text in options.policy or ["Thompson", "Horizon", "Uniform"]
     }
-    if any(bandit.features is not None for bandit in bandits.values()):
-        raise ValueError("A contextual model needs contexts to draw from, which only pb.simulate takes.")
+    first = state_of(next(iter(bandits.values())))
+    truth: object = prior
+    contexts = None
+    if first.settings.encoding.width is None:
+        truth = inputs.log(options) if options.log else prior
+    elif path := options.contexts or options.log:
+        contexts = inputs.contexts(options, path, first.wanted())
     settings = ("horizon", "runs", "batch_size", "delay", "min_count", "seed")
-    truth = inputs.log(options) if options.log else prior
     given = {name: getattr(options, name) for name in settings}
-    simulation = pb.simulate(truth, bandits, **given, progress=sys.stderr.isatty())
+    simulation = pb.simulate(truth, bandits, **given, contexts=contexts, progress=sys.stderr.isatty())
     table = simulation.summary()
     if options.plot:
         output.save_plot(simulation.plot, options.plot)

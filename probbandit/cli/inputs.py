@@ -3,6 +3,7 @@
 import argparse
 import ast
 import inspect
+import math
 import re
 import runpy
 import sys
@@ -13,6 +14,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import probbandit as pb
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from probbandit.logs import Wanted
     from probbandit.policies import Policy
     from probbandit.structure import Model
 
@@ -43,8 +47,10 @@ LOG_OPTIONS = {
 }
 
 
-def log(options: argparse.Namespace, user: object = None) -> "pb.Log":
-    """By default its context is the named features of its `user`, a prior or a bandit."""
+def log(options: argparse.Namespace, user: "Model | pb.Bandit | None" = None) -> "pb.Log":
+    """With the columns that its `user` reads."""
+    from probbandit.logs.read import read_for
+
     given: dict[str, Any] = {
         name: None if (own := getattr(options, name)) == "" else own
         for name in LOG_OPTIONS
@@ -53,11 +59,35 @@ def log(options: argparse.Namespace, user: object = None) -> "pb.Log":
     given |= {
         key: [name.strip() for name in given[key].split(",")] for key in ("context", "wide") if given.get(key)
     }
-    if not given.get("context") and isinstance(names := getattr(user, "features", None), list):
-        given["context"] = names
-    if (found := pb.read_log(options.log, **given)).left_out:
+    if (found := read_for(wanted(options, user), options.log, **given)).left_out:
         print(f"probbandit: left out {found.left_out}.", file=sys.stderr)
     return found
+
+
+def contexts(options: argparse.Namespace, path: str, wanted: "Wanted") -> "pd.DataFrame":
+    """The columns of a file that a model reads before its outcomes. It need have no arms or rewards."""
+    from probbandit.logs import Kind
+    from probbandit.logs.sources import read_columns
+
+    listed = [name.strip() for name in getattr(options, "context", "").split(",") if name]
+    kinds = dict.fromkeys(listed, Kind.ANY) | {**wanted.features, **wanted.inputs}
+    if not kinds:
+        raise ValueError("Name the features' columns with --context.")
+    return read_columns(
+        path,
+        kinds,
+        **{name: getattr(options, name) for name in ("decimal", "encoding", "sheet") if name in options},
+    )
+
+
+def wanted(options: argparse.Namespace, user: "Model | pb.Bandit | None") -> "Wanted":
+    from probbandit.bandit import state_of
+    from probbandit.fitting.prior import declared_for
+    from probbandit.logs import Wanted
+
+    if user is None or isinstance(user, pb.Bandit):
+        return Wanted() if user is None else state_of(user).wanted()
+    return declared_for(user, options.arms, options.arm_features).wanted()
 
 
 def model(text: str) -> "Model":
@@ -92,7 +122,9 @@ def bandit(
     named = options.arms or arms_of(prior)
     if not (arms := named or list(dict.fromkeys(log.labels))):
         raise ValueError("The log has no rows, so name the arms with --arms.")
-    made = pb.Bandit(prior, arms, policy=policy, minimize=options.minimize, seed=0)
+    made = pb.Bandit(
+        prior, arms, arm_features=options.arm_features, policy=policy, minimize=options.minimize, seed=0
+    )
     if named is None and tells_arms_apart(state_of(made)):
         raise ValueError(
             "The model has values that differ by arm, so give the labels in its order with --arms."
@@ -100,9 +132,45 @@ def bandit(
     return made
 
 
+def saved_bandit(options: argparse.Namespace, policy: "Policy | None") -> "pb.Bandit | None":
+    """If the file that stands for the prior is one."""
+    if options.prior is None or not is_saved_bandit(options.prior):
+        return None
+    if options.arms or options.minimize or options.arm_features:
+        raise ValueError(
+            "A saved bandit has its own arms and goal, so leave out --arms, --arm-features and --minimize."
+        )
+    given = None if options.model is None else model(options.model)
+    return pb.Bandit.load(options.prior, given, policy=policy, carry_over=options.carry_over, seed=0)
+
+
 def is_saved_bandit(path: str) -> bool:
+    if not Path(path).expanduser().is_file():
+        return False
     with Path(path).expanduser().open("rb") as file:
         return b'"probbandit bandit"' in file.read(200).replace(b"\0", b"")
+
+
+def context(pairs: list[str], bandit: "pb.Bandit") -> dict[str, object]:
+    """From NAME=VALUE, with each value read as a cell of a file is."""
+    import pandas as pd
+
+    from probbandit.bandit import state_of
+    from probbandit.logs import Kind
+    from probbandit.logs.numbers import Notation
+
+    own, found = state_of(bandit).wanted(is_learning=False), {}
+    for name, is_pair, text in (pair.partition("=") for pair in pairs):
+        if not is_pair:
+            raise ValueError(f"--at takes NAME=VALUE, as in --at country=DE, not {name!r}.")
+        is_category = {**own.features, **own.inputs}.get(name) is Kind.CATEGORY
+        number = (
+            math.inf
+            if is_category
+            else Notation("--at", ".", False, False, True).read(pd.Series([text]), lambda _: "--at").item()
+        )
+        found[name] = text if math.isinf(number) else number
+    return found
 
 
 def policy(text: str, horizon: int | None = None) -> "Policy":
@@ -116,7 +184,11 @@ def policy(text: str, horizon: int | None = None) -> "Policy":
 
 def check_outputs(options: argparse.Namespace) -> None:
     """Refuse, before any work, a place that cannot be written or that holds an input."""
-    inputs = [Path(path).expanduser() for name in ("log", "prior") if (path := getattr(options, name, None))]
+    inputs = [
+        Path(path).expanduser()
+        for name in ("log", "prior", "contexts", "arm_features")
+        if (path := getattr(options, name, None))
+    ]
     for output in filter(None, (getattr(options, name, None) for name in ("output", "plot"))):
         if not output.parent.is_dir():
             raise FileNotFoundError(f"There is no folder {output.parent} to save {output.name} in.")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from probbandit.arrays import NumpyArray
 from probbandit.diagnostics.trial import Trial
-from probbandit.logs import Log
 
 _MOST_LISTED_VALUES = 12
 
@@ -51,10 +51,10 @@ class Advice:
     """Those that are worth trying, by what they are for."""
 
     @classmethod
-    def of(cls, trial: Trial, log: Log) -> "Advice":
+    def of(cls, trial: Trial, rewards: NumpyArray, are_estimates: bool) -> "Advice":
         table, is_plain = trial.bound.reference, not trial.bound.is_contextual
         likelihood = type(table.reward).__name__
-        values = np.unique(log.rows.reward) if log.has_rewards else np.zeros(0)
+        values = np.unique(rewards)
         are_counts = len(values) > 0 and (values >= 0).all() and not (values % 1).any()
         has_variances = trial.form in ("Normal-Gamma", "linear regression with each arm's own noise")
         is_revenue = likelihood == "ZeroOrAmount"
@@ -70,7 +70,7 @@ class Advice:
             "variances": (
                 f"pb.models.{'normal_gamma' if is_plain else 'linear'}, which learns each arm's mean and "
                 "variance",
-                log.se is None and not (has_variances or is_revenue),
+                not (are_estimates or has_variances or is_revenue or trial.encoding.columns),
             ),
             "values": (
                 "pb.models.dirichlet_categorical, for rewards on a fixed scale",

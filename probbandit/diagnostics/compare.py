@@ -1,7 +1,9 @@
 """Which model predicts a log best, by leave-one-out cross-validation."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
+import functools
+import operator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +12,11 @@ from scipy.special import logsumexp
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.diagnostics.trial import Judged, Trial
-from probbandit.fitting.prior import features_of
-from probbandit.logs import Rows, as_log
-from probbandit.structure import Model
+from probbandit.engines.observations import distinct
+from probbandit.fitting.prior import declared_for, for_log
+from probbandit.logs import Encoding, Log, Rows, as_log
+from probbandit.structure import Model, for_outcome
+from probbandit.structure.inputs import reads_arm_features
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +33,7 @@ def compare_models(
     *,
     arms: int | Iterable[Hashable] | None = None,
     context: Any = None,
+    arm_features: Any = None,
     seed: int | None = 0,
 ) -> "pd.DataFrame":
     """Rank models by how well each predicts a reward from all the others. The best is first.
@@ -36,7 +41,8 @@ def compare_models(
     The columns are `elpd`, the sum of those log probabilities over `n` rewards, and its `se`; `elpd_diff`
     from the best, and its paired `diff_se`; `p_loo`, the effective number of parameters; `high_k`, the
     rewards whose estimates have a Pareto k above 0.7; and `reliable`, which is false if there are any of
-    those or MCMC was unhealthy. `arms`, `context` and `seed` are as for `check`.
+    those or MCMC was unhealthy. A row's outcomes are predicted together. The other arguments are
+    as for `check`.
     """
     import pandas as pd
 
@@ -44,17 +50,16 @@ def compare_models(
         raise TypeError("models must be a dict of names and models, with at least one.")
     arms = list(arms) if isinstance(arms, Iterable) else arms
     generator = np.random.default_rng(seed)
-    features = next(filter(None, map(features_of, models.values())), None)
-    judged = Judged(as_log(log, context, features), generator)
+    log, encodings = _read(models, log, context, arms, arm_features)
+    judged = Judged(log, generator)
     rows = _distinct(judged.log.observations)
     if len(rows.arm) > _MOST_PAIRS:
         rows = _distinct(rows.at_most(_MOST_PAIRS, generator))
     scores = {}
     for name, model in models.items():
-        try:
-            scores[name] = _Score(Trial(model, judged, arms, generator), rows, len(judged.arms), generator)
-        except ModelError as error:
-            raise ModelError(f"For the model {name!r}: {error}") from error
+        with _blamed_on(name):
+            trial = Trial(model, encodings[name], judged, arms, generator)
+            scores[name] = _Score(trial, trial.encoded(rows), len(judged.arms), generator)
     needs_mass = np.any([score.is_mass for score in scores.values()], axis=0)
     step = np.diff(np.unique(rows.reward)).min(initial=1.0)
     elpd = {name: score.elpd + score.to_mass(needs_mass, step) for name, score in scores.items()}
@@ -80,13 +85,41 @@ def compare_models(
     return pd.DataFrame.from_dict(table, orient="index", columns=columns).rename_axis("model")
 
 
+@contextmanager
+def _blamed_on(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"For the model {name!r}: {error}") from error
+
+
+def _read(
+    models: Mapping[str, Model],
+    source: Any,
+    context: Any,
+    arms: int | Iterable[Hashable] | None,
+    arm_features: Any,
+) -> tuple[Log, dict[str, Encoding]]:
+    """One log with every model's columns, so that they are scored on the same rows."""
+    declared, tables = {}, {}
+    for name, model in models.items():
+        tables[name] = (
+            arm_features if arm_features is not None and reads_arm_features(model, arm_features) else None
+        )
+        with _blamed_on(name):
+            declared[name] = declared_for(model, arms, tables[name])
+    if len({frozenset(own.outcomes if len(own.outcomes) > 1 else ()) for own in declared.values()}) > 1:
+        outcomes = "; ".join(f"{name!r} has {', '.join(own.outcomes)}" for name, own in declared.items())
+        raise ModelError(f"Models can be compared only on the same outcomes, but {outcomes}.")
+    log = as_log(source, context, functools.reduce(operator.or_, [own.wanted() for own in declared.values()]))
+    return log, {name: for_log(models[name], own, log, arms) for name, own in declared.items()}
+
+
 def _distinct(rows: Rows) -> Rows:
-    """Equal rewards of one arm have equal scores, unless they have contexts."""
-    if rows.context is not None:
-        return replace(rows, count=np.ones(len(rows.arm)))
-    rewards, kind = np.unique(rows.reward, return_inverse=True)
-    pairs, row = np.unique(rows.arm * len(rewards) + kind, return_inverse=True)
-    return Rows(pairs // len(rewards), rewards[pairs % len(rewards)], np.bincount(row, rows.count) * 1.0)
+    """Equal rows have equal scores."""
+    return Rows.unpacked(
+        *distinct(rows.arm, rows.packed, np.ones(len(rows.arm)) if rows.count is None else rows.count)
+    )
 
 
 class _Score:
@@ -95,9 +128,16 @@ class _Score:
     def __init__(self, trial: Trial, rows: Rows, n_arms: int, generator: np.random.Generator) -> None:
         from arviz_stats.base import array_stats
 
+        if any(
+            not for_outcome(trial.bound, name).observes_reward_itself
+            for name in trial.bound.reference.outcomes
+        ):
+            raise ModelError(
+                "It transforms an outcome before it observes it. Use a distribution such as LogNormal."
+            )
         prediction = trial.predict(np.ones(n_arms, bool), rows, _DRAWS)
         self._trial, self._rows, self._rewards = trial, rows, prediction.rewards
-        self._index = prediction.index
+        self._index, self._others = prediction.index, prediction.others
         self.is_healthy = all(health.is_good for health in prediction.health)
         log_prob = self._log_prob(rows, self._index)
         log_weights, self.pareto_k = np.zeros_like(log_prob), np.zeros(len(log_prob))
@@ -116,7 +156,9 @@ class _Score:
     def _log_prob(self, rows: Rows, index: Array) -> Array:
         """Rows by draws. A density of transformed rewards gains the log of the transform's slope."""
         observed = self._trial.observed(rows)
-        log_prob = self._rewards.log_prob(index, observed)
+        log_prob = self._rewards.log_prob(index, observed) + (
+            0 if self._others is None else self._others[index]
+        )
         if self._trial.bound.observes_reward_itself:
             return log_prob
         if self._rewards.is_discrete:

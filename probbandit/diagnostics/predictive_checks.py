@@ -1,6 +1,7 @@
 """Does this model suit this log?"""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from probbandit.diagnostics.advice import Advice
 from probbandit.diagnostics.replicates import Replicates, of_whole_log
 from probbandit.diagnostics.result import Check, Comparison
 from probbandit.diagnostics.trial import Judged, Prediction, Trial
+from probbandit.engines.mcmc import SamplerDiagnostics
 from probbandit.families import Statistics
 from probbandit.families.revenue import ZeroOrAmount
-from probbandit.fitting.prior import features_of, name_of
-from probbandit.logs import Rows, as_log
+from probbandit.fitting.prior import name_of, read_for_model
+from probbandit.logs import Kind, Rows
+from probbandit.logs.features import size_of
 from probbandit.structure import Model
 
 _REPLICATES = 512
@@ -29,6 +32,7 @@ def check(
     *,
     arms: int | Iterable[Hashable] | None = None,
     context: Any = None,
+    arm_features: Any = None,
     seed: int | None = 0,
 ) -> Check:
     """Compare a log with logs that the model would give, before and after it learns from this one.
@@ -38,22 +42,54 @@ def check(
         log: A `Log` of any number of experiments, or a source with the default column names.
         arms: The labels in the order of the model's values, if any of those differ by arm.
         context: As for `read_log`.
+        arm_features: As for `Bandit`.
         seed: For the replicates, and for the sample of a large log.
     """
     generator = np.random.default_rng(seed)
-    judged = Judged(as_log(log, context, features_of(model)), generator)
-    trial, log = Trial(model, judged, arms, generator), judged.log
-    bound, health = trial.bound, []
-    every_row = Rows(np.zeros(0, int), np.zeros(0)) if log.shape == "summaries" else log.observations
+    arms = list(arms) if isinstance(arms, Iterator) else arms
+    encoding, log = read_for_model(model, log, context, arms, arm_features)
+    judged = Judged(log, generator)
+    trial, log = Trial(model, encoding, judged, arms, generator), judged.log
+    has_rows = log.shape != "summaries" or trial.bound.is_contextual
+    every_row = trial.encoded(log.observations) if has_rows else Rows(np.zeros(0, int), np.zeros(0))
+    comparisons, health, advice = list[Comparison](), list[SamplerDiagnostics](), {}
+    for name in encoding.outcomes:
+        own, outcome = trial.for_outcome(name), name * (len(encoding.outcomes) > 1)
+        own.bound.require_replicable("check")
+        if len((rows := own.of_outcome(name, every_row)).arm) or not has_rows:
+            found = _compared(own, judged, rows, health if not comparisons else [], generator)
+            comparisons += [replace(each, outcome=outcome) for each in found]
+            advice[outcome] = Advice.of(
+                own, rows.reward if log.has_rewards else np.zeros(0), log.se is not None
+            )
+    how = ", with its missing values fitted," * trial.was_fitted
+    return Check(f"{name_of(model)}{how} on {judged}", comparisons, health, advice)
+
+
+def _compared(
+    trial: Trial,
+    judged: Judged,
+    every_row: Rows,
+    health: list[SamplerDiagnostics],
+    generator: np.random.Generator,
+) -> list[Comparison]:
+    """For one outcome. It adds to `health`."""
+    bound, log, encoding = trial.bound, judged.log, trial.encoding
     rows = every_row.at_most(_MOST_ROWS, generator)
     rows = rows.take(grouping_order(rows.arm))
-    sample = f" in a random {len(rows.arm):,} of the rewards" * (0 < len(rows.arm) < len(log))
+    n_rewards = len(every_row.arm) if every_row.count is None else round(every_row.count.sum())
+    sample = f" in a random {len(rows.arm):,} of the rewards" * (len(rows.arm) < n_rewards)
+    # Residuals are taken about a line in the numbers, which codes and outcomes are not.
+    is_number = [each.kind is Kind.NUMBER for each in encoding.columns] + [True] * (
+        size_of(encoding.features) or 0
+    )
 
     def as_observed(rows: Rows) -> Rows:
-        return Rows(rows.arm, trial.observed(rows), rows.count, rows.context if bound.is_contextual else None)
+        numbers = rows.context[:, is_number] if rows.context is not None and any(is_number) else None
+        return Rows(rows.arm, trial.observed(rows), rows.count, numbers)
 
     observed, every_row, whole = as_observed(rows), as_observed(every_row), log.statistics
-    if not bound.observes_reward_itself:
+    if not bound.observes_reward_itself or encoding.columns:
         whole = Statistics.of_rows(len(log.labels), every_row.arm, every_row.reward, count=every_row.count)
 
     def predicted(known: NumpyArray) -> Prediction:
@@ -84,7 +120,11 @@ def check(
 
     everyone = np.ones(len(log.labels), bool)
     with np.errstate(all="ignore"):
-        exact = of_whole_log(every_row, whole) if sample else {}
+        exact = (
+            of_whole_log(every_row, whole)
+            if sample and (every_row.context is None or every_row.count is None)
+            else {}
+        )
         fitted = replicated(prediction := predicted(everyone))
         comparisons = compared("posterior", fitted)
         # A model that says what transformed rewards are worth is held to the rewards' own means.
@@ -107,8 +147,7 @@ def check(
         if (held_out & unseen.has_mean).sum() >= _FEWEST_HELD_OUT:
             scope = sample * (not unseen.has_whole_means)
             comparisons.append(Comparison("held-out", "coverage", unseen.coverage(held_out), sample=scope))
-    how = ", with its missing values fitted," * trial.was_fitted
-    return Check(f"{name_of(model)}{how} on {judged}", comparisons, health, Advice.of(trial, log))
+    return comparisons
 
 
 def _arm_means(fitted: Replicates, judged: Judged, sample: str) -> Comparison:

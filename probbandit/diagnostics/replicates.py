@@ -117,7 +117,7 @@ def of_whole_log(observed: Rows, whole: Statistics) -> dict[str, float]:
             ** 2
         ).sum()
     zeros = np.average(observed.reward == 0, weights=observed.count)
-    return {"spread": float(m2 / (whole.count - 1).sum()) ** 0.5, "zeros": float(zeros)}
+    return {"spread": float(m2 / np.maximum(whole.count - 1, 0).sum()) ** 0.5, "zeros": float(zeros)}
 
 
 def _about_lines(arm: Array, context: Array, deviations: Array) -> tuple[Array, Array]:

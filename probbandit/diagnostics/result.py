@@ -47,9 +47,15 @@ class Comparison:
     """Says so, if the statistic is that of a sample of the log."""
     detail: str = ""
     """A plainer statement of a failure."""
+    outcome: str = ""
+    """If there are several."""
 
     @property
     def name(self) -> str:
+        return f"{self.outcome}: " * bool(self.outcome) + self.kind
+
+    @property
+    def kind(self) -> str:
         return "prior-data conflict" if self.statistic == "conflict" else f"{self.stage} {self.statistic}"
 
     @property
@@ -98,10 +104,17 @@ class Check:
     """The result of `check`."""
 
     def __init__(
-        self, subject: str, comparisons: list[Comparison], health: list[SamplerDiagnostics], advice: Advice
+        self,
+        subject: str,
+        comparisons: list[Comparison],
+        health: list[SamplerDiagnostics],
+        advice: dict[str, Advice],
     ) -> None:
         self._subject, self._comparisons, self._health, self._advice = subject, comparisons, health, advice
-        self._failed = {each.name for each in comparisons if not each.passed}
+        self._failed = {
+            name: {each.kind for each in comparisons if each.outcome == name and not each.passed}
+            for name in advice
+        }
 
     @property
     def passed(self) -> bool:
@@ -117,11 +130,11 @@ class Check:
             if not each.passed
             # One fault often fails the same check twice.
             and not (
-                each.stage == self._lesser_stage
-                and {f"prior {each.statistic}", f"posterior {each.statistic}"} <= self._failed
+                each.stage == self._lesser_stage(each)
+                and {f"prior {each.statistic}", f"posterior {each.statistic}"} <= self._failed[each.outcome]
             )
         ]
-        failed.sort(key=lambda each: each.stage == self._lesser_stage)
+        failed.sort(key=lambda each: each.stage == self._lesser_stage(each))
         return [of_sampler] * (not is_healthy) + [self._sentence(each) for each in failed]
 
     def summary(self) -> "pd.DataFrame":
@@ -160,16 +173,20 @@ class Check:
         figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
         return figure
 
-    @property
-    def _lesser_stage(self) -> str:
+    def _lesser_stage(self, comparison: Comparison) -> str:
         """A misplaced prior spoils the posterior. Otherwise, what fails in both is the likelihood."""
-        return "posterior" if "prior mean" in self._failed else "prior"
+        return "posterior" if "prior mean" in self._failed[comparison.outcome] else "prior"
 
     def _sentence(self, comparison: Comparison) -> str:
-        fails_after_learning = f"posterior {comparison.statistic}" in self._failed
-        is_pulled = comparison.statistic == "arm mean" and "prior-data conflict" in self._failed
-        return comparison.sentence(
-            self._advice, self._lesser_stage == "posterior" or is_pulled or not fails_after_learning
+        outcome, failed = comparison.outcome, self._failed[comparison.outcome]
+        is_pulled = comparison.statistic == "arm mean" and "prior-data conflict" in failed
+        blames_prior = (
+            self._lesser_stage(comparison) == "posterior"
+            or is_pulled
+            or f"posterior {comparison.statistic}" not in failed
+        )
+        return f"Outcome {outcome!r}: " * bool(outcome) + comparison.sentence(
+            self._advice[outcome], blames_prior
         )
 
     def _sampler(self) -> tuple[bool, str]:

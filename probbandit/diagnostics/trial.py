@@ -1,9 +1,10 @@
 """The part of a log that is judged, and one model's predictions for it."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -14,9 +15,8 @@ from probbandit.checks import ModelError
 from probbandit.engines.mcmc import SamplerDiagnostics
 from probbandit.engines.mcmc.target import at_cells
 from probbandit.fitting import Prior, fit_prior
-from probbandit.fitting.prior import arms_of, features_of, for_arms
-from probbandit.fitting.sample import Sample
-from probbandit.logs import Arms, Contexts, Log, Rows
+from probbandit.fitting.prior import applied, for_arms, sample_for
+from probbandit.logs import Arms, Encoding, Log, Rows
 from probbandit.logs.features import size_of
 from probbandit.logs.log import part_of
 from probbandit.policies import Thompson
@@ -29,6 +29,7 @@ from probbandit.structure import (
     Trace,
     bind,
     describe_rows,
+    for_outcome,
     latent_values,
     sketch,
 )
@@ -70,6 +71,8 @@ class Prediction:
     health: list[SamplerDiagnostics]
     index: NumpyArray
     """Of each row among those."""
+    others: NumpyArray | None
+    """The log likelihood of each row's other outcomes."""
 
 
 class Trial:
@@ -78,23 +81,21 @@ class Trial:
     def __init__(
         self,
         model: Model,
+        encoding: Encoding,
         judged: Judged,
         arms: int | Iterable[Hashable] | None,
         generator: np.random.Generator,
     ) -> None:
         log, self._judged, self._generator = judged.whole, judged, generator
-        sample = Sample(log, arms_of(model) if arms is None else arms)
-        model = model if sample.arms is None else for_arms(model, sample.arms.labels)
-        self._features = features_of(model) or log.features
-        first = sketch(model, sample.n_arms, size_of(self._features))
-        self._features = self._features if first.is_contextual else None
-        if first.is_contextual:
-            contexts = log.contexts
-            assert self._features is not None
-            self._features = replace(self._features, names=self._features.names or contexts.names)
+        sample = sample_for(model, encoding, log, arms)
+        model = model if sample.arms is None else for_arms(model, sample.labels)
+        encoding = encoding.with_arm_levels(sample.labels)
+        first = sketch(applied(model, encoding, sample.labels), sample.n_arms, size_of(encoding.features))
+        if first.is_contextual and encoding.width is None:
+            log.contexts.require_features()
         self.was_fitted = any(param.missing for param in first.reference.params.values())
         if self.was_fitted:
-            model = fit_prior(model, log, arms=None if sample.arms is None else sample.arms.labels)
+            model = fit_prior(model, log, arms=sample.order)
         # Arms that are alike and share nothing may as well be in one experiment.
         is_pooled = sample.arms is None and not _shares_latents(first)
         experiment = log.experiment[judged.arms] * (not is_pooled)
@@ -104,12 +105,11 @@ class Trial:
             self._arms = Arms(max(self._place.max() + 1, 2))
         else:
             self._place, self._arms = sample.arms.positions(log)[judged.arms], Arms(len(sample.arms))
-        self.model, self.bound = model, bind(model, len(self._arms), first.n_features)
         seed = int(generator.integers(2**63))
-        settings = Settings(model, Thompson(), seed, features=self._features)
-        self._fresh = State.create(
-            settings, self._arms if sample.arms is None else sample.arms, Streams.seeded(seed)
-        )
+        settings = Settings(model, Thompson(), seed, encoding=encoding)
+        self._fresh = State.create(settings, sample.arms or self._arms, Streams.seeded(seed))
+        self.encoding, self._states = self._fresh.settings.encoding, dict[bytes, State]()
+        self.bound = bind(self._fresh.analysis.model or model, len(self._arms), first.n_features)
         engine = self._fresh.engine
         engine.is_quiet = True  # Its diagnostics are reported with the result.
         if sample.arms is None and model_tells_arms_apart(self._fresh):
@@ -131,6 +131,37 @@ class Trial:
         self.shares_latents = _shares_latents(self.bound)
         self._row_model = RowModel.of(self.bound) if first.is_contextual else None
 
+    def for_outcome(self, name: str) -> Self:
+        """With the same fits."""
+        other = copy.copy(self)
+        if (bound := for_outcome(self.bound, name)) is not self.bound:
+            other.bound, other._row_model = bound, RowModel.of(bound)
+        return other
+
+    def encoded(self, rows: Rows) -> Rows:
+        """Some of the judged rows, with their contexts as the model takes them."""
+        is_contextual = self._row_model is not None
+        return replace(
+            rows,
+            context=self.encoding.rows(self._judged.log.contexts_of(rows), is_learning=True)
+            if is_contextual
+            else None,
+        )
+
+    def of_outcome(self, name: str, rows: Rows) -> Rows:
+        """Those of some encoded rows in which no mask hides it, with it as their reward."""
+        rows = replace(rows, reward=self.encoding.values_of(name, rows))
+        if self._row_model is None or self.bound.reference.reward_scale is None:
+            return rows
+        latents = [
+            np.asarray(self.bound.reference.values[name])[..., None, None]
+            for name in self.bound.reference.latents
+        ]
+        found = self._row_model.at_rows(
+            latents, 0 * rows.arm, self._place[rows.arm], np.asarray(rows.context)
+        )
+        return rows.take(found["scale"][:, 0] > 0)
+
     def observed(self, rows: Rows) -> NumpyArray:
         return as_observed(self.bound, self._place[rows.arm], rows.reward)
 
@@ -148,7 +179,7 @@ class Trial:
         )
 
     def predict(self, known: NumpyArray, rows: Rows, n_draws: int) -> Prediction:
-        """Given the rewards of the judged arms in the mask `known`."""
+        """Given the rewards of the judged arms in the mask `known`. The rows are encoded."""
         parts, health = [], []
         for group in self._groups:
             engine = self._learnt(group[known[group]]).engine
@@ -156,21 +187,23 @@ class Trial:
             parts.append(table if self._row_model else at_cells(table, self._place[group]))
             health += [] if (fit := engine.fit()) is None else fit.diagnostics
         table, index = jax.tree.map(lambda *own: np.concatenate(own, axis=-2), *parts), rows.arm
-        if self._row_model and self._features and rows.context is not None:
-            context = self._features.arranged(Contexts(rows.context, self._judged.log.contexts.names))
+        if self._row_model and rows.context is not None:
             group = np.repeat(np.arange(len(parts)), list(map(len, self._groups)))
-            table = self._row_model.at_rows(table, group[rows.arm], self._place[rows.arm], context)
+            table = self._row_model.at_rows(table, group[rows.arm], self._place[rows.arm], rows.context)
             index = np.arange(len(rows.arm))
         rewards, variance = Predictive.of(self.bound, table["leaves"]), table["variance"]
         if (se := self._judged.log.se) is not None:
             rewards, variance = rewards.with_noise(se), se[:, None] ** 2 + 0 * variance
-        return Prediction(rewards, table["mean"], variance, health, index)
+        return Prediction(rewards, table["mean"], variance, health, index, table.get("others"))
 
     def _learnt(self, arms: NumpyArray) -> State:
+        if arms.tobytes() in self._states:
+            return self._states[arms.tobytes()]
         state = self._fresh.restarted()
         state.engine.seed = int(self._generator.integers(2**63))
         labels = state.arms.take(self._place[arms])
-        return (len(arms) and state.with_log(part_of(self._judged.log, arms, labels))) or state
+        state = (len(arms) and state.with_log(part_of(self._judged.log, arms, labels))) or state
+        return self._states.setdefault(arms.tobytes(), state) if len(self.encoding.outcomes) > 1 else state
 
 
 def _shares_latents(bound: BoundModel) -> bool:

@@ -1,6 +1,7 @@
 """Posteriors over the arms' worth, behind one interface, and choosing the engine for a model."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from probbandit.engines.exact import ClosedForm, ExactEngine
 from probbandit.engines.linear import LinearEngine
 from probbandit.engines.mcmc import CollapsedEngine, MCMCEngine, SamplerWarning
 from probbandit.engines.observations import KeptRows, Observations
+from probbandit.engines.outcomes import OutcomesEngine
 from probbandit.engines.posterior import Negated, Posterior, RewardMoments
 from probbandit.structure import BoundModel, NotConjugate
+from probbandit.structure.outcomes import refusal_of_row
 
-ENGINES: list[type[Engine]] = [ExactEngine, LinearEngine, CollapsedEngine, MCMCEngine]
+ENGINES: list[type[Engine]] = [ExactEngine, LinearEngine, OutcomesEngine, CollapsedEngine, MCMCEngine]
 """In the order in which they are tried."""
 
 
@@ -28,6 +31,15 @@ def select_engine(
     bound: BoundModel, wanted: str, generator: np.random.Generator, resizable: bool = False
 ) -> Engine:
     """The first of the wanted name that can serve the model. If `resizable`, it must have `for_arms`."""
+    engine = _first_to_serve(bound, wanted, generator, resizable)
+    if bound.encoding.columns:
+        engine.refusal_of_row = partial(refusal_of_row, bound)
+    return engine
+
+
+def _first_to_serve(
+    bound: BoundModel, wanted: str, generator: np.random.Generator, resizable: bool
+) -> Engine:
     named = [kind for kind in ENGINES if wanted in ("auto", kind.name)] or [BY_NAME[wanted]]
     if resizable and not (
         named := list(itertools.takewhile(lambda kind: kind.for_arms is not Engine.for_arms, named))

@@ -1,6 +1,6 @@
 """The interface that every engine meets. docs/architecture.md shows how to add one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -55,6 +55,8 @@ class Engine:
     most_runs = 1
     """That it plays at once in a simulation. With more, the `arm` of its rows is `arm * n_runs + run`."""
     n_refits = n_poor_refits = 0
+    refusal_of_row: Callable[[Rows, str], ValueError | None] | None = None
+    """For a row that the likelihood does not allow, if its reward may not be to blame."""
 
     def __init_subclass__(cls) -> None:
         if name := vars(cls).get("name"):
@@ -123,7 +125,7 @@ class Engine:
             replace(self.observations, detail=None), discount=self.discount
         )
 
-    def check_contexts(self, contexts: NumpyArray, names: tuple[str, ...] | None) -> None:
+    def check_contexts(self, contexts: NumpyArray, names: Sequence[object] | None) -> None:
         """Raise a `ValueError` if the model is not defined at one of them."""
 
     def observed(self, rows: Rows) -> tuple[Rows, NumpyArray]:
@@ -137,7 +139,11 @@ class Engine:
         """What to `prepare` with, for rewards that arrive together. `where` places a row in an error."""
         observed, allowed = self.observed(rows)
         if not allowed.all():
-            raise self.rewards.refusal(rows.reward.item(allowed.argmin()), where(int(allowed.argmin())))
+            row, place = rows.take(slice(at := int(allowed.argmin()), at + 1)), where(at)
+            refusal = self.refusal_of_row and self.refusal_of_row(
+                replace(row, arm=row.arm // self.n_runs), place
+            )
+            raise refusal or self.rewards.refusal(row.reward.item(), place)
         n_cells = self.n_arms * self.n_runs
         statistics = Statistics.of_rows(n_cells, rows.arm, rows.reward, self.rewards.categories, rows.count)
         return Observations.of(statistics, self.detail_of(observed)), observed
@@ -190,6 +196,10 @@ class Engine:
     def reward_moments(self, generator: np.random.Generator, of_prior: bool) -> RewardMoments | None:
         """With these, a bandit notices a prior that the rewards contradict."""
         return None
+
+    def outcome_moments(self, generator: np.random.Generator, of_prior: bool) -> list[RewardMoments]:
+        """As `reward_moments`, for each outcome."""
+        return [] if (moments := self.reward_moments(generator, of_prior)) is None else [moments]
 
     def latent_draws(self, n_draws: int, generator: np.random.Generator) -> Mapping[str, Array]:
         """Posterior draws, on the last axis, of whatever `tracer` takes. By default that is the latents."""

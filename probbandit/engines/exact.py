@@ -140,24 +140,10 @@ class ExactEngine(StatisticsEngine):
         return lookahead.best_arm
 
     def describe(self) -> list[str]:
-        def brief(name: str, value: Array) -> str:
-            if name in by_arm:
-                return f"{name} = {value.min():.5g} to {value.max():.5g} by arm"
-            shared = ", ".join(f"{number:.5g}" for number in np.ravel(value[..., 0]))
-            return f"{name} = {shared}" if value.ndim == 1 else f"{name} = [{shared}]"
-
-        prior, by_arm = self.closed_form.family.hyperparameters(), self.closed_form.family.differing_by_arm()
-        return [
-            f"Prior: {', '.join(map(brief, prior, prior.values()))}.",
-            describe_worth(self.closed_form.worth),
-        ]
+        return [describe_prior(self.closed_form.family, "Prior"), describe_worth(self.closed_form.worth)]
 
     def reward_moments(self, generator: np.random.Generator, of_prior: bool) -> RewardMoments:
-        family = (self.closed_form if of_prior else self.inspect(None)).family
-        if not family.differing_by_arm():
-            family = jax.tree.map(lambda leaf: leaf[..., :1], family)
-        n_rows = len(family.weight)
-        return RewardMoments.of(as_columns(family), (n_rows, draws_for_moments(n_rows)), generator)
+        return moments_of((self.closed_form if of_prior else self.inspect(None)).family, generator)
 
     def latent_draws(self, n_draws: int, generator: np.random.Generator) -> Mapping[str, Array]:
         return draw_parameters(
@@ -175,6 +161,24 @@ def draw_parameters(family: Conjugacy, random: Variates) -> dict[str, Array]:
         name: np.broadcast_to(value, np.broadcast_shapes(np.shape(value), random.shape))
         for name, value in drawn
     }
+
+
+def moments_of(family: Conjugacy, generator: np.random.Generator) -> RewardMoments:
+    if not family.differing_by_arm():
+        family = jax.tree.map(lambda leaf: leaf[..., :1], family)
+    n_rows = len(family.weight)
+    return RewardMoments.of(as_columns(family), (n_rows, draws_for_moments(n_rows)), generator)
+
+
+def describe_prior(family: Conjugacy, title: str) -> str:
+    def brief(name: str, value: Array) -> str:
+        if name in by_arm:
+            return f"{name} = {value.min():.5g} to {value.max():.5g} by arm"
+        shared = ", ".join(f"{number:.5g}" for number in np.ravel(value[..., 0]))
+        return f"{name} = {shared}" if value.ndim == 1 else f"{name} = [{shared}]"
+
+    prior, by_arm = family.hyperparameters(), family.differing_by_arm()
+    return f"{title}: {', '.join(map(brief, prior, prior.values()))}."
 
 
 def describe_worth(worth: Worth) -> str:

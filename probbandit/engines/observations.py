@@ -58,13 +58,26 @@ def distinct(
     arm: NumpyArray, reward: NumpyArray, count: NumpyArray
 ) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
     """The distinct pairs of arm and reward in order, and the total count of each."""
-    if reward.ndim > 1:  # Rows with a context are seldom equal.
-        order = grouping_order(arm)
-        return arm[order], reward[order], count[order]
-    order = np.lexsort((reward, arm))
-    arm, reward = arm[order], reward[order]
-    first = np.flatnonzero((np.diff(arm, prepend=-1) != 0) | (np.diff(reward, prepend=np.nan) != 0))
-    return arm[first], reward[first], np.add.reduceat(count[order], first) if len(first) else count
+    order, first = equal_rows(arm, reward)
+    return (
+        arm[order[first]],
+        reward[order[first]],
+        np.add.reduceat(count[order], first) if len(first) else count,
+    )
+
+
+def equal_rows(arm: NumpyArray, reward: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
+    """An order by arm that brings equal rows together, and where in it each distinct one starts."""
+    bits = np.add(reward, 0.0, dtype=float).reshape(len(arm), reward[:1].size).view(np.uint64)
+    if reward.ndim > 1:  # Sorting by a hash is several times quicker than by each column.
+        mixers = np.random.default_rng(0).integers(1 << 63, size=bits.shape[1], dtype=np.uint64) * 2 + 1
+        order = ((bits ^ (bits >> 29)) @ mixers).argsort()
+        order = order[grouping_order(arm[order])]
+    else:
+        order = np.lexsort((reward, arm))
+    is_new = np.diff(arm[order], prepend=-1) != 0
+    is_new[1:] |= np.diff(bits[order], axis=0).any(axis=1)
+    return order, np.flatnonzero(is_new)
 
 
 Detail: TypeAlias = Statistics | Design | KeptRows
@@ -107,9 +120,9 @@ class Observations:
         """So that later sums are rounded as they are in a copy that was loaded."""
         return replace(self, detail=KeptRows(self.detail.rows)) if isinstance(self.detail, KeptRows) else self
 
-    def with_new_arm(self) -> Self:
+    def with_new_arms(self, n_new: int) -> Self:
         def grown(leaf: NumpyArray, axis: int = -1) -> NumpyArray:
-            return np.insert(leaf, leaf.shape[axis], 0, axis)
+            return np.insert(leaf, [leaf.shape[axis]] * n_new, 0, axis)
 
         detail = self.detail
         if isinstance(detail, Design | Statistics):

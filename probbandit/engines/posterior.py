@@ -139,6 +139,9 @@ class RewardMoments:
     """With a context, the part of the variance that the features do not explain."""
     statistics: Statistics | None = None
     """Of the rewards at whose contexts these are, if that is a sample."""
+    outcome: str = "reward"
+    has_light_tails: bool | None = None
+    """If that differs by outcome."""
 
     @classmethod
     def of(cls, family: Conjugacy, shape: tuple[int, ...], generator: np.random.Generator) -> Self:

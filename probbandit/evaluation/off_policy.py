@@ -13,8 +13,8 @@ from probbandit.bandit import Bandit, State, selection, state_of
 from probbandit.bandit.state import require_one_experiment
 from probbandit.checks import open_probability
 from probbandit.evaluation.estimators import OverlapWarning, Scores
-from probbandit.evaluation.reward_model import predictions
-from probbandit.logs import Log, Rows, as_log
+from probbandit.evaluation.reward_model import predictions, regressors
+from probbandit.logs import Log, Rows, Wanted, as_log
 from probbandit.logs.file_order import require_time_order
 from probbandit.logs.log import rows_between
 
@@ -55,7 +55,7 @@ def evaluate(
         raise TypeError(f"evaluate takes a Bandit and then a log, not a {type(bandit).__name__}.")
     open_probability("interval", interval)
     state = state_of(bandit, seed)
-    log, decisions = as_log(log, context, state.settings.features).in_order()
+    log, decisions = as_log(log, context, state.wanted()).in_order()
     require_one_experiment(log)
     if holdout is not None:
         require_time_order(log.files)
@@ -65,10 +65,17 @@ def evaluate(
         raise ValueError(
             f"There are {len(log) - start} rows to score, and it takes {_FEWEST_SCORED} or more."
         )
-    state, contexts = state.bind_features(log.contexts) if state.settings.features else (state, None)
-    rows = _unseen_rows(state, log)
+    rows = replace(
+        _unseen_rows(state, log),
+        context=regressors(log.contexts, state.settings.encoding.names(use="deciding")),
+    )
+    if len(state.settings.encoding.outcomes) > 1:
+        rows = replace(rows, reward=_earned(log))
     for first, end in itertools.pairwise(_batch_edges(start, bandit.half_life)):
         state = state.with_log(rows_between(log, first, end)) or state
+    contexts = None
+    if state.settings.encoding.needs_context:
+        state, contexts = state.encoded(log.contexts, is_learning=False)
     chances = _Chances(state, contexts, floor, len(log) - start, np.random.default_rng(seed))
     scores = Scores.joined(
         [
@@ -103,7 +110,9 @@ class _Chances:
         """Arms by rows, or by 1 without a context."""
         state, active = self._state, self._state.active
         if self._contexts is None:
-            return selection.weights(state, active, None, self._floor)[:, None]
+            return selection.weights(
+                state, active, state.settings.encoding.one_row(None, False), self._floor
+            )[:, None]
         if block.stop > self._start + self._ahead.shape[1]:
             self._start, end = block.start, max(block.stop, block.start + _CELLS_AHEAD // len(self._ahead))
             chances = selection.chances_by_row(
@@ -119,6 +128,19 @@ def _batch_edges(n_rows: int, half_life: float | None) -> list[int]:
     if half_life is not None:
         edges += range(n_rows, max(n_rows - int(20 * half_life) - 1, 0), -max(int(half_life / 16), 1))
     return sorted(set(edges))
+
+
+def _earned(log: Log) -> NumpyArray:
+    """What several outcomes came to, which the model says only in expectation."""
+    try:
+        if log.read_again is not None and len(plain := log.read_again(Wanted()).in_order()[0]) == len(log):
+            return plain.rows.reward
+        cause = "It must be among the log's own columns, in every row."
+    except ValueError as error:
+        cause = str(error)
+    raise ValueError(
+        f"With several outcomes, evaluate needs a column 'reward' of what each decision earned. {cause}"
+    )
 
 
 def _unseen_rows(state: State, log: Log) -> Rows:

@@ -10,12 +10,30 @@ import numpy as np
 
 from probbandit.arrays import NumpyArray
 from probbandit.families import Design, Linear
-from probbandit.logs import Rows
+from probbandit.logs import Contexts, Rows
 
 _GROWTH = 1.25
 """Of the rows between one fit and the next."""
 _CELLS_AT_ONCE = 1 << 16
 _INTERCEPT_WEIGHT = 5.0
+_MOST_LEVELS = 30
+
+
+def regressors(contexts: Contexts, inputs: list[str]) -> NumpyArray:
+    """The features and these inputs, with indicators for a category's commonest levels."""
+    columns = [
+        *zip(contexts.names or [""] * contexts.n_features, contexts.values.T, strict=True),
+        *((name, contexts.inputs[name]) for name in inputs),
+    ]
+    parts = [np.zeros((len(contexts), 0))]
+    for name, column in columns:
+        if name in contexts.levels:
+            parts.append(column[:, None] == np.bincount(column.astype(int)).argsort()[-_MOST_LEVELS:])
+        elif (is_missing := np.isnan(column)).any():
+            parts += [np.where(is_missing, 0, column), is_missing]
+        else:
+            parts.append(column)
+    return np.column_stack(parts)
 
 
 def predictions(rows: Rows, n_arms: int, start: int) -> Iterator[tuple[slice, NumpyArray]]:

@@ -67,6 +67,8 @@ class ClosedForm:
 
 def closed_form(bound: BoundModel, sample: Sample) -> ClosedForm | None:
     """The form at as few arms as tell the whole story, or None if the arms are not conjugate."""
+    if any(latent.is_discrete for latent in bound.reference.latents.values()):
+        return None
     try:
         whole = _recognise(bound)
     except NotConjugate:

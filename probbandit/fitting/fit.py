@@ -1,35 +1,52 @@
 """Priors from a log, by empirical Bayes, and from another model, by its moments."""
 
-from collections.abc import Hashable, Iterable
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 
 from probbandit import models
 from probbandit.arrays import Array, Numbers
 from probbandit.checks import ModelError
+from probbandit.engines.mcmc.pseudo_observations import completed
 from probbandit.families import Estimable, NormalGamma, Rewards
 from probbandit.fitting.closed_form import ClosedForm, closed_form
 from probbandit.fitting.conjugate import Problem, fit_conjugate
 from probbandit.fitting.integrated import Evidence, fit_integrated
 from probbandit.fitting.linear import LinearEvidence
 from probbandit.fitting.params import Estimate, Params
-from probbandit.fitting.prior import Prior, arms_of, features_of, for_arms, prior_moments
+from probbandit.fitting.prior import (
+    Prior,
+    applied,
+    arms_of,
+    encoded,
+    for_arms,
+    prior_moments,
+    read_for_model,
+    sample_for,
+    specimen,
+)
 from probbandit.fitting.sample import Sample
 from probbandit.fitting.terms import conjugate_terms, general_terms
-from probbandit.logs import Log, as_log
+from probbandit.fitting.units import Units, in_units
+from probbandit.logs import Encoding, Log
 from probbandit.logs.features import size_of
 from probbandit.structure import (
     BoundModel,
     Model,
     NotConjugate,
     Trace,
+    WithInputs,
     bind,
     implied_variance,
     known_noise,
+    plain_likelihood,
     sketch,
 )
 
@@ -44,6 +61,7 @@ def fit_prior(
     regularize: bool = True,
     arms: int | Iterable[Hashable] | None = None,
     context: object = None,
+    arm_features: object = None,
 ) -> Prior:
     """Estimate a model's `numpyro.param` sites from logged rewards.
 
@@ -56,50 +74,126 @@ def fit_prior(
         regularize: Keep the fit away from zero spread between arms, where a bandit stops learning.
         arms: The labels in the order of the model's values, if any of those differ by arm.
         context: As for `read_log`.
+        arm_features: As for `Bandit`. The prior keeps them.
     """
     if method not in ("marginal", "moments"):
         raise ValueError(f'method must be "marginal" or "moments", not {method!r}.')
-    known = features_of(model)
-    log = as_log(log, context, known)
+    arms = list(arms) if isinstance(arms, Iterator) else arms
+    encoding, log = read_for_model(model, log, context, arms, arm_features)
     is_order_given = arms is not None or (isinstance(model, Prior) and model.arms is not None)
-    sample, features = Sample(log, arms_of(model) if arms is None else arms), log.features
-    model = model if sample.arms is None else for_arms(model, sample.arms.labels)
-    first = sketch(model, sample.n_arms, size_of(features))
+    sample = sample_for(model, encoding, log, arms)
+    model = model if sample.arms is None else for_arms(model, sample.labels)
+    encoding, size = encoding.with_arm_levels(sample.labels), (sample.n_arms, size_of(encoding.features))
+    first = sketch(own := applied(model, encoding, sample.labels), *size)
     if not first.reference.params:
         raise ModelError(
             "The model has no numpyro.param sites, so there is nothing to fit. Declare hyperparameters as "
             "params or, for a ready-made model, leave them out."
         )
-    if not first.is_contextual:
-        features = None
-    elif log.contexts.names and known and known.names not in (None, log.contexts.names):
-        raise ValueError(f"The prior's features are {known.public}. Read the log with those, in that order.")
+    if first.is_contextual and encoding.width is None:
+        log.contexts.require_features()
+
+    def at(values: Mapping[str, Numbers]) -> Model:
+        return (
+            replace(own, params={**own.params, **values})
+            if isinstance(own, WithInputs)
+            else Prior(own, values)
+        )
+
+    of_mean = None
     if log.shape == "means":
-        nudged = sketch(Prior(model, Params(first.reference).nudged()), sample.n_arms)
+        nudged = sketch(at(Params(first.reference).nudged()), *size)
         is_noise_fitted = not np.array_equal(known_noise(first), known_noise(nudged))  # type: ignore[arg-type]
-        log = sample.log = log.with_variance(None if is_noise_fitted else implied_variance(first))
-        log.check(Rewards.checked())
-    _require_variation(sample)
-    scales, size = fit_scales(first.reference, log), (sample.n_arms, first.n_features)
-    fitted = partial(Prior, Prior(model, scales), features=features.public if features else None)
+        of_mean = None if is_noise_fitted else implied_variance(first)
+        log.with_variance(of_mean).check(Rewards.checked())
+    has_stand_ins = log.groups is not None
+    log = completed(log, plain_likelihood(first) if has_stand_ins else None, of_mean)
+    _require_variation(sample := sample_for(model, encoding, log, arms))
+    log = sample.log = encoded(log, encoding)
+    scales, axes = fit_scales(first.reference, log), _axes_of_levels(first)
+    levels = {name: encoding.levels[name] for name in itertools.chain(*axes.values()) if name}
+    features = encoding.features and replace(encoding.features, is_fixed=True)
+    fitted = partial(
+        Prior, Prior(model, scales), encoding=replace(encoding, features=features, levels=levels), axes=axes
+    )
     with jax.enable_x64(True), np.errstate(all="ignore"):
-        params = Params(sketch(fitted({}), *size).reference if scales else first.reference)
+        params = Params(sketch(at(scales), *size).reference if scales else first.reference)
         if not params.start.size:
             return fitted({}, method="moments")
-        bound = bind(fitted(params.nudged()), *size).with_given(set(params.names))
+        bound = bind(at(scales | params.nudged()), *size).with_given(set(params.names))
+        order = sample.labels if is_order_given else None
+        if units := in_units(first, sample):
+            parts = [
+                (
+                    part,
+                    fit_prior(
+                        part.model,
+                        part.log,
+                        method=method,
+                        regularize=regularize,
+                        arms=sample.order,
+                    ),
+                )
+                for part in units.values()
+                if part.params
+            ]
+            if parts:
+                return fitted(
+                    **_together(params, parts, len(units)),
+                    arms=order if any(prior.arms for _, prior in parts) else None,
+                )
         form = None if first.is_contextual else closed_form(bound, sample)
         if scales and not first.is_contextual and (method == "moments" or len(sample.sizes) == 1):
             return fitted(params.at(params.start), method="moments", n_arms=(form or bound).n_arms)
         estimate, approximation, n_arms = _estimate(bound, form, params, sample, method, regularize)
+        lacks_constant = has_stand_ins and plain_likelihood(first) is dist.Poisson
         return fitted(
             params.at(estimate.point),
             errors=params.errors(estimate),
-            log_evidence=None if np.isnan(estimate.log_evidence) else estimate.log_evidence,
+            log_evidence=None if np.isnan(estimate.log_evidence) or lacks_constant else estimate.log_evidence,
             method=estimate.method,
             approximation=approximation,
-            arms=sample.arms.labels if sample.arms and sample.used_positions and is_order_given else None,
+            arms=order if sample.used_positions else None,
             n_arms=n_arms,
         )
+
+
+def _together(params: Params, parts: list[tuple[Units, Prior]], n_outcomes: int) -> dict[str, Any]:
+    """The arguments of a `Prior`, from the fits of the outcomes that have params."""
+    evidence = [prior.log_evidence + part.constant for part, prior in parts if prior.log_evidence is not None]
+    return {
+        "params": params.at(params.start)
+        | {name: prior.params[name] for part, prior in parts for name in part.params},
+        "errors": {name: prior._errors[name] for part, prior in parts for name in part.params},
+        "log_evidence": sum(evidence) if len(evidence) == n_outcomes else None,
+        "method": max(prior.method for _, prior in parts),
+        "approximation": next((prior.approximation for _, prior in parts if prior.approximation), None),
+        "n_arms": max(prior.n_arms for _, prior in parts),
+    }
+
+
+def _axes_of_levels(bound: BoundModel) -> dict[str, list[str | None]]:
+    """For each param that has a value for each level, the category along each axis."""
+    model, axes = bound.model, dict[str, list[str | None]]()
+    shapes = {name: np.shape(param.value) for name, param in bound.reference.params.items()}
+    if not (isinstance(model, WithInputs) and any(shapes.values())):
+        return axes
+    for category, levels in model.encoding.levels.items():
+        larger = replace(
+            model,
+            params={},
+            encoding=replace(model.encoding, sizes={category: len(levels) + 1}),
+        )
+        for name, param in sketch(larger, bound.n_arms).reference.params.items():
+            for axis in np.flatnonzero(np.subtract(np.shape(param.value), shapes[name])):
+                if shapes[name][axis] != len(levels):
+                    raise ModelError(
+                        f"The param {name!r} grows with the levels of {category!r} but does not have one "
+                        "value for each, so its values could not be matched with them later. Give it one "
+                        "for each."
+                    )
+                axes.setdefault(name, [None] * len(shapes[name]))[axis] = category
+    return axes
 
 
 def _estimate(
@@ -154,10 +248,12 @@ def match_moments(model: Model, n_arms: int) -> Prior:
     This is how VarTS is run on rewards that are not Normal. The moments are estimated from a fixed
     stream of prior draws, so the result is repeatable. It describes rewards, not "expected_reward".
     """
-    bound = bind(model, n_arms)
+    bound = bind(specimen(model, n_arms, Encoding()), n_arms)
     bound.require_values()
-    if bound.is_contextual:
-        raise ModelError("An arm of a contextual model has no one mean and variance to match.")
+    if bound.is_contextual or bound.encoding.inputs:
+        raise ModelError(
+            "An arm of a contextual model, or of one with inputs, has no one mean and variance to match."
+        )
 
     n_draws = int(np.clip(_MATCHED_CELLS // n_arms, 100, 200_000))
     mean, variance = prior_moments(bound, n_draws)

@@ -10,7 +10,7 @@ from probbandit.checks import ModelError
 from probbandit.fitting.linear import LinearEvidence
 from probbandit.fitting.newton import find_mode, probe
 from probbandit.fitting.params import Estimate, Params
-from probbandit.fitting.quadrature import GRADIENT, Batched, Integral, members, summed
+from probbandit.fitting.quadrature import GRADIENT, Batched, Integral, Sum, members, summed
 from probbandit.fitting.terms import Terms
 
 MAX_INTEGRATED_PARAMS = 50
@@ -30,6 +30,8 @@ class Evidence:
         if len(own):
             self._of_arm = Integral(self._of_arm, sizes.sum(), own, nested=bool(len(shared)))
             self._over_arms.append(self._of_arm)
+        if terms.own_states.size:
+            self._of_arm = Sum(self._of_arm, terms.own_states)
         of_arms = summed(self._of_arm, sizes)
 
         def joint(experiments: NumpyArray, points: NumpyArray) -> NumpyArray:
@@ -44,7 +46,8 @@ class Evidence:
         for depth, group in reversed(list(enumerate(groups))):
             of_experiment = Integral(of_experiment, len(sizes), group, nested=bool(len(own) or depth))
             self._over_experiments.insert(0, of_experiment)
-        self._total = summed(of_experiment, np.array([len(sizes)]))
+        self._sums = [Sum(of_experiment, terms.shared_states)] * bool(terms.shared_states.size)
+        self._total = summed(self._sums[0] if self._sums else of_experiment, np.array([len(sizes)]))
 
     def __call__(self, points: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
         """The log evidence at each row of unconstrained params, less a constant, and its gradient."""
@@ -71,7 +74,13 @@ class Evidence:
 
     def concerns_arms(self, point: NumpyArray) -> NumpyArray:
         """For each param, whether it matters once the shared latents are given."""
-        latents = np.full(len(self._terms.shared) + len(self._terms.own), 0.37)
+        terms = self._terms
+        latents = np.r_[
+            terms.shared_states[-1],
+            np.full(len(terms.shared), 0.37),
+            terms.own_states[-1],
+            np.full(len(terms.own), 0.37),
+        ]
         pieces = np.arange(min(self._terms.pieces.sum(), 1000))
         slopes = self._terms.of_piece(pieces, np.tile(np.append(point, latents), (len(pieces), 1)))
         return np.asarray(slopes[:, GRADIENT][:, : len(point)].any(axis=0))
@@ -81,7 +90,7 @@ class Evidence:
         experiments = np.arange(len(self._sizes))
         arms, owner, _ = members(self._sizes, experiments)
 
-        def means(integrals: list[Integral], points: NumpyArray) -> NumpyArray:
+        def means(integrals: list[Sum | Integral], points: NumpyArray) -> NumpyArray:
             if not integrals:
                 return self._of_arm(arms, points[owner])[:, 1]
             nodes, weights = integrals[0].posterior(experiments, points)
@@ -89,7 +98,7 @@ class Evidence:
             terms = (np.where(weight > 1e-12, weight * means(integrals[1:], at), 0) for at, weight in pairs)
             return sum(terms, np.zeros(len(arms)))
 
-        return means(self._over_experiments, np.tile(point, (len(experiments), 1)))
+        return means([*self._sums, *self._over_experiments], np.tile(point, (len(experiments), 1)))
 
 
 def fit_integrated(

@@ -45,7 +45,7 @@ class LinearEvidence:
                 return map_leaves(lambda leaf: leaf[position], form.read(traced=True))
 
         rows, self.n_arms = sample.rows(), form.bound.n_arms
-        design = Design.empty(len(sample), bound.n_features).added(rows.arm, rows.packed)
+        design = Design.empty(len(sample), bound.n_features).added(rows.arm, rows.packed, rows.count)
         experiment = np.repeat(np.arange(len(sample.sizes)), sample.sizes)
         data = jax.device_put((design, experiment))
         self._at = partial(_evidence, Program.of(read, params.start), len(sample.sizes), *data)

@@ -1,7 +1,8 @@
 """A model with values for its hyperparameters, and what they mean."""
 
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,33 +11,43 @@ from numpyro import handlers
 
 from probbandit import display, saving
 from probbandit.arrays import Array, Numbers, NumpyArray
-from probbandit.checks import ModelError, suggestion
+from probbandit.checks import suggestion
+from probbandit.engines.mcmc.pseudo_observations import completed
 from probbandit.fitting.closed_form import closed_form
 from probbandit.fitting.integrated import Evidence
 from probbandit.fitting.params import Params
 from probbandit.fitting.sample import Sample
 from probbandit.fitting.terms import conjugate_terms, general_terms
+from probbandit.fitting.units import in_units
 from probbandit.labels import all_in_order, by_label
-from probbandit.logs import Features, as_log
+from probbandit.logs import Arms, Encoding, Features, Log, as_log
+from probbandit.logs.features import size_of
+from probbandit.logs.levels import recoded
+from probbandit.logs.log import with_rows
 from probbandit.models.ready_made import ReadyMade
 from probbandit.posterior.tails import sample_moments
 from probbandit.structure import (
     BoundModel,
     Model,
     NotConjugate,
+    WithInputs,
     bind,
+    encoding_for,
     implied_variance,
     map_prior,
+    plain_likelihood,
     recognise,
     sketch,
+    takes_context,
 )
+from probbandit.structure.context import context_width
 from probbandit.structure.identity import Size, check_values, describe_model, restore_model
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-FORMAT = saving.Format("prior", version=1)
+FORMAT = saving.Format("prior", version=2)
 _CELLS = 400_000
 
 
@@ -65,9 +76,16 @@ class Prior:
         arms: list[Hashable] | None = None,
         n_arms: int | None = None,
         features: list[str] | int | None = None,
+        encoding: Encoding | None = None,
+        axes: Mapping[str, list[str | None]] | None = None,
     ) -> None:
+        if features is not None:
+            encoding = Encoding(Features.of(features))
+        self._encoding: Encoding = encoding or encoding_of(model)
+        """It has the levels only of categories that size a param."""
+        self._axes: Mapping[str, list[str | None]] = axes or getattr(model, "_axes", {})
+        """Of each param that has a value for each level, the category along each axis."""
         if isinstance(model, Prior):
-            features = model.features if features is None else features
             params, model = {**model.params, **model._labelled, **params}, model.model
         self._labelled: dict[str, dict[Hashable, object]] = {
             name: found for name, value in params.items() if (found := by_label(name, value)) is not None
@@ -79,7 +97,7 @@ class Prior:
         model = model.for_arms(order) if order and isinstance(model, ReadyMade) else model
         self.model: Model = model
         self.__wrapped__ = model  # So that it has the model's signature.
-        self.features: list[str] | int | None = features
+        self.features = self._encoding.features and self._encoding.features.public
         self._params = {name: np.array(value, float) for name, value in params.items()}
         self._errors = {name: np.array(value, float) for name, value in (errors or {}).items()}
         self.log_evidence = log_evidence
@@ -113,7 +131,9 @@ class Prior:
             if not np.isfinite(changed._params[name]).all():
                 raise ValueError(f"{name} must be finite, not {value!r}.")
         if given := {name: changed._params[name] for name in values}:
-            check_values(self, _size(changed.n_arms, self.features), given)
+            check_values(
+                specimen(self, changed.n_arms, self._encoding), _size(changed.n_arms, self._encoding), given
+            )
         return changed
 
     def summary(self) -> "pd.DataFrame":
@@ -121,8 +141,8 @@ class Prior:
 
         The "typical reward" is the mean of an arm's mean, and the "spread between arms" is its standard
         deviation within one experiment. The "noise of a reward" is its deviation about its arm's mean.
-        The prior counts for as much as an arm's first "worth in rewards". A contextual prior has
-        no such rows.
+        The prior counts for as much as an arm's first "worth in rewards". A prior with inputs or a context
+        has no such rows.
         """
         import pandas as pd
 
@@ -130,32 +150,40 @@ class Prior:
         for name, value in self._params.items():
             errors = self._errors.get(name, np.full((3, *value.shape), np.nan))
             for index in np.ndindex(value.shape):
-                rows[f"{name}{list(index) or ''}"] = [value[index], *errors[:, *index]]
-        for name, number in (meaning(self, self.n_arms) if self.features is None else {}).items():
+                axes = zip(self._axes.get(name, [None] * value.ndim), index, strict=True)
+                place = ", ".join(
+                    str(at if own is None else self._encoding.levels[own][at]) for own, at in axes
+                )
+                rows[name + f"[{place}]" * bool(index)] = [value[index], *errors[:, *index]]
+        is_plain = self.features is None and specimen(self, self.n_arms, self._encoding) is self
+        for name, number in (meaning(self, self.n_arms) if is_plain else {}).items():
             rows[name] = [number, np.nan, np.nan, np.nan]
         return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "se", "lower", "upper"])
 
-    def shrinkage(self, log: object) -> "pd.DataFrame":
-        """For each arm of a log: its rewards `n`, their `raw` mean, and its `posterior` mean."""
+    def shrinkage(self, log: object, *, arm_features: object = None) -> "pd.DataFrame":
+        """For each arm of a log: its rewards `n`, their `raw` mean, and its `posterior` mean.
+
+        With inputs or a context, both means are over the arm's own rows.
+        """
         import pandas as pd
 
-        if self.features is not None:
-            raise ModelError(
-                "An arm of a contextual model has no one mean, so there is no shrinkage to show."
-            )
-        sample = Sample(as_log(log), arms_of(self))
-        if sample.log.shape == "means":
-            sample.log = sample.log.with_variance(
-                implied_variance(sketch(self, self.n_arms or sample.n_arms, None))
-            )
+        encoding, log = read_for_model(self, log, None, None, arm_features)
+        sample = sample_for(self, encoding, log, None)
         if not len(sample):
             raise ValueError("The log has no rewards.")
+        model = applied(self, encoding.with_arm_levels(sample.labels), sample.labels)
+        with jax.enable_x64(True):
+            first = sketch(model, sample.n_arms, size_of(encoding.features))
+            sample.log = encoded(completed(log, plain_likelihood(first), implied_variance(first)), encoding)
+            if units := in_units(first, sample):
+                own = units[encoding.reward]
+                return Prior(own.model, {}, arms=sample.order).shrinkage(own.log)
         log, statistics = sample.log, sample.statistics()
         table = pd.DataFrame({"arm": [log.labels[at] for at in sample.in_log]})
         if log.experiments != [None]:
             table.insert(0, "experiment", [log.experiments[at] for at in log.experiment[sample.in_log]])
-        columns = {"n": statistics.count.astype(int), "raw": statistics.mean}
-        columns["posterior"] = posterior_means(self, sample)
+        columns = {"n": np.rint(statistics.count).astype(int), "raw": statistics.mean}
+        columns["posterior"] = posterior_means(model, sample, size_of(encoding.features))
         return table.assign(**{name: np.asarray(own) for name, own in columns.items()}).set_index(list(table))
 
     def plot(self, log: object, ax: "Axes | None" = None) -> "Axes":
@@ -166,7 +194,11 @@ class Prior:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON. The file is replaced whole or not at all."""
-        model = describe_model(self.model, _size(self.n_arms, self.features), self._params)
+        model = describe_model(
+            specimen(self.model, self.n_arms, self._encoding),
+            _size(self.n_arms, self._encoding),
+            self._params,
+        )
         saving.write_whole(path, FORMAT.encode({**self.to_data(), "model": model}))
 
     @classmethod
@@ -180,10 +212,13 @@ class Prior:
             carry_over: Give the saved values to `model` even though it is not the one that was saved.
         """
         with FORMAT.decode(path, saving.KnownFiles().read(path)) as data:
-            params = {name: np.array(value, float) for name, value in data["params"].items()}
             model = model.model if isinstance(model, Prior) else model
-            size = _size(data["n_arms"], data.get("features"))
-            prior = cls.from_data(data, restore_model(data["model"], model, size, params, carry_over))
+            prior = cls.from_data(
+                data,
+                restored(
+                    data["model"], model, data["n_arms"], _saved_encoding(data), data["params"], carry_over
+                ),
+            )
         # Errors and evidence belong to the model that was fitted.
         return prior.replace() if carry_over else prior
 
@@ -200,14 +235,17 @@ class Prior:
             "approximation": self.approximation,
             "arms": (arms := arms_of(self)) and list(map(saving.encode_label, arms)),
             "n_arms": self.n_arms,
-            **({} if self.features is None else {"features": self.features}),
+            **({} if self._encoding.features is None else {"features": self._encoding.features.to_data()}),
+            **({} if self._encoding.is_plain else {"encoding": self._encoding.to_data(), "axes": self._axes}),
         }
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any], model: Model) -> "Prior":
         arms = None if data["arms"] is None else list(map(saving.decode_label, data["arms"]))
         facts = {key: data[key] for key in ("errors", "log_evidence", "method", "approximation", "n_arms")}
-        return cls(model, data["params"], arms=arms, features=data.get("features"), **facts)
+        return cls(
+            model, data["params"], arms=arms, encoding=_saved_encoding(data), axes=data.get("axes"), **facts
+        )
 
     def __repr__(self) -> str:
         def brief(value: NumpyArray) -> str:
@@ -256,35 +294,158 @@ def for_arms(model: Model, labels: list[Hashable]) -> Model:
     return ordered
 
 
-def with_values_of(
-    model: Model, fitted: Mapping[str, Numbers], size: Size, features: list[str] | int | None
-) -> Model:
+def with_values_of(model: Model, fitted: Prior, n_arms: int, known: Encoding) -> Model:
     """A model that has no values of its own gets those that were fitted to another, where it has such params.
 
     Where a param has a value for each arm, a new arm's is the one that the model declares.
     """
-    if isinstance(model, Prior) or not fitted:
+    if isinstance(model, Prior) or not fitted.params:
         return model
-    sites = sketch(model, *size).reference.params
-    kept = {name: np.array(value, float) for name, value in fitted.items() if name in sites}
+    known = replace(
+        known, features=fitted._encoding.features or known.features, levels=fitted._encoding.levels
+    )
+    example, size = specimen(model, n_arms, known), _size(n_arms, known)
+    sites = sketch(example, *size).reference.params
+    kept = {name: np.array(value, float) for name, value in fitted.params.items() if name in sites}
     for name, value in kept.items():
-        if value.shape[:1] == (size[0] - 1,) and np.shape(sites[name].value)[:1] == size[:1]:
-            kept[name] = np.concatenate([value, np.asarray(sites[name].value)[-1:]])
-    check_values(model, size, kept)
-    return Prior(model, kept, n_arms=size[0], features=features) if kept else model
+        if (
+            value.ndim
+            and len(value) < n_arms
+            and name not in fitted._axes
+            and np.shape(sites[name].value)[:1] == (n_arms,)
+        ):
+            kept[name] = np.concatenate([value, np.asarray(sites[name].value)[len(value) :]])
+    check_values(example, size, kept)
+    return Prior(model, kept, n_arms=n_arms, encoding=fitted._encoding, axes=fitted._axes) if kept else model
+
+
+def applied(model: Model, encoding: Encoding, labels: list[Hashable]) -> Model:
+    """The model as engines call it, for these arms. Values that were fitted to levels follow them."""
+    if encoding.is_plain:
+        return model
+    values = None
+    if encoding.arm_features is not None:
+        found = encoding.arm_features.of_arms(labels, encoding.arm_kinds)
+        values = {each.name: encoding.column(each, found) for each in encoding.inputs if each.source == "arm"}
+    function, params = unwrapped(model)
+    if isinstance(model, Prior) and model._axes:
+        declared = sketch(WithInputs(function, encoding, values), len(labels)).reference.params
+        for name in model._axes.keys() & params.keys():
+            fitted, params[name] = np.asarray(params[name]), (whole := np.array(declared[name].value, float))
+            places = [
+                np.arange(size)
+                if own is None
+                else recoded(np.arange(size), model._encoding.levels[own], encoding.levels[own])
+                for own, size in zip(model._axes[name], fitted.shape, strict=True)
+            ]
+            whole[np.ix_(*places)] = fitted
+    return WithInputs(function, encoding, values, params=params)
+
+
+def specimen(model: Model, n_arms: int, known: Encoding, *, is_declared: bool = False) -> Model:
+    """As `applied`, on made-up inputs, so that it is the same whatever it has learnt from."""
+    encoding = known if is_declared else encoding_for(model, n_arms, known, is_strict=False)
+    levels = {each.name: () for each in encoding.inputs if each.is_optional} | dict(encoding.levels)
+    return model if encoding.is_plain else WithInputs(model, replace(encoding, levels=levels, sizes={}))
+
+
+def restored(
+    saved: Mapping[str, Any],
+    model: Model | None,
+    n_arms: int,
+    known: Encoding,
+    params: Mapping[str, Any],
+    carry_over: bool,
+) -> Model:
+    """The model to use with what was saved, which must be the same one unless `carry_over`."""
+    fitted = {name: np.array(value, float) for name, value in params.items()}
+    example = model and specimen(model, n_arms, known)
+    found = restore_model(saved, example, _size(n_arms, known), fitted, carry_over)
+    return model or found
+
+
+def read_for_model(
+    model: Model, source: object, context: object, arms: int | Iterable[Hashable] | None, arm_features: object
+) -> tuple[Encoding, Log]:
+    """A log with the columns that a model reads, and an encoding that has all their levels."""
+    encoding = declared_for(model, arms, arm_features)
+    log = as_log(source, context, encoding.wanted())
+    return for_log(model, encoding, log, arms), log
+
+
+def declared_for(model: Model, arms: int | Iterable[Hashable] | None, arm_features: object) -> Encoding:
+    """Before a log has shown how many arms there are. A model that suits only one number is given them."""
+    order = arms_of(model) if arms is None else arms
+    return encoding_for(model, 2 if order is None else len(Arms(order)), encoding_of(model), arm_features)
+
+
+def for_log(model: Model, encoding: Encoding, log: Log, arms: int | Iterable[Hashable] | None) -> Encoding:
+    """With the log's features and levels."""
+    known = encoding_of(model)
+    features = known.features or log.features or encoding.features
+    if encoding.is_plain and takes_context(model) and not takes_text(model):
+        n_arms = sample_for(model, encoding, log, arms).n_arms
+        features = features if context_width(model, n_arms, size_of(features)) is not None else None
+    elif not (encoding.features if encoding.inputs else takes_context(model)):
+        features = None
+    encoding = replace(encoding, features=features)
+    if not len(log) or not (encoding.width or log.inputs):
+        return encoding
+    contexts = log.contexts
+    if features and features.names is None and features.size == contexts.n_features:
+        features = replace(features, names=contexts.names)
+    if features and known.features is None and takes_text(model):
+        count = (log.rows if log.groups is None else log.groups.means).count
+        features = features.with_categories(contexts, np.ones(len(contexts)) if count is None else count)
+    encoding = replace(encoding, features=features).with_optional(contexts, is_settled=False)
+    return encoding.with_levels(contexts, is_learning=True)
+
+
+def sample_for(model: Model, encoding: Encoding, log: Log, arms: int | Iterable[Hashable] | None) -> Sample:
+    """Arms that have features need no order, since those are matched by label."""
+    arms = arms_of(model) if arms is None else arms
+    return Sample(
+        log, list(dict.fromkeys(log.labels)) or None if arms is None and encoding.arm_kinds else arms
+    )
+
+
+def encoded(log: Log, encoding: Encoding) -> Log:
+    """With its rows' contexts as the model takes them."""
+    if encoding.width is None:
+        return log
+    rows = replace(log.rows, context=encoding.rows(log.contexts, is_learning=True))
+    return replace(with_rows(log, rows), features=encoding.features)
+
+
+def takes_text(model: Model | None) -> bool:
+    """Whether indicators may stand in for its features, as they may where all are treated alike."""
+    return bool(getattr(model, "is_ready_made", False))
 
 
 def name_of(model: Model) -> str:
     return str(getattr(unwrapped(model)[0], "__name__", "the model"))
 
 
-def features_of(model: Model | None) -> Features | None:
-    """Those that it was fitted to."""
-    return Features.of(model.features) if isinstance(model, Prior) and model.features is not None else None
+def encoding_of(model: Model | None) -> Encoding:
+    """What it was fitted to."""
+    return model._encoding if isinstance(model, Prior) else Encoding()
 
 
-def _size(n_arms: int, features: list[str] | int | None) -> Size:
-    return n_arms, None if features is None else Features.of(features).size
+def _saved_encoding(data: Mapping[str, Any]) -> Encoding:
+    """Format 1 has only the features' names or their number."""
+    saved = data.get("features")
+    features = (
+        None
+        if saved is None
+        else Features.from_data(saved)
+        if isinstance(saved, dict)
+        else Features.of(saved)
+    )
+    return Encoding.from_data(data.get("encoding"), features)
+
+
+def _size(n_arms: int, encoding: Encoding) -> Size:
+    return n_arms, size_of(encoding.features)
 
 
 def meaning(model: Model, n_arms: int) -> dict[str, float]:
@@ -323,10 +484,10 @@ def _from_draws(bound: BoundModel) -> tuple[Numbers, Numbers, Numbers, Numbers |
     return typical, spread, noise, between
 
 
-def posterior_means(model: Model, sample: Sample) -> NumpyArray:
+def posterior_means(model: Model, sample: Sample, n_features: int | None) -> NumpyArray:
     """Of each arm's mean reward, given its experiment's rewards."""
     with jax.enable_x64(True), np.errstate(all="ignore"):
-        bound = bind(model, sample.n_arms)
-        params, form = Params(bound.reference), closed_form(bound, sample)
+        bound = bind(model, sample.n_arms, n_features)
+        params, form = Params(bound.reference), None if bound.is_contextual else closed_form(bound, sample)
         terms = conjugate_terms(form, params, sample) if form else general_terms(bound, params, sample)
         return Evidence(terms, sample.sizes).arm_means(params.start)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Self, TypeAlias
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 
 from probbandit.arrays import NumpyArray
 from probbandit.fitting.newton import fit_gaussians
@@ -161,3 +162,25 @@ class Integral:
             centre[lost], cov_factor[lost], found[lost] = search(lost, *fresh)
         self._centre[units[found]], self._cov_factor[units[found]] = centre[found], cov_factor[found]
         return np.where(found[:, None], centre, np.nan), cov_factor
+
+
+class Sum:
+    """A `Batched` function with its last coordinates, which are discrete, summed out."""
+
+    def __init__(self, function: Batched, states: NumpyArray) -> None:
+        self._function, self._states = function, states
+
+    def __call__(self, units: NumpyArray, points: NumpyArray) -> NumpyArray:
+        _, results, weights = self._at_states(units, points)
+        total = (weights * np.where(weights > 0, results[..., : 2 + points.shape[1]], 0)).sum(axis=1)
+        return np.column_stack([logsumexp(results[..., 0], axis=1), total[:, 1:]])
+
+    def posterior(self, units: NumpyArray, points: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
+        """As an `Integral`'s."""
+        whole, _, weights = self._at_states(units, points)
+        return whole, weights[..., 0]
+
+    def _at_states(self, units: NumpyArray, points: NumpyArray) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
+        whole = [np.hstack([points, np.tile(state, (len(points), 1))]) for state in self._states]
+        results = np.stack([self._function(units, each) for each in whole], axis=1)
+        return np.stack(whole, axis=1), results, softmax(results[..., :1], axis=1)

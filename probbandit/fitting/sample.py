@@ -31,6 +31,15 @@ class Sample:
         return len(self.in_log)
 
     @property
+    def order(self) -> list[Hashable] | None:
+        return None if self.arms is None else self.arms.labels
+
+    @property
+    def labels(self) -> list[Hashable]:
+        """Of the arms with which the model is called."""
+        return self.order or list(range(self.n_arms))
+
+    @property
     def is_one_size(self) -> bool:
         """Whether `n_arms` is right for every experiment."""
         return self.arms is not None or bool((np.bincount(self.log.experiment) == self.n_arms).all())

@@ -3,10 +3,12 @@
 A point is the unconstrained params, then an experiment's shared latents, then one arm's own.
 """
 
+import itertools
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -40,8 +42,10 @@ from probbandit.structure import (
     resized,
     with_params,
 )
+from probbandit.structure.outcomes import refusal_of_row
 
 MAX_JOINT_LATENTS = 200
+MAX_JOINT_STATES = 64
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,9 @@ class Terms:
     """The rest of the log density."""
     n_arms: int
     """A number with which the model can be called."""
+    shared_states: NumpyArray = field(default_factory=lambda: np.zeros((1, 0)))
+    own_states: NumpyArray = field(default_factory=lambda: np.zeros((1, 0)))
+    """Each is states by the discrete coordinates, which come before those of `shared` or of `own`."""
 
 
 def conjugate_terms(form: ClosedForm, params: Params, sample: Sample) -> Terms:
@@ -144,7 +151,9 @@ def general_terms(bound: BoundModel, params: Params, sample: Sample) -> Terms:
         bound, own = single
     latents = bound.reference.latents
     is_real = {name: not is_bounded(latent.distribution.support) for name, latent in latents.items()}
-    coordinates = Coordinates(bound, sorted(latents, key=lambda name: (name in own, is_real[name])))
+    coordinates = Coordinates(
+        bound, sorted(latents, key=lambda name: (name in own, not latents[name].is_discrete, is_real[name]))
+    )
     n_params, is_own = len(params.start), np.isin(coordinates.sites, list(own))
     if (size := max(is_own.sum(), (~is_own).sum())) > MAX_JOINT_LATENTS:
         raise ModelError(
@@ -162,40 +171,65 @@ def general_terms(bound: BoundModel, params: Params, sample: Sample) -> Terms:
     def of_experiment(point: Array, _: Array) -> tuple[Numbers, float]:
         return trace_at(jnp.append(point, np.zeros(is_own.sum())))[1], 0.0
 
-    def of_piece(point: Array, data: tuple[Array, Array, Array, Array, Array | None]) -> tuple[Array, Array]:
-        at, is_first, reward, count, se = data
+    def of_piece(
+        point: Array, data: tuple[Array, Array, Array, Array, Array, Array | None]
+    ) -> tuple[Array, Array]:
+        at, is_first, reward, count, n_rewards, se = data
         trace, _, log_prior = trace_at(point)
         mean = trace.moments(bound.values)[0][at]
 
         def leaves_of(trace: Trace) -> list[Array]:
             return [jnp.asarray(leaf)[..., at % leaf.shape[-1]] for leaf in likelihood.by_arm(trace)]
 
-        def of_row(row: Array) -> Array:
+        def of_row(row: Array) -> tuple[Array, Array]:
             with with_params(params.at(point[:n_params])):
                 own = known.trace(known.point | trace.values, context=row[:-1])
-            return likelihood.log_prob(leaves_of(own), row[-1:].astype(reward_type))[0]
+            log_prob = likelihood.log_prob(leaves_of(own), row[-1:].astype(reward_type))[0]
+            return log_prob + own.other_log_prob()[at], own.moments(bound.values)[0][at]
 
         if bound.is_contextual:
-            log_prob = jax.vmap(of_row)(reward)
-        elif se is None:
-            log_prob = likelihood.log_prob(leaves_of(trace), reward)
-        else:
-            log_prob = dist.Normal(mean, se).log_prob(reward)
+            log_prob, means = jax.vmap(of_row)(reward)
+            return is_first * log_prior + count @ log_prob, count @ means / n_rewards
+        log_prob = (
+            likelihood.log_prob(leaves_of(trace), reward)
+            if se is None
+            else dist.Normal(mean, se).log_prob(reward)
+        )
         return is_first * log_prior + count @ log_prob, is_first * mean
 
     rows, constant = _observed_rows(bound, params, sample, position)
     arm, reward, count = _in_pieces(rows)
-    data = position[arm], 1.0 * (np.diff(arm, prepend=-1) != 0), reward, count, sample.se
+    data = (
+        position[arm],
+        1.0 * (np.diff(arm, prepend=-1) != 0),
+        reward,
+        count,
+        sample.statistics().count[arm],
+        sample.se,
+    )
     n_shared = n_params + int((~is_own).sum())
+    is_discrete = np.isin(range(len(is_own)), list(coordinates.discrete))
     return Terms(
-        coordinates.bounded[~is_own],
-        coordinates.bounded[is_own],
+        coordinates.bounded[~is_own & ~is_discrete],
+        coordinates.bounded[is_own & ~is_discrete],
         batched(of_experiment, n_shared, np.zeros(len(sample.sizes)), 64),
         batched(of_piece, n_params + len(is_own), data, 4 + reward[0].size + bound.n_arms),
         np.bincount(arm),
         constant,
         max(bound.n_arms, 2) if single else bound.n_arms,
+        *(
+            _states([own for at, own in coordinates.discrete.items() if is_own[at] == side])
+            for side in (False, True)
+        ),
     )
+
+
+def _states(values: list[range]) -> NumpyArray:
+    if math.prod(map(len, values)) > MAX_JOINT_STATES:
+        raise ModelError(
+            f"Fitting would sum over more than {MAX_JOINT_STATES} states of discrete latents at once."
+        )
+    return np.array(list(itertools.product(*values)), float)
 
 
 def _single_arm(bound: BoundModel) -> tuple[BoundModel, set[str]] | None:
@@ -207,7 +241,9 @@ def _single_arm(bound: BoundModel) -> tuple[BoundModel, set[str]] | None:
     return None
 
 
-def _observed_rows(bound: BoundModel, params: Params, sample: Sample, position: Array) -> tuple[Rows, float]:
+def _observed_rows(
+    bound: BoundModel, params: Params, sample: Sample, position: NumpyArray
+) -> tuple[Rows, float]:
     """Rewards as the likelihood sees them; and 0, or NaN if their log density lacks a constant."""
     log, distribution = sample.log, bound.reference.reward
     if sample.se is not None:
@@ -226,7 +262,9 @@ def _observed_rows(bound: BoundModel, params: Params, sample: Sample, position: 
         return Rows(arm, np.ravel(reward), np.ravel(count)), np.nan if is_poisson else 0.0
     rows = sample.rows()
     if (context := rows.context if bound.is_contextual else None) is not None:
-        Lookups.of(bound).check(context, log.contexts.names)
+        Lookups.of(bound).check(
+            context, bound.encoding.labels if log.features is None else log.features.names
+        )
     reward = rewards.for_model(rows.reward)
     allowed = (reward % 1 == 0) | (not distribution.support.is_discrete)
     reward = np.where(allowed, reward, 0).astype(int) if distribution.support.is_discrete else reward
@@ -238,12 +276,21 @@ def _observed_rows(bound: BoundModel, params: Params, sample: Sample, position: 
             raise ModelError(
                 "A param changes what the site 'reward' observes, so likelihoods cannot be compared."
             )
-    bounds = bound.trace(bound.point, position[rows.arm], context=context).reward.support
-    allowed &= np.isfinite(reward) & np.asarray(bounds(reward))
+    # Traced, so that inputs which NumPyro would refuse reach the error below.
+    trace = jax.jit(
+        lambda context: _is_possible(bound.trace(bound.point, position[rows.arm], context=context), reward)
+    )
+    allowed &= np.isfinite(reward) & np.asarray(trace(context))
     if not allowed.all():
-        row = int(allowed.argmin())
-        raise rewards.refusal(rows.reward.item(row), log.describer(log.rows)(row))
+        where = log.describer(log.rows)(row := int(allowed.argmin()))
+        own = replace(rows, arm=position[rows.arm]).take(slice(row, row + 1))
+        raise refusal_of_row(bound, own, where) or rewards.refusal(rows.reward.item(row), where)
     return Rows(rows.arm, np.asarray(reward), rows.count, context), 0.0
+
+
+def _is_possible(trace: Trace, reward: Array) -> Array:
+    is_negative = trace.reward.rate < 0 if type(trace.reward) is dist.Poisson else False
+    return jnp.isfinite(trace.other_log_prob()) & trace.reward.support(reward) & ~jnp.asarray(is_negative)
 
 
 def _in_pieces(rows: Rows) -> tuple[Array, Array, Array]:

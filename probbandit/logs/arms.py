@@ -56,9 +56,9 @@ class Arms:
     def take(self, indices: Array) -> list[Hashable]:
         return list(self._array[indices].tolist())
 
-    def with_arm(self, label: Hashable) -> "Arms":
-        grown = Arms([*self.labels, label])
-        grown.named = self.named or label != len(self)
+    def with_arms(self, labels: list[Hashable]) -> "Arms":
+        grown = Arms([*self.labels, *labels])
+        grown.named = self.named or labels != list(range(len(self), len(grown)))
         return grown
 
     def as_index(self) -> "pd.Index[Any]":

@@ -12,8 +12,9 @@ import pandas as pd
 
 from probbandit.arrays import NumpyArray
 from probbandit.families import Statistics
-from probbandit.logs.layout import Layout, tidy
-from probbandit.logs.log import Decided, Log, Rows, describe_row
+from probbandit.logs.layout import FEATURE, Layout, tidy
+from probbandit.logs.levels import Levels, check_level_count, recoded
+from probbandit.logs.log import Decided, Groups, Log, Rows, describe_row
 from probbandit.logs.tables import Checked, Labels, factorize
 
 MAX_ROWS_HELD = 50_000_000
@@ -71,26 +72,41 @@ def build_log(tables: Iterable[Checked], path: str | None) -> Log:
     layout = gathered[0].layout
     joined = {key: _joined([table.labels[key] for table in gathered], path) for key in layout.keys}
     arm, labels, experiment, experiments = _arms(joined, n_rows)
-    columns = {role: _end_to_end([table.numbers[role] for table in gathered]) for role in layout.numbers}
+    columns = {
+        role: _end_to_end([table.numbers[role] for table in gathered]) for role in gathered[-1].layout.numbers
+    }
+    levels = {}
+    for role in layout.features:
+        if any(role in table.labels for table in gathered):
+            columns[role], levels[role.removeprefix(FEATURE)] = _joined_category(gathered, role)
     places = Held(None, arm, columns.get("reward"), [(table.path, table.rows) for table in gathered])
-    names = [labels.distinct[at] for at in labels.codes.tolist()]
-    kept = _without_repeats(layout, arm, columns, places, names)
+    arms = [labels.distinct[at] for at in labels.codes.tolist()]
+    kept = _without_repeats(layout, arm, columns, places, arms)
     columns = {role: column[kept] for role, column in columns.items()}
     rows, statistics, se = _rewards(layout, len(experiment), arm[kept], columns)
-    detail = replace(places, witnesses=rows)
+    detail, groups = replace(places, witnesses=rows), None
+    if rows is None and layout.features:
+        groups = Groups.of(
+            Rows(arm[kept], columns["mean"], columns["count"], _context(layout, columns)), _variance(columns)
+        )
     decisions = Decided(columns.get("propensity"), detail.describe) if layout.shape == "rewards" else None
-    log = Log(names, experiment, experiments, statistics, layout.shape, detail, se, path, None, decisions)
+    log = Log(arms, experiment, experiments, statistics, layout.shape, detail, se, path, None, decisions)
     if path is not None:
         _warn_of_look_alikes(log)
     dropped = sum((table.dropped for table in gathered), Counter())
-    return replace(log, dropped=dict(dropped), n_totals=sum(table.n_totals for table in gathered))
+    n_totals, names = (
+        sum(table.n_totals for table in gathered),
+        tuple(role.removeprefix(FEATURE) for role in layout.features),
+    )
+    return replace(log, dropped=dict(dropped), n_totals=n_totals, inputs=names, levels=levels, groups=groups)
 
 
 def reduced(table: Checked, tally: bool) -> Checked:
     """Single rewards become each arm's statistics, and a few that stand for the rest. Other rows add up."""
     arm, labels, experiment, experiments = _arms(table.labels, len(table.rows))
     numbers, n_arms = {role: table.numbers[role] for role in table.layout.measures}, len(experiment)
-    if table.layout.shape == "rewards" and not tally:
+    layout, categories = table.layout, {}
+    if layout.shape == "rewards" and not (tally or layout.features):
         held, own = Statistics.of_rows(n_arms, arm, reward := numbers["reward"]), np.arange(n_arms)
         numbers = {
             "count": np.asarray(held.count),
@@ -105,15 +121,25 @@ def reduced(table: Checked, tally: bool) -> Checked:
             for role, at in zip(_WITNESSES, found, strict=True):
                 numbers[role][arm[at]] = reward[at]
     else:
-        cells = pd.DataFrame({"arm": arm, **numbers} | ({} if table.layout.size else {"count": 1.0}))
-        cells = cells.groupby(["arm", *{"reward"} & set(numbers)], as_index=False).sum()
+        numbers = {
+            role: table.numbers[role] if role in table.numbers else table.labels[role].codes
+            for role in layout.features
+        } | numbers
+        cells = pd.DataFrame({"arm": arm, **numbers} | ({} if layout.size else {"count": 1.0}))
+        cells = cells.groupby(
+            ["arm", *layout.features, *{"reward"} & set(numbers)], as_index=False, dropna=False
+        ).sum()
         own = cells.pop("arm").to_numpy()
+        categories = {
+            role: Labels(cells.pop(role).to_numpy(), table.labels[role].distinct)
+            for role in layout.categories
+        }
         numbers = {str(role): column.to_numpy() for role, column in cells.items()}
     keys = {
         "experiment": Labels(experiment[own], experiments),
         "arm": Labels(labels.codes[own], labels.distinct),
     }
-    summed = Checked.summed({key: keys[key] for key in table.labels}, numbers, table.layout, table.path)
+    summed = Checked.summed({key: keys[key] for key in layout.keys} | categories, numbers, layout, table.path)
     return replace(summed, dropped=table.dropped, n_totals=table.n_totals)
 
 
@@ -131,6 +157,14 @@ def _joined(parts: list[Labels], path: str | None) -> Labels:
     starts = np.cumsum([0, *(len(part.distinct) for part in parts)])
     codes = [index[start:][part.codes] for start, part in zip(starts, parts, strict=False)]
     return Labels(_end_to_end(codes), [distinct[at] for at in np.unique(index, return_index=True)[1]])
+
+
+def _joined_category(tables: list[Checked], role: str) -> tuple[NumpyArray, Levels]:
+    """Its first tables may have had only empty cells, which were not known to be a category's."""
+    parts = [table.labels.get(role) or Labels(np.zeros(len(table.rows), int), [None]) for table in tables]
+    levels = tuple(dict.fromkeys(level for part in parts for level in part.distinct))
+    check_level_count(levels, role.removeprefix(FEATURE))
+    return _end_to_end([recoded(codes, tuple(own), levels) for codes, own in parts]).astype(float), levels
 
 
 def _arms(labels: dict[str, Labels], n_rows: int) -> tuple[NumpyArray, Labels, NumpyArray, list[Hashable]]:
@@ -165,13 +199,17 @@ def _without_repeats(
     layout: Layout, arm: NumpyArray, columns: dict[str, NumpyArray], places: Held, labels: list[Hashable]
 ) -> NumpyArray | slice:
     """The rows that count."""
-    if layout.shape in ("rewards", "weighted") or layout.repeats == "sum":
+    if layout.shape in ("rewards", "weighted") or layout.sums_repeats:
         return slice(None)
-    keys = pd.DataFrame({"arm": arm, "reward": columns.get("reward", 0)})
+    keys = pd.DataFrame(
+        {"arm": arm, "reward": columns.get("reward", 0)} | {role: columns[role] for role in layout.features}
+    )
     if layout.repeats == "last":
         if layout.size is None:
             return np.flatnonzero(~keys.duplicated(keep="last"))
-        return _latest(keys.groupby(list(keys)).ngroup().to_numpy(), layout.size, columns, places)
+        return _latest(
+            keys.groupby(list(keys), dropna=False).ngroup().to_numpy(), layout.size, columns, places
+        )
     if (repeated := keys.duplicated().to_numpy()).any():
         second = int(repeated.argmax())
         first = int((keys == keys.iloc[second]).all(axis=1).to_numpy().argmax())
@@ -205,6 +243,14 @@ def _latest(key: NumpyArray, size: str, columns: dict[str, NumpyArray], places: 
     return np.sort(latest)
 
 
+def _context(layout: Layout, columns: dict[str, NumpyArray]) -> NumpyArray | None:
+    return np.column_stack([columns[role] for role in layout.features]) if layout.features else None
+
+
+def _variance(columns: dict[str, NumpyArray]) -> NumpyArray:
+    return columns["sd"] ** 2 if "sd" in columns else columns.get("variance", 0 * columns["mean"])
+
+
 def _rewards(
     layout: Layout, n_arms: int, arm: NumpyArray, columns: dict[str, NumpyArray]
 ) -> tuple[Rows | None, Statistics, NumpyArray | None]:
@@ -215,11 +261,10 @@ def _rewards(
         return None, Statistics(np.ones(n_arms), pooled.mean, np.zeros(n_arms)), se
     if "mean" in columns:
         count = columns["count"]
-        variance = columns["sd"] ** 2 if "sd" in columns else columns.get("variance", 0.0)
         offset = np.zeros(n_arms)
         offset[arm[count > 0]] = columns["mean"][count > 0]
         mean = columns["mean"] - offset[arm] + columns.get("rest", 0.0)
-        pooled = Statistics(count, mean, np.maximum(count - 1, 0) * variance).by_arm(n_arms, arm)
+        pooled = Statistics(count, mean, np.maximum(count - 1, 0) * _variance(columns)).by_arm(n_arms, arm)
         pooled.mean = pooled.mean + offset
         if shape != "reduced":
             return None, pooled, None
@@ -227,11 +272,16 @@ def _rewards(
             ~np.isnan(extremes := np.column_stack([columns[role] for role in _WITNESSES]))
         )
         return Rows(arm[row], extremes[present]), pooled, None
+    context = _context(layout, columns)
     if shape == "trials":
         count = np.column_stack([columns["trials"] - columns["successes"], columns["successes"]]).ravel()
-        rows = Rows(np.repeat(arm, 2), np.tile([0.0, 1.0], len(arm)), count)
+        rows = Rows(
+            np.repeat(arm, 2),
+            np.tile([0.0, 1.0], len(arm)),
+            count,
+            None if context is None else context.repeat(2, axis=0),
+        )
     else:
-        context = np.column_stack([columns[role] for role in layout.features]) if layout.features else None
         rows = Rows(arm, columns["reward"], columns.get(str(layout.size)), context)
     if rows.count is not None:
         rows = rows.take(rows.count > 0)

@@ -13,7 +13,8 @@ import pandas as pd
 
 from probbandit.logs import totals
 from probbandit.logs.build import MAX_ROWS_HELD, too_many_rows
-from probbandit.logs.layout import Layout, tidy
+from probbandit.logs.contexts import Kind
+from probbandit.logs.layout import FEATURE, Layout, tidy
 from probbandit.logs.tables import ROWS_AT_ONCE, Checked, Grid, Labels, Table, as_column, checked, from_arrow
 
 Lazy: TypeAlias = "nw.LazyFrame[Any]"
@@ -83,11 +84,11 @@ class Frame:
             frame = frame.filter(~has_gap)
             dropped = Counter(dict(zip(counts["arm"], counts["n"], strict=True)))
         flagged = frame.with_columns(faulty=is_faulty.cast(nw.Int32))
-        if layout.shape == "rewards" and not tally:
+        if layout.shape == "rewards" and not (tally or layout.features):
             cells = _moments(flagged, keys := layout.keys)
         else:
-            sums = {role: nw.col(role).sum() for role in layout.numbers if role != "reward"}
-            keys = [*layout.keys, *{"reward"} & set(layout.numbers)]
+            sums = {role: nw.col(role).sum() for role in layout.measures if role != "reward"}
+            keys = [*layout.keys, *layout.features, *{"reward"} & set(layout.numbers)]
             cells = _grouped(flagged, keys, **sums or {"count": nw.len()})
         if cells.pop("faulty").any():  # The rules in memory raise the error that names the cell.
             if not is_lazy:
@@ -101,6 +102,10 @@ class Frame:
             totals.is_marked(label) for own in labels.values() for label in own.distinct
         ):
             return None
+        labels |= {
+            role: Labels.of_category(cells.pop(role), role.removeprefix(FEATURE))
+            for role in layout.categories
+        }
         table = Checked.summed(
             labels,
             {str(role): own.to_numpy(float, na_value=np.nan) for role, own in cells.items()},
@@ -126,6 +131,7 @@ def _by_role(frame: Lazy, layout: Layout) -> "Lazy | None":
     kinds = [schema[str(layout.columns[role])] for role in layout.numbers]
     if (
         layout.wide
+        or Kind.ANY in layout.kinds.values()
         or not layout.adds_up
         or not all(kind.is_numeric() or kind == nw.Boolean for kind in kinds)
     ):

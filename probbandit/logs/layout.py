@@ -1,11 +1,12 @@
 """What a log's rows mean, and which columns hold what."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 from probbandit.checks import MAX_FEATURE, MAX_REWARD, as_float, suggestion
+from probbandit.logs.contexts import Kind
 
 SHAPES = {
     frozenset({"reward"}): "rewards",
@@ -24,7 +25,7 @@ _NAMED_SHAPES = {
 """These take no part in guessing a shape from a header. The last is what single rewards are reduced to."""
 LABELS = ("experiment", "arm")
 FEATURE = "context "
-"""A feature's role is this and its number."""
+"""The role of a feature or an input is this and its name."""
 WHOLE = ("trials", "successes", "count")
 NO_PROBABILITY = "is not a probability above 0 and at most 1"
 _MOST_COUNTED = 1e15  # Whole numbers are exact up to here.
@@ -45,6 +46,10 @@ class Layout:
     sheet: str | None = None
     needs_propensity: bool = False
     """Whether it was named. One that was only picked up is not checked until it is used."""
+    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    """Of the roles that are features or inputs."""
+    outcome: str = "reward"
+    """The column of rewards, unless another is named."""
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -73,7 +78,11 @@ class Layout:
 
     @cached_property
     def numbers(self) -> list[str]:
-        return [role for role in self.columns if role not in LABELS]
+        return [role for role in self.columns if role not in LABELS and role not in self.categories]
+
+    @cached_property
+    def categories(self) -> list[str]:
+        return [role for role in self.features if self.kinds[role] is Kind.CATEGORY]
 
     @cached_property
     def features(self) -> list[str]:
@@ -105,8 +114,12 @@ class Layout:
     @cached_property
     def adds_up(self) -> bool:
         """Whether the rows of an arm can be added up as they come."""
-        is_summed = self.repeats == "sum" and self.shape in ("trials", "histogram")
+        is_summed = self.sums_repeats and self.shape in ("trials", "histogram")
         return "arm" in self.columns and (is_summed or self.shape in ("rewards", "weighted"))
+
+    @cached_property
+    def sums_repeats(self) -> bool:
+        return self.repeats == "sum" or (self.repeats == "error" and bool(self.features))
 
     @cached_property
     def unchecked(self) -> list[str]:
@@ -129,7 +142,9 @@ class Layout:
         """How many of the wanted names a would-be header has, and whether that is all that are needed."""
         present = set(map(tidy, header))
         wanted = self._with_shape(present).columns.items()
-        found = sum(tidy(role if name is None else name) in present for role, name in wanted)
+        found = sum(
+            tidy(role.removeprefix(FEATURE) if name is None else name) in present for role, name in wanted
+        )
         return found, all(name is None or tidy(name) in present for _, name in wanted)
 
     def found(self, header: Sequence[str], where: str | None) -> tuple[Self, dict[str, int]]:
@@ -139,7 +154,7 @@ class Layout:
         for role, name in shaped.columns.items():
             if role in self.unchecked and (shaped.shape != "rewards" or shaped.wide):
                 continue
-            wanted = role if name is None else name
+            wanted = role.removeprefix(FEATURE) if name is None else name
             # Case and stray spaces matter only where they tell two columns apart.
             matches = [at for at, own in enumerate(header) if own == wanted]
             matches = matches or [at for at, own in enumerate(header) if tidy(own) == tidy(wanted)]
@@ -150,14 +165,28 @@ class Layout:
             if matches:
                 positions[role] = matches[0]
             elif name is not None:
-                option = role.split()[0]
+                advice = f"; name the right one with {role.split()[0]}="
+                if role in self.kinds or (role, name) == ("reward", self.outcome) != ("reward", "reward"):
+                    advice = ", which the model takes"
                 raise ValueError(
-                    f"{where or 'The log'} has no column {name!r}; name the right one with {option}=. "
-                    + suggestion(name, header)
+                    f"{where or 'The log'} has no column {name!r}{advice}. {suggestion(name, header)}"
                 )
         found = replace(self, columns={role: header[at] for role, at in positions.items()})
-        if any(positions[role] == positions.get("reward") for role in found.features):
+        own = [
+            role
+            for role in found.features
+            if role != FEATURE + self.outcome or self.kinds[role] is not Kind.NUMBER_OR_MISSING
+        ]
+        if any(positions[role] == positions.get("reward") for role in own):
             raise ValueError("The reward's column cannot be a feature: it is not known at a decision.")
+        if found.features and (found.shape == "estimates" or found.wide):
+            raise ValueError(
+                "Features and inputs go with rows of one arm's rewards, not with wide= or with standard "
+                "errors. To use those, make the estimate the reward, and its standard error an input of "
+                "the model."
+            )
+        if own != found.features and "reward" not in positions:
+            raise ValueError("With several outcomes, a row must be one decision, or a count of equal ones.")
         if found.shape == "rewards" and self.repeats == "last":
             raise ValueError('repeats="last" is for cumulative rows, but each of these is one reward.')
         return found, positions
@@ -166,11 +195,16 @@ class Layout:
         """If no numbers were named, take the columns that are named after a shape's roles."""
         if self.measures:
             return self
+        # A model's arguments win over the default names.
+        present = present - {tidy(role.removeprefix(FEATURE)) for role in self.features} - {
+            "reward",
+            tidy(self.outcome),
+        } | ({"reward"} if tidy(self.outcome) in present else set())
         fitting = [roles for roles in SHAPES if roles <= present]
         if {"reward", "count"} <= present:
             raise ValueError(
-                "The log has the columns 'reward' and 'count'. If a row is that many rewards, read it with "
-                'count="count"; if it is one, with reward="reward".'
+                f"The log has the columns {self.outcome!r} and 'count'. If a row is that many rewards, read "
+                f'it with count="count"; if it is one, with reward="{self.outcome}".'
             )
         if len({SHAPES[roles] for roles in fitting}) > 1 or {"reward", "trials"} <= present:
             names = ", ".join(map(repr, sorted(present & set().union(*SHAPES))))
@@ -185,11 +219,16 @@ class Layout:
             if {"count", "mean"} <= present and "reward" not in present
             else ["reward"]
         )
-        return replace(self, columns={**self.columns, **{role: role for role in roles}})
+        return replace(
+            self,
+            columns={**self.columns, **{role: self.outcome if role == "reward" else role for role in roles}},
+        )
 
     def gaps(self, column: Callable[[str], Any], is_empty: Callable[[str], Any]) -> dict[str, Any]:
         """For each role, the rows that need a value and have none. It takes arrays or expressions."""
-        gaps = {role: is_empty(role) for role in self.columns if role not in self.unchecked + self.wide}
+        needs_value = {Kind.NUMBER, Kind.ANY} if self.drop_missing else {Kind.NUMBER}
+        roles = [role for role in self.columns if self.kinds.get(role, Kind.NUMBER) in needs_value]
+        gaps = {role: is_empty(role) for role in roles if role not in self.unchecked + self.wide}
         if self.shape in ("summaries", "means"):
             # No rewards have no mean, and one has no spread.
             for role, least in (("mean", 1), ("sd", 2), ("variance", 2)):

@@ -1,9 +1,9 @@
 """Logged rewards."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -11,8 +11,10 @@ import numpy as np
 from probbandit.arrays import Numbers, NumpyArray
 from probbandit.checks import ModelError
 from probbandit.families import Rewards, Statistics
-from probbandit.logs.features import Contexts, Features, count_features
+from probbandit.logs.contexts import Contexts, Wanted
+from probbandit.logs.features import Features, count_features
 from probbandit.logs.layout import NO_PROBABILITY
+from probbandit.logs.levels import Levels
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,23 @@ class Rows:
         total = int(ends[-1]) if len(ends) else 0
         picked = np.arange(total) if total <= most else np.sort(generator.choice(total, most, replace=False))
         return replace(self.take(ends.searchsorted(picked, side="right")), count=None)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Rewards with one arm and one context, of which only the count, mean and spread are known."""
+
+    means: Rows
+    m2: NumpyArray
+
+    @classmethod
+    def of(cls, means: Rows, variance: NumpyArray) -> "Groups":
+        count = np.asarray(means.count)
+        return cls(means.take(count > 0), (np.maximum(count - 1, 0) * variance)[count > 0])
+
+    @property
+    def statistics(self) -> Statistics:
+        return Statistics(np.asarray(self.means.count), self.means.reward, self.m2)
 
 
 class Detail(Protocol):
@@ -110,6 +129,15 @@ class Log:
     """How many rows of each arm `drop_missing` left out. Those with no arm are under None."""
     n_totals: int = 0
     """The rows of totals that were left out."""
+    inputs: tuple[str, ...] = ()
+    """The names of the columns of the rows' context that come before the features."""
+    levels: Mapping[str, Levels] = field(default_factory=dict)
+    """Of the inputs and features whose numbers are codes."""
+    groups: Groups | None = None
+    """If its rows were summaries with contexts."""
+    wanted: Wanted = field(default_factory=Wanted)
+    read_again: "Callable[[Wanted], Log] | None" = None
+    """From its source, with the columns that some model reads."""
 
     def __len__(self) -> int:
         return max(round(total := float(self.statistics.count.sum())), total > 0)
@@ -132,10 +160,14 @@ class Log:
         """Means with the spreads that a model implies, if it does. Other logs are left as they are."""
         if self.shape != "means" or of_mean is None:
             return self
-        held = self.statistics
-        return replace(
-            self, statistics=replace(held, m2=held.count * of_mean(np.asarray(held.mean))), shape="summaries"
-        )
+        if self.groups is None:
+            held, groups = self.statistics, None
+            held = replace(held, m2=held.count * of_mean(np.asarray(held.mean)))
+        else:
+            means = self.groups.means
+            groups = Groups(means, np.multiply(np.asarray(means.count), of_mean(means.reward)))
+            held = groups.statistics.by_arm(len(self.labels), means.arm)
+        return replace(self, statistics=held, groups=groups, shape="summaries")
 
     @property
     def n_experiments(self) -> int:
@@ -158,20 +190,37 @@ class Log:
 
     @property
     def contexts(self) -> Contexts:
-        if self.features is None:
-            raise ValueError(
-                "The model needs a context for each reward, and the log has none. Name its columns with "
-                "context=."
-            )
-        assert self.rows.context is not None
-        return Contexts(self.rows.context, self.features.names, is_listed=self.features.is_fixed)
+        def describe(row: int) -> str:
+            if isinstance(self.decisions, Decided):
+                return self.decisions.describe(row)
+            return f"a row of arm {self.labels[rows.arm[row]]!r}"
+
+        rows = self.rows if self.groups is None else self.groups.means
+        return replace(self.contexts_of(rows), describe=describe)
+
+    def contexts_of(self, rows: Rows) -> Contexts:
+        """Some of its own."""
+        features = self.features or Features(0)
+        context = np.zeros((len(rows.arm), 0)) if rows.context is None else rows.context
+        inputs = dict(zip(self.inputs, context.T, strict=False))
+        return Contexts(
+            context[:, len(inputs) :],
+            features.names,
+            True,
+            features.is_fixed,
+            inputs,
+            self.levels,
+            has_features=self.features is not None,
+        )
 
     def in_order(self) -> "tuple[Log, Decided]":
         """The same log with all its rows in memory."""
         if self.decisions is None:
             raise ValueError(f"This needs one row for each decision, and the log's rows are {self.shape}.")
         if callable(self.decisions):
-            return replace(self.decisions(), files=self.files).in_order()
+            return replace(
+                self.decisions(), files=self.files, wanted=self.wanted, read_again=self.read_again
+            ).in_order()
         return self, self.decisions
 
     @property
@@ -199,13 +248,14 @@ class Log:
         if rewards.needs_each_reward:
             rewards.check_rows(self.rows.reward, self.describer(self.rows))
         elif witnesses is None:
-            held = self.statistics
+            held = self.statistics if self.groups is None else self.groups.statistics
             variance = held.m2 / np.maximum(held.count, 1)
             if (wrong := np.logical_not(rewards.support.can_give(held.mean, variance))).any():
-                arm = int(wrong.argmax())
+                at = int(wrong.argmax())
+                arm = at if self.groups is None else self.groups.means.arm[at]
                 raise ValueError(
-                    f"The mean in {self.describe(arm)} is {held.mean[arm]:g} and the deviation "
-                    f"{variance[arm] ** 0.5:g}, which cannot come from rewards that are "
+                    f"The mean in {self.describe(arm)} is {held.mean[at]:g} and the deviation "
+                    f"{variance[at] ** 0.5:g}, which cannot come from rewards that are "
                     f"{rewards.description}."
                 )
 
@@ -214,6 +264,7 @@ class Log:
         counted = ("estimate" if self.se is not None else "reward") + "s" * (len(self) != 1)
         arms = f"{len(self.labels):,} arm{'s' * (len(self.labels) != 1)}"
         features = "" if self.features is None else f", with {count_features(self.features.size)}"
+        features += f", by {', '.join(self.inputs)}" * bool(self.inputs)
         without = self.left_out and f", without {self.left_out}"
         return f"<Log of {len(self):,} {counted} for {arms}{experiments}{features}{without}>"
 
@@ -228,7 +279,10 @@ def part_of(log: Log, arms: NumpyArray, labels: list[Hashable]) -> Log:
     statistics = jax.tree.map(lambda leaf: leaf[arms], log.statistics)
     se = None if log.se is None else log.se[arms]
     experiment, detail = np.zeros(len(arms), int), _Part(log, arms)
-    return Log(labels, experiment, [None], statistics, log.shape, detail, se, features=log.features)
+    columns: dict[str, Any] = {
+        name: getattr(log, name) for name in ("features", "inputs", "levels", "wanted")
+    }
+    return Log(labels, experiment, [None], statistics, log.shape, detail, se, **columns)
 
 
 @dataclass(frozen=True)
@@ -262,5 +316,17 @@ def rows_between(log: Log, start: int, end: int) -> Log:
 
 
 def with_rows(log: Log, rows: Rows) -> Log:
-    """Of a log that is `in_order`, whose detail holds all of its rows."""
-    return replace(log, detail=replace(log.detail, witnesses=rows))  # type: ignore[type-var]
+    """The same arms with other rows, which errors place as they would the old ones."""
+    return replace(log, detail=_Replaced(rows, log), groups=None, read_again=None)
+
+
+@dataclass(frozen=True)
+class _Replaced:
+    witnesses: Rows
+    original: Log
+
+    def rows(self, log: Log) -> Rows:
+        return self.witnesses
+
+    def place(self, log: Log, arm: int, reward: float | None) -> str:
+        return self.original.detail.place(self.original, arm, reward)

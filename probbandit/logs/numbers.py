@@ -13,9 +13,8 @@ import pyarrow.compute as pc
 
 from probbandit.arrays import NumpyArray
 from probbandit.checks import as_float
-from probbandit.logs.features import as_feature
+from probbandit.logs.contexts import TRUTH, as_feature
 
-_TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _NO_NUMBER = {"", "#n/a", "n/a", "na", "nan", "none", "null", "-", "--", "---", "\u2013", "\u2014"}
 _CURRENCY = (
     r"[a-z]{0,3}[$\u00a2-\u00a5\u20a0-\u20c0\u0e3f]|kr\.?|zł|kč|\u0440\u0443\u0431\.?|円|元"
@@ -75,6 +74,20 @@ class Notation:
         numbers[places] = (self._dates if are_dates else self._amounts)(list(texts.values()), place)
         is_filled = [at in texts or not isinstance(cell, str) for at, cell in enumerate(cells)]
         return np.where(np.isnan(numbers) & [*is_filled, False], np.inf, numbers)[codes]
+
+    def holds_text(self, column: "pd.Series[Any]") -> bool | None:
+        """Whether a column is a category, and not numbers with a few slips among them.
+
+        None if it is empty.
+        """
+        cells = column.drop_duplicates().dropna().head(1000).tolist()
+        texts = [cell.strip().casefold() for cell in cells if isinstance(cell, str)]
+        # Parquet's text comes as a categorical whatever it holds.
+        if isinstance(column.dtype, pd.CategoricalDtype) and not (self.path and texts):
+            return True
+        n_words = sum(not (text in _NO_NUMBER or text in TRUTH or _is_numeral(text)) for text in texts)
+        n_numbers = len(cells) - len(texts) + sum(map(_is_numeral, texts))
+        return n_words > n_numbers if any(cell != "" for cell in cells) else None
 
     def _plain(self, texts: Any) -> NumpyArray | None:
         """A short cut for text that is all bare numbers, whose decimal mark is not in doubt."""
@@ -175,11 +188,16 @@ class Notation:
         return days
 
 
+def _is_numeral(text: str) -> bool:
+    digits = _DRESSED.fullmatch(text)[4]  # type: ignore[index]
+    return bool(_DATE.match(text)) or any(style.fullmatch(digits) for style in _STYLES.values())
+
+
 def _read(texts: list[str], decimal: str) -> NumpyArray:
     """Each text as a number under one decimal mark, or NaN."""
     plain = str.maketrans(dict.fromkeys(".,' \u2019\xa0\u202f") | {decimal: "."})
     is_number = _STYLES[decimal].fullmatch
     return np.array(
-        [float(text.translate(plain)) if is_number(text) else _TRUTH.get(text, np.nan) for text in texts],
+        [float(text.translate(plain)) if is_number(text) else TRUTH.get(text, np.nan) for text in texts],
         float,
     )

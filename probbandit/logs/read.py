@@ -3,20 +3,25 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from probbandit.logs.features import (
+from probbandit.logs.contexts import (
     Contexts,
-    Features,
+    Kind,
+    Wanted,
     holds_contexts,
     is_column_names,
     read_contexts,
     read_rows,
 )
+from probbandit.logs.features import Features
 from probbandit.logs.layout import FEATURE, Layout
 from probbandit.logs.log import Log, with_rows
+
+_MEASURES = "reward", "trials", "successes", "count", "mean", "sd", "variance", "se", "weight"
 
 
 def read_log(
@@ -56,7 +61,9 @@ def read_log(
             input; a pandas, Polars, Arrow, DuckDB, Dask or PySpark frame; or a dict of columns.
         arm: The column of labels, or None if each row is an arm.
         experiment: The column within which arm labels are local; one named "experiment" by default.
-        context: The names of the features' columns; or the features themselves, with a row for each row.
+        context: The names of the features' columns; or the features themselves, with a row for each row. A
+            model's inputs need not be named, since it reads their columns from the source when it meets the
+            log.
         propensity: The column of each arm's chance of being picked; one named "propensity" by default.
         wide: The columns that each hold one arm's rewards.
         repeats: Where aggregated rows repeat an arm: "sum" adds them up, and "last" is for running totals.
@@ -73,55 +80,126 @@ def read_log(
     >>> read_log({"shown": [900, 800], "clicks": [9, 12]}, arm=None, trials="shown", successes="clicks")
     <Log of 1,700 rewards for 2 arms>
     """
-    # These import pandas, which a program that only makes decisions should not wait for.
-    from probbandit.logs.frames import Frame
-    from probbandit.logs.sources import read_source
+    options = {name: value for name, value in locals().items() if name not in ("source", "context")}
+    return read_for(Wanted(), source, context, **options)
 
-    if (count or weight) and mean is None:
-        reward = "reward" if reward is None else reward
-    elif reward == "reward" and (trials or mean):
-        reward = None
-    if trials or successes:
-        trials, successes = trials or "trials", successes or "successes"
-    named = {"arm": arm, "reward": reward, "trials": trials, "successes": successes}
-    named |= {"count": count, "mean": mean, "sd": sd, "variance": variance, "se": se, "weight": weight}
+
+def read_for(
+    wanted: Wanted,
+    source: Any,
+    context: Any = None,
+    *,
+    arm: str | None = "arm",
+    experiment: str | None = None,
+    propensity: str | None = None,
+    wide: Sequence[str] | None = None,
+    **options: Any,
+) -> Log:
+    """As `read_log`, with the columns that a model reads."""
+    named = {role: options.pop(role, None) for role in _MEASURES}
+    if (named["count"] or named["weight"]) and named["mean"] is None:
+        named["reward"] = named["reward"] or wanted.outcomes[0]
+    elif named["reward"] == "reward" and (named["trials"] or named["mean"]):
+        named["reward"] = None
+    if named["trials"] or named["successes"]:
+        named |= {role: named[role] or role for role in ("trials", "successes")}
     if wide is not None:
         if isinstance(wide, str) or not np.iterable(wide) or not len(wide):
             raise TypeError(f"wide must be a list of the arms' columns, not {wide!r}.")
-        named |= {"arm": None} | {f"wide {at}": name for at, name in enumerate(dict.fromkeys(wide))}
-    columns = {role: name for role, name in named.items() if name is not None}
-    source, features, contexts = split_context(source, context)
-    whole = not (features is None and contexts is None and propensity is None)
-    if whole and columns.keys() - {"arm", "reward"}:
-        raise ValueError("A context or a propensity belongs to one decision, so each row must be one reward.")
-    if whole:
-        names = () if features is None else features.names or ()
-        columns = {"reward": "reward", **columns, **{f"{FEATURE}{at}": name for at, name in enumerate(names)}}
-    roles = {**columns, "experiment": experiment, "propensity": propensity}
+        arm, named = None, named | {f"wide {at}": name for at, name in enumerate(dict.fromkeys(wide))}
+    columns = {role: name for role, name in {"arm": arm, **named}.items() if name is not None}
+    if propensity is not None:
+        if columns.keys() - {"arm", "reward"}:
+            raise ValueError("A propensity belongs to one decision, so each row must be one reward.")
+        columns.setdefault("reward", wanted.outcomes[0])
     layout = Layout(
-        roles, repeats, drop_missing, fill_missing, totals, decimal, encoding, sheet, bool(propensity)
+        {**columns, "experiment": experiment, "propensity": propensity},
+        **options,
+        needs_propensity=bool(propensity),
     )
     if isinstance(source, str | os.PathLike):
-        from probbandit.logs.files import Files
+        from probbandit.logs.files import (
+            Files,
+        )  # It imports pandas, which a program that only decides should not wait for.
 
-        files = Files.of(os.fspath(source))
-        log = replace(read_source(files, layout, whole), files=tuple(files.paths))
-    else:
-        log = read_source(Frame.of(source), layout, whole)
-    return replace(log, features=features) if contexts is None else with_context(log, contexts)
+        source = Files.of(os.fspath(source))
+    return _read(source, context, layout, wanted)
 
 
-def as_log(source: object, context: object = None, features: Features | None = None) -> Log:
-    """A source that has no `context` gives those columns that are named as `features`."""
-    if isinstance(source, Log):
-        if context is None:
-            return source
-        if (contexts := split_context(None, context)[2]) is None:
+def _read(given: Any, context: Any, plain: Layout, wanted: Wanted) -> Log:
+    from probbandit.logs.files import Files
+    from probbandit.logs.frames import Frame
+    from probbandit.logs.sources import read_source
+
+    source, names, contexts = _split_context(given, context, wanted)
+    kinds = {name: kind for name, kind in wanted.inputs.items() if not (contexts and name in contexts.inputs)}
+    features = tuple(name for name in names if name not in wanted.inputs and wanted.takes_features)
+    layout = _with_columns(
+        plain, kinds | {name: wanted.features.get(name, Kind.ANY) for name in features}, wanted
+    )
+    whole = bool(features or layout.needs_propensity) or contexts is not None
+    log = read_source(source if isinstance(source, Files) else Frame.of(source), layout, whole)
+    if features:
+        log = replace(log, inputs=log.inputs[: -len(features)], features=Features.of(features))
+    log = replace(log, wanted=wanted, files=tuple(source.paths) if isinstance(source, Files) else ())
+    log = log if contexts is None else with_context(log, contexts)
+    return replace(log, read_again=partial(_read, given, context, plain))
+
+
+def _with_columns(layout: Layout, kinds: Mapping[str, Kind], wanted: Wanted) -> Layout:
+    """A model's arguments win over the default names of columns."""
+    columns = {role: name for role, name in layout.columns.items() if name is not None or role not in kinds}
+    own = {name: None if name in wanted.optional else name for name in kinds}
+    if len(wanted.outcomes) > 1 and columns.get("reward") is not None:
+        if "reward" in own:
+            own["reward"] = columns["reward"] if columns["reward"] not in wanted.outcomes else "reward"
+        columns["reward"] = own.get(wanted.outcomes[0], wanted.outcomes[0])
+    return replace(
+        layout,
+        columns=columns | {FEATURE + name: column for name, column in own.items()},
+        kinds={FEATURE + name: kind for name, kind in kinds.items()},
+        outcome=wanted.outcomes[0],
+    )
+
+
+def as_log(source: object, context: object = None, wanted: Wanted | None = None) -> Log:
+    """With the columns that a model reads. A log that was read without them is read again."""
+    wanted = wanted or Wanted()
+    if not isinstance(source, Log):
+        return read_for(wanted, source, context)
+    if context is not None:
+        if (contexts := _split_context(None, context, wanted)[2]) is None:
             raise ValueError("The log has been read already. Name its features' columns in read_log.")
-        return with_context(source, contexts)
-    if context is None and features is not None and context_in(source, "context") is None:
-        context = features.names
-    return read_log(source, context=context)
+        inputs = {name: kind for name, kind in wanted.inputs.items() if name not in contexts.inputs}
+        return with_context(
+            as_log(source, None, replace(wanted, inputs=inputs, features={}, takes_features=False)), contexts
+        )
+    categories = {name for name, kind in wanted.features.items() if kind is Kind.CATEGORY}
+    is_enough = (source.features or not wanted.features) and categories <= source.levels.keys()
+    if source.read_again is None or (is_enough and wanted.is_met_by(source.wanted)):
+        return source
+    again = source.read_again(wanted)
+    counts = [
+        dict(
+            zip(
+                zip(log.experiment.tolist(), log.labels, strict=True),
+                log.statistics.count.round(6).tolist(),
+                strict=True,
+            )
+        )
+        for log in (source, again)
+    ]
+    if (
+        source.n_experiments == again.n_experiments == 1
+        and counts[0] != counts[1]
+        and not (source.left_out or again.left_out)
+    ):
+        raise ValueError(
+            f"{source.path or 'The table'} has {len(again):,} rewards when it is read with the model's "
+            f"columns, and had {len(source):,} without. If it has changed, read it again. If its rows are "
+            "running totals, name the columns that each total is of with context=."
+        )
+    return again
 
 
 def context_in(source: Any, name: str) -> Any:
@@ -134,25 +212,33 @@ def context_in(source: Any, name: str) -> Any:
     return list(column) if holds_contexts(column) else None
 
 
-def split_context(source: Any, context: Any) -> tuple[Any, Features | None, Contexts | None]:
-    """The source of all else; and the features that are columns of it, or else the contexts themselves."""
+def _split_context(source: Any, context: Any, wanted: Wanted) -> tuple[Any, Sequence[str], Contexts | None]:
+    """The source of all else; and the names of the features in it, or else the contexts themselves."""
     name = "context" if context is None else context
-    if isinstance(name, str) and (column := context_in(source, name)) is not None:
+    if (
+        isinstance(name, str)
+        and name not in wanted.inputs
+        and (column := context_in(source, name)) is not None
+    ):
         rest = {key: own for key, own in source.items() if key != name}
-        return rest, None, read_contexts(column)
+        return rest, (), read_contexts(column, wanted)
     if context is None:
-        return source, None, None
+        return source, tuple(wanted.features), None
     if is_column_names(context) and len(context):
-        return source, Features.of([context] if isinstance(context, str) else context), None
-    return source, None, read_rows(context, source)
+        return source, Features.of([context] if isinstance(context, str) else context).names or (), None
+    return source, (), read_rows(context, source, wanted)
 
 
 def with_context(log: Log, contexts: Contexts) -> Log:
-    log, values = log.in_order()[0], contexts.values
-    if len(values) != len(log):
+    log = log.in_order()[0]
+    if len(contexts) != len(log):
         raise ValueError(
-            f"The log has {len(log):,} rewards, but the context has {len(values):,} rows. To drop rows from "
-            "both, make the features columns of the log."
+            f"The log has {len(log):,} rewards, but the context has {len(contexts):,} rows. To drop rows "
+            "from both, make the features columns of the log."
         )
-    log = with_rows(log, replace(log.rows, context=values))
-    return replace(log, features=Features(values.shape[1], contexts.names, is_fixed=False))
+    own = {} if log.rows.context is None else dict(zip(log.inputs, log.rows.context.T, strict=False))
+    inputs = {**own, **contexts.inputs}
+    context = np.column_stack([*inputs.values(), contexts.values]) if inputs else contexts.values
+    features = Features(contexts.n_features, contexts.names, is_fixed=False)
+    log = with_rows(log, replace(log.rows, context=context))
+    return replace(log, features=features, inputs=tuple(inputs), levels={**log.levels, **contexts.levels})

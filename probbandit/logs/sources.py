@@ -1,20 +1,21 @@
 """Reading any source: whole if it is small, and otherwise as each arm's statistics."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
 from probbandit.logs.build import build_log, reduced
+from probbandit.logs.contexts import Kind
 from probbandit.logs.frames import Frame
-from probbandit.logs.layout import Layout
+from probbandit.logs.layout import FEATURE, Layout
 from probbandit.logs.log import Log, Rows, describe_row
-from probbandit.logs.tables import Checked, checked
+from probbandit.logs.tables import Checked, Reader, checked
 
 if TYPE_CHECKING:
     from probbandit.logs.files import Files
@@ -39,11 +40,38 @@ def read_source(source: Source, layout: Layout, whole: bool, tally: bool = False
             (reduced(own, tally) for own in every) if is_large and head[0].layout.adds_up else every,
             source.path,
         )
+    if log.inputs and log.decisions is None:  # Equal rows may have been merged.
+        return replace(log, decisions=partial(read_source, source, layout, True))
     if log.shape != "reduced":
         return log
     assert log.detail.witnesses is not None
     detail = _Unfetched(log.detail.witnesses, source, layout)
     return replace(log, shape="rewards", detail=detail, decisions=partial(read_source, source, layout, True))
+
+
+def read_columns(
+    path: str, kinds: Mapping[str, Kind], arm: str | None = None, **options: Any
+) -> pd.DataFrame:
+    """Those of these columns that a file has, after any column of the arms' labels."""
+    from probbandit.logs.files import Files
+
+    roles, read, parts = {FEATURE + name: kind for name, kind in kinds.items()}, Reader(), []
+    layout = Layout(
+        ({"arm": arm} if arm else {}) | {"reward": None} | dict.fromkeys(roles), kinds=roles, **options
+    )
+    for table in Files.of(path).tables(layout):
+        found = read(replace(table, layout=table.layout.without("reward")))
+        columns = {
+            role: np.array([*own.distinct, None], object)[own.codes] for role, own in found.labels.items()
+        }
+        for role in roles.keys() & found.numbers.keys():  # An error shows an unreadable cell as it was typed.
+            columns[role] = np.where(
+                np.isinf(found.numbers[role]), table.cells[role].to_numpy(object), found.numbers[role]
+            )
+        parts.append(
+            pd.DataFrame({role.removeprefix(FEATURE): own for role, own in columns.items()}, dtype=object)
+        )
+    return pd.concat(parts).dropna(how="all")
 
 
 @dataclass(frozen=True)

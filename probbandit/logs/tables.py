@@ -15,7 +15,9 @@ import pyarrow as pa
 from probbandit.arrays import NumpyArray
 from probbandit.logs import totals
 from probbandit.logs.arms import clean_label
+from probbandit.logs.contexts import Kind, as_time
 from probbandit.logs.layout import FEATURE, WHOLE, Layout, tidy
+from probbandit.logs.levels import LOCAL_DATE, check_level_count, coded
 from probbandit.logs.log import describe_row
 from probbandit.logs.numbers import Notation
 
@@ -147,6 +149,26 @@ class Labels(NamedTuple):
         merged, distinct = pd.factorize(pd.Series([*labels, None], dtype=object))
         return cls(merged[codes], distinct.tolist())
 
+    @classmethod
+    def of_category(
+        cls, column: Column, name: str, read_dates: Callable[[Column], NumpyArray] | None = None
+    ) -> Self:
+        """An empty cell is the level None."""
+        try:
+            codes, found = factorize(column)
+        except (TypeError, pa.ArrowNotImplementedError):
+            raise ValueError(f"The category {name!r} has cells that are not single values.") from None
+        check_level_count(found, name)
+        cells = found.tolist()
+        is_date = [isinstance(cell, str) and LOCAL_DATE.fullmatch(cell.strip()) for cell in cells]
+        if read_dates and any(is_date):
+            days = read_dates(column.where(np.array([*is_date, None], bool)[codes]))
+            firsts = np.unique(codes, return_index=True)[1][-len(cells) :]
+            for at in np.flatnonzero(np.isfinite(days[firsts])):
+                cells[at] = as_time(days[firsts[at]])
+        merged, levels = coded(cells + [None] * bool((codes < 0).any()), name)
+        return cls(merged[codes], list(levels))
+
     def take(self, rows: NumpyArray) -> "Labels":
         codes, used = pd.factorize(self.codes[rows])
         return Labels(codes, [self.distinct[at] for at in used])
@@ -171,6 +193,7 @@ class Checked:
     """Rows in which every label is there, and every number is a float that its role allows."""
 
     labels: dict[str, Labels]
+    """With the categories."""
     numbers: dict[str, NumpyArray]
     rows: range | NumpyArray
     layout: Layout
@@ -186,7 +209,7 @@ class Checked:
         """Rows that each stand for many of a source's."""
         layout = replace(
             layout,
-            columns={role: role for role in [*labels, *numbers]},
+            columns={role: role for role in [*layout.features, *labels, *numbers]},
             repeats="sum",
             needs_propensity=False,
         )
@@ -202,41 +225,64 @@ class Checked:
         )
 
 
+class Reader:
+    """Reads cells as labels and numbers. What a source's first tables settle holds for the rest."""
+
+    def __init__(self) -> None:
+        self._notations: dict[str, Notation] = {}
+        self._holds_text: dict[str, bool | None] = {}
+        self._warned: set[str | None] = set()
+
+    def __call__(self, table: Table) -> Checked:
+        """The rules on gaps, totals and limits are still to be applied."""
+        layout = table.layout
+        for role in layout.features:
+            if layout.kinds[role] is Kind.ANY and self._holds_text.get(role) is None:
+                self._holds_text[role] = self._notation(table, role).holds_text(table.cells[role])
+        if texts := [role for role, holds_text in self._holds_text.items() if holds_text]:
+            layout = replace(layout, kinds={**layout.kinds, **dict.fromkeys(texts, Kind.CATEGORY)})
+
+        def read(role: str, column: Column) -> NumpyArray:
+            return self._notation(table, role).read(column, functools.partial(table.describe, role))
+
+        labels = {key: Labels.of(table.cells[key], table.path is not None) for key in layout.keys}
+        for role in layout.categories:
+            labels[role] = Labels.of_category(
+                table.cells[role], role.removeprefix(FEATURE), functools.partial(read, role)
+            )
+        if table.guessed_encoding and table.path not in self._warned and _warn_of_guess(table, labels):
+            self._warned.add(table.path)
+        numbers = {role: read(role, table.cells[role]) for role in layout.numbers}
+        return Checked(labels, numbers, table.rows, layout, table.path)
+
+    def _notation(self, table: Table, role: str) -> Notation:
+        if (known := self._notations.get(role)) is None or known.path != table.path:
+            self._notations[role] = Notation(
+                table.path,
+                table.layout.decimal,
+                table.separator == ";",
+                role in WHOLE,
+                role.startswith(FEATURE),
+                known.currency if known else None,
+            )
+        return self._notations[role]
+
+
 def checked(tables: Iterable[Table]) -> Iterator[Checked]:
     """Or an error that names the cell."""
-    notations: dict[str, Notation] = {}
-    sums: dict[str | None, NumpyArray] = {}
-    warned: set[str | None] = set()
+    read, sums = Reader(), dict[str | None, NumpyArray]()
     for table in tables:
-        layout = table.layout
-        labels = {key: Labels.of(table.cells[key], table.path is not None) for key in layout.keys}
-        if table.guessed_encoding and table.path not in warned and _warn_of_guess(table, labels):
-            warned.add(table.path)
-        numbers = {}
-        for role in layout.numbers:
-            if (known := notations.get(role)) is None or known.path != table.path:
-                notations[role] = Notation(
-                    table.path,
-                    layout.decimal,
-                    table.separator == ";",
-                    role in WHOLE,
-                    role.startswith(FEATURE),
-                    known.currency if known else None,
-                )
-            numbers[role] = notations[role].read(table.cells[role], functools.partial(table.describe, role))
-        found = _complete(
-            table,
-            Checked(labels, numbers, table.rows, layout, table.path),
-            sums.setdefault(table.path, np.zeros(3)),
-        )
-        yield _unpivoted(found) if layout.wide else found
+        found = _complete(table, read(table), sums.setdefault(table.path, np.zeros(3)))
+        yield _unpivoted(found) if found.layout.wide else found
 
 
 def _complete(table: Table, found: Checked, earlier: NumpyArray) -> Checked:
-    layout, labels, numbers = table.layout, found.labels, found.numbers
-    is_empty = {key: own.codes < 0 for key, own in labels.items()} | {
-        role: np.isnan(own) for role, own in numbers.items()
+    layout, labels, numbers = found.layout, found.labels, found.numbers
+    is_empty = {
+        key: own.codes == [*own.distinct, None].index(None) if key in layout.categories else own.codes < 0
+        for key, own in labels.items()
     }
+    is_empty |= {role: np.isnan(own) for role, own in numbers.items()}
     kept = (
         ~functools.reduce(np.logical_and, is_empty.values())
         if table.separator
@@ -274,7 +320,7 @@ def _complete(table: Table, found: Checked, earlier: NumpyArray) -> Checked:
             role, gap, f"empty or NaN. {fill} it in, or pass drop_missing=True to read_log to skip such rows"
         )
     if layout.shape in ("summaries", "means"):
-        numbers |= {role: np.where(np.isnan(own), 0, own) for role, own in numbers.items()}
+        numbers |= {role: np.where(np.isnan(numbers[role]), 0, numbers[role]) for role in layout.measures}
     with np.errstate(invalid="ignore"):
         for role, wrong, reason in layout.faults(numbers.__getitem__):
             if wrong.any():

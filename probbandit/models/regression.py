@@ -8,7 +8,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpy.typing import ArrayLike
 
-from probbandit.arrays import Array, Numbers, namespace
+from probbandit.arrays import Array, Numbers, NumpyArray, namespace
 from probbandit.checks import ModelError, positive_numbers
 from probbandit.families.spread import grand_mean, noise_variance
 from probbandit.logs import Log
@@ -112,15 +112,29 @@ def _for_slopes(
             return context, value.copy() if value.ndim else float(value)
         centre = param("feature_mean", np.zeros(size), positive=False, placeholder=False, measure=_centres)
         unit = param("feature_sd", np.ones(size), placeholder=False, measure=_units)
+        if (
+            np.ndim(centre) > 0 and (n_new := size - np.size(centre)) > 0
+        ):  # The indicators of levels that came after the fit.
+            centre, unit = np.append(centre, np.zeros(n_new)), np.append(unit, np.ones(n_new))
         return (context - centre) / unit, param(name, 1.0, estimate=lambda log: start(max(size, 1)))
 
     return read
 
 
 def _centres(log: Log) -> Array:
-    return np.asarray(log.contexts.values.mean(axis=0))
+    values, is_number = _features(log)
+    return np.where(is_number, np.average(values, 0, log.rows.count), 0)
 
 
 def _units(log: Log) -> Array:
-    values = log.contexts.values
-    return np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.where(values[0], abs(values[0]), 1))
+    values, is_number = _features(log)
+    sd = np.average((values - _centres(log)) ** 2, 0, log.rows.count) ** 0.5
+    return np.where(
+        is_number, np.where(np.ptp(values, axis=0) > 0, sd, np.where(values[0], abs(values[0]), 1)), 1
+    )
+
+
+def _features(log: Log) -> tuple[NumpyArray, NumpyArray]:
+    """And which are numbers. Indicators stay 0 or 1, so that every level has one prior however rare it is."""
+    assert log.features is not None
+    return np.asarray(log.rows.context), np.arange(log.features.size) < log.features.n_numbers

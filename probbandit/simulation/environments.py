@@ -12,6 +12,7 @@ import numpy as np
 
 from probbandit.arrays import Array, NumpyArray, record
 from probbandit.checks import ModelError
+from probbandit.logs import Encoding
 from probbandit.structure import Likelihood, RowModel, draw_rewards, leaves_of
 from probbandit.variates import JaxVariates, seed_words
 
@@ -111,8 +112,8 @@ class Round(NamedTuple):
     """Each run's index among the contexts."""
     worth: NumpyArray
     """Arms by runs."""
-    pay: Callable[[NumpyArray], NumpyArray]
-    """From each run's arm to its reward."""
+    pay: Callable[[NumpyArray], dict[str, NumpyArray]]
+    """From each run's arm to its outcomes. One on its own is named "reward"."""
 
 
 def fixed_rounds(
@@ -120,9 +121,9 @@ def fixed_rounds(
 ) -> Iterator[Round]:
     """Of arms that no context changes."""
 
-    def pay(arm: NumpyArray) -> NumpyArray:
+    def pay(arm: NumpyArray) -> dict[str, NumpyArray]:
         with jax.enable_x64(True):
-            return np.asarray(_draw_fixed(environment, arm, seed_words(generator)))
+            return {"reward": np.asarray(_draw_fixed(environment, arm, seed_words(generator)))}
 
     while True:
         yield Round(generator.integers(n_contexts, size=len(worth.T)), worth, pay)
@@ -133,11 +134,12 @@ def table_rounds(
 ) -> Iterator[Round]:
     while True:
         row = generator.integers(len(rewards), size=len(runs))
-        yield Round(row, worth[row].T, functools.partial(_of_pulled, rewards[row].T))
+        yield Round(row, worth[row].T, functools.partial(_of_pulled, {"reward": rewards[row]}))
 
 
 def model_rounds(
-    model: RowModel,
+    models: dict[str, RowModel],
+    encoding: Encoding,
     latents: list[Array],
     values: Array | None,
     contexts: NumpyArray,
@@ -151,17 +153,30 @@ def model_rounds(
     while True:
         rows = generator.integers(len(contexts), size=(n_rounds, len(runs)))
         with jax.enable_x64(True):
-            worth, rewards = map(
-                np.asarray, _draw(model, latents, values, contexts[rows], seed_words(generator))
-            )
-        if not np.isfinite(worth).all():
+            if len(models) == 1:
+                worth, reward = _draw(
+                    models[encoding.reward], latents, values, contexts[rows], seed_words(generator)
+                )
+                drawn = {"reward": np.asarray(reward)}
+            else:
+                by_arm, drawn = jnp.asarray(contexts[rows, None].repeat(n_arms, axis=2)), {}
+                for name, model in models.items():  # Each may depend on those before it.
+                    worth, by_arm = _draw_outcome(
+                        model, latents, by_arm, encoding.place_of(name), seed_words(generator)
+                    )
+                    drawn[name] = np.asarray(by_arm)[..., encoding.place_of(name)]
+        if not np.isfinite(worth := np.asarray(worth)).all():
             raise ModelError("The truth gave an arm a worth that is not finite, at one of the contexts.")
-        for row, own_worth, own_rewards in zip(rows, worth, rewards, strict=True):
-            yield Round(row, own_worth.T, functools.partial(_of_pulled, own_rewards.T))
+        for at, row in enumerate(rows):
+            yield Round(
+                row,
+                worth[at].T,
+                functools.partial(_of_pulled, {name: own[at] for name, own in drawn.items()}),
+            )
 
 
-def _of_pulled(by_arm: NumpyArray, arm: NumpyArray) -> NumpyArray:
-    return by_arm[arm, np.arange(len(arm))]
+def _of_pulled(by_run_and_arm: dict[str, NumpyArray], arm: NumpyArray) -> dict[str, NumpyArray]:
+    return {name: own[np.arange(len(arm)), arm] for name, own in by_run_and_arm.items()}
 
 
 @jax.jit
@@ -184,3 +199,21 @@ def _draw(
     distribution = model.likelihood.distribution(list(map(cells_first, table["leaves"])))
     rewards = draw_rewards(distribution, values, JaxVariates(seed, (table["worth"].size,)))
     return table["worth"], rewards.reshape(shape)
+
+
+@jax.jit
+def _draw_outcome(
+    model: RowModel, latents: list[Array], rows: jax.Array, place: int, seed: Array
+) -> tuple[Array, jax.Array]:
+    """Worth, and the rows with the outcome in its place. They are rounds by runs by arms by columns."""
+    of_run = jax.vmap(model.one_arm, in_axes=(None, 0, 0))
+    table = jax.vmap(
+        lambda own: jax.vmap(of_run, in_axes=(0, None, 0))(latents, jnp.arange(rows.shape[2]), own)
+    )(rows)
+    distribution = model.likelihood.distribution(
+        [leaf.reshape(-1, *leaf.shape[3:]) for leaf in table["leaves"]]
+    )
+    drawn = draw_rewards(distribution, None, JaxVariates(seed, (table["worth"].size,))).reshape(
+        rows.shape[:3]
+    )
+    return table["worth"], rows.at[..., place].set(jnp.where(table.get("scale", 1) == 0, jnp.nan, drawn))

@@ -9,7 +9,7 @@ from probbandit.arrays import NumpyArray, as_columns
 from probbandit.bandit import State
 from probbandit.engines import Engine
 from probbandit.logs import Rows
-from probbandit.policies import select
+from probbandit.policies import Uniform, select
 from probbandit.simulation.environments import Round
 from probbandit.simulation.rules import LEADERS, Outcome, Schedule, from_truth, gaps_to_best
 from probbandit.variates import NumpyVariates
@@ -53,12 +53,30 @@ def play_on_host(
         by_rank[(gaps < gap).sum(axis=0), runs] += 1
         pulls[arm, runs] += 1
         pending[arm, runs] += 1
-        in_flight.append(Rows(arm, now.pay(arm), None, context))
+        in_flight.append(_as_rows(name, bandit, arm, now.pay(arm), context))
         report(1)
         if t + 1 in ends:
             regret.append(lost.copy())
             leaders_pulls.append(by_rank[:LEADERS].copy())
     return Outcome(np.array(regret), pulls, np.array(leaders_pulls), engine.n_refits, engine.n_poor_refits)
+
+
+def _as_rows(
+    name: str, bandit: State, arm: NumpyArray, paid: dict[str, NumpyArray], context: NumpyArray | None
+) -> Rows:
+    encoding = bandit.settings.encoding
+    if type(bandit.settings.policy) is Uniform:  # It learns nothing, so any outcome will do.
+        return Rows(arm, np.nan_to_num(paid.get(encoding.reward, next(iter(paid.values())))))
+    if len(encoding.outcomes) == 1 and encoding.reward not in paid and "reward" in paid:
+        return Rows(arm, paid["reward"], None, context)
+    if missing := [each for each in encoding.outcomes if each not in paid]:
+        raise ValueError(
+            f"The bandit {name!r} learns from {missing[0]!r}, but the truth gives "
+            f"{', '.join(map(repr, paid))}."
+        )
+    for outcome in encoding.names(source="outcome"):
+        np.asarray(context)[:, encoding.place_of(outcome)] = paid[outcome]
+    return Rows(arm, paid[encoding.reward], None, context)
 
 
 def _learn(name: str, bandit: State, engine: Engine, rounds: list[Rows], random: NumpyVariates) -> None:

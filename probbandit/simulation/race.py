@@ -58,7 +58,7 @@ def simulate(
         runs: Independent runs.
         batch_size: The bandits learn from the rewards that have arrived once every this many decisions.
         delay: How many further decisions are made before a reward arrives.
-        contexts: Rows by features, from which each round's context is drawn, for contextual models.
+        contexts: Rows from which each round's is drawn, with the inputs and features that the models take.
         min_count: The fewest rewards that an arm needs to be picked from a log at random.
         seed: Makes the result repeatable, on any number of cores.
         progress: Show a progress bar once the work has taken two seconds.
@@ -70,9 +70,9 @@ def simulate(
     batch_size = min(whole_number("batch_size", batch_size), horizon)
     schedule = Schedule(batch_size, min(whole_number("delay", delay, least=0, most=MAX_DELAY), horizon))
     truth_seed, play_seed = np.random.SeedSequence(seed).spawn(2)
-    contexts, min_count = truths.contexts_of(truth, contexts), whole_number("min_count", min_count)
     states = {name: state_of(bandit) for name, bandit in bandits.items()}
-    drawn = truths.draw(truth, states, contexts, runs, min_count, np.random.default_rng(truth_seed))
+    min_count, generator = whole_number("min_count", min_count), np.random.default_rng(truth_seed)
+    drawn, contexts = truths.draw(truth, states, contexts, runs, min_count, generator)
     records = _Race(drawn, contexts, schedule, checkpoints, n_arms, runs).play(states, play_seed, progress)
     return Simulation(records, checkpoints, drawn.description)
 
@@ -152,12 +152,9 @@ class _Entrant:
 
     def __init__(self, name: str, bandit: State, race: _Race) -> None:
         policy, truth, self._contexts = bandit.settings.policy, race.truth, None
-        if bandit.settings.features is not None:
-            if race.contexts is None:
-                raise ValueError(
-                    f"The bandit {name!r} takes a context, so pass rows to draw from as contexts=."
-                )
-            bandit, self._contexts = bandit.bind_features(race.contexts)
+        if bandit.settings.encoding.width is not None:
+            contexts = truths.contexts_for(bandit.settings.encoding, race.contexts, f"The bandit {name!r}")
+            bandit, self._contexts = bandit.encoded(contexts, is_learning=True)
         if not (needs_posterior := bandit.needs_posterior):
             bandit, self._contexts = replace(bandit, engine=bandit.engine.without_model()), None
         self._name, self._bandit, self._race, self._player = name, bandit, race, None
@@ -211,7 +208,7 @@ class _Entrant:
         if isinstance(race.truth, ContextTruth):
             rounds = race.truth.rounds(runs, for_truth)
         else:
-            n_contexts = 1 if race.contexts is None else len(race.contexts.values)
+            n_contexts = 1 if race.contexts is None else len(race.contexts)
             rounds = fixed_rounds(
                 self._environment.for_runs(runs), race.truth.worth[runs].T, n_contexts, for_truth
             )

@@ -1,7 +1,9 @@
 """Drawing the true arms for every run, from a model, a log or a table of rewards."""
 
+import functools
+import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,9 +14,10 @@ from probbandit.arrays import Array, NumpyArray, grouping_order
 from probbandit.bandit import State, tells_arms_apart
 from probbandit.checks import MAX_REWARD, ModelError, as_float, suggestion
 from probbandit.families import Rewards
-from probbandit.fitting.prior import features_of, for_arms, name_of
-from probbandit.logs import Arms, Contexts, Log, as_log, read_contexts
-from probbandit.logs.features import read_rows, require_same_order
+from probbandit.fitting.prior import applied, encoding_of, for_arms, name_of, takes_text
+from probbandit.logs import Arms, Contexts, Encoding, Features, Log, Wanted, as_log, read_contexts
+from probbandit.logs.contexts import no_contexts, read_rows, require_same_order
+from probbandit.logs.features import size_of
 from probbandit.simulation.environments import (
     Environment,
     HistogramEnvironment,
@@ -24,7 +27,18 @@ from probbandit.simulation.environments import (
     model_rounds,
     table_rounds,
 )
-from probbandit.structure import Likelihood, Model, RowModel, Trace, bind, latent_values, map_prior
+from probbandit.structure import (
+    Likelihood,
+    Model,
+    RowModel,
+    Trace,
+    bind,
+    encoding_for,
+    for_outcome,
+    latent_values,
+    map_prior,
+    takes_context,
+)
 
 
 class RewardTable:
@@ -38,10 +52,10 @@ class RewardTable:
     """
 
     def __init__(self, contexts: Any, rewards: Any, worth: Any = None) -> None:
-        self.contexts = read_rows(contexts, rewards)
+        self._given, self.contexts = contexts, read_rows(contexts, rewards)
         require_same_order(rewards, worth)
-        self._rewards = _ByArm("rewards", rewards, len(self.contexts.values))
-        self._worth = self._rewards if worth is None else _ByArm("worth", worth, len(self.contexts.values))
+        self._rewards = _ByArm("rewards", rewards, len(self.contexts))
+        self._worth = self._rewards if worth is None else _ByArm("worth", worth, len(self.contexts))
 
     def for_arms(self, labels: list[Any]) -> tuple[NumpyArray, NumpyArray]:
         """Rewards and worth, as rows by these arms."""
@@ -114,59 +128,97 @@ class ContextTruth:
 def draw(
     truth: Any,
     bandits: Mapping[str, State],
-    contexts: Contexts | None,
+    given: Any,
     runs: int,
     min_count: int,
     generator: np.random.Generator,
-) -> Truth | ContextTruth:
-    labels = next(iter(bandits.values())).arms.labels
+) -> tuple[Truth | ContextTruth, Contexts | None]:
+    """With the contexts that were `given`, or the truth's own."""
+    labels, encodings = (
+        next(iter(bandits.values())).arms.labels,
+        [bandit.settings.encoding for bandit in bandits.values()],
+    )
+    wanted = [bandit.wanted() for bandit in bandits.values() if bandit.settings.encoding.width is not None]
     if isinstance(truth, RewardTable):
-        return ContextTruth(
-            partial(table_rounds, *truth.for_arms(labels)), "rows drawn from a table of rewards"
+        if given is not None:
+            raise ValueError("A RewardTable has its own contexts, so leave contexts= out.")
+        rounds = partial(table_rounds, *truth.for_arms(labels))
+        return ContextTruth(rounds, "rows drawn from a table of rewards"), read_rows(
+            truth._given, None, _together(wanted)
         )
     if callable(truth):
-        return from_model(for_arms(truth, labels), len(labels), contexts, runs, generator)
+        known = encoding_of(model := for_arms(truth, labels))
+        table = next((each.arm_features for each in encodings if each.arm_features), known.arm_features)
+        encoding = encoding_for(model, len(labels), replace(known, arm_features=table))
+        contexts = _read(
+            given, [*wanted, *[encoding.wanted()] * (bool(encoding.inputs) or takes_context(model))]
+        )
+        return from_model(model, labels, encoding, contexts, runs, generator), contexts
     log = as_log(truth)
-    if any(bandit.settings.features is not None for bandit in bandits.values()):
+    if wanted:
         raise ValueError(
             "A log does not say what other arms would have given in a context, so it cannot be the truth for "
-            "a contextual bandit. Use pb.evaluate, or simulate from a model or a pb.RewardTable."
+            "a contextual bandit, or for one with inputs. Use pb.evaluate, or simulate from a model or a "
+            "pb.RewardTable."
         )
-    return _from_log(log, bandits, runs, min_count, generator)
+    return _from_log(log, bandits, runs, min_count, generator), _read(given, [])
 
 
-def contexts_of(truth: Any, contexts: Any) -> Contexts | None:
-    if isinstance(truth, RewardTable):
-        if contexts is not None:
-            raise ValueError("A RewardTable has its own contexts, so leave contexts= out.")
-        return truth.contexts
-    found = None if contexts is None else read_contexts(contexts)
-    if found is not None and not (found.is_batch and len(found.values)):
+def _together(wanted: list[Wanted]) -> Wanted:
+    return functools.reduce(operator.or_, wanted) if wanted else Wanted()
+
+
+def _read(given: Any, wanted: list[Wanted]) -> Contexts | None:
+    found = None if given is None else read_contexts(given, _together(wanted))
+    if found is not None and not (found.is_batch and len(found)):
         raise ValueError("contexts must be rows by features, with at least one row.")
     return found
 
 
+def contexts_for(encoding: Encoding, contexts: Contexts | None, whose: str) -> Contexts:
+    """With all the columns of a row. Those of the outcomes are filled in as they are drawn."""
+    if contexts is None and (encoding.needs_context or encoding.names(use="learning")):
+        what = "a context" if encoding.features else f"the inputs {', '.join(encoding.names())}"
+        raise ValueError(f"{whose} takes {what}, so pass rows to draw from as contexts=.")
+    return encoding.before_outcomes(no_contexts() if contexts is None else contexts)
+
+
 def from_model(
-    model: Model, n_arms: int, contexts: Contexts | None, runs: int, generator: np.random.Generator
+    model: Model,
+    labels: list[Any],
+    encoding: Encoding,
+    contexts: Contexts | None,
+    runs: int,
+    generator: np.random.Generator,
 ) -> Truth | ContextTruth:
-    bound = bind(model, n_arms, None if contexts is None else contexts.n_features)
+    if contexts is not None:
+        is_free = encoding_of(model).features is None
+        if is_free and (encoding.features or encoding.is_plain):
+            encoding = replace(encoding, features=Features(contexts.n_features, contexts.names))
+        encoding = encoding.with_features(
+            contexts, has_order=False, is_free=False, takes_text=is_free and takes_text(model)
+        )
+        encoding = encoding.with_optional(contexts, is_settled=False).with_levels(contexts, is_learning=True)
+    encoding = encoding.with_arm_levels(labels)
+    bound = bind(applied(model, encoding, labels), len(labels), size_of(encoding.features))
     description = f"arms drawn from {name_of(model)}"
     bound.require_values()
-
-    likelihood = Likelihood.of(bound)
-    if not bound.observes_reward_itself:
-        raise ModelError("A truth must observe `reward` as it is, since its draws are used as the rewards.")
-
+    likelihood, views = Likelihood.of(bound), {name: for_outcome(bound, name) for name in encoding.outcomes}
+    for view in views.values():
+        view.require_replicable("simulate")
+        if not view.observes_reward_itself:
+            raise ModelError(
+                "A truth must observe `reward` as it is, since its draws are used as the rewards."
+            )
     if bound.is_contextual:
-        if contexts is None:
-            raise ValueError("The truth takes a context, so pass rows to draw from as contexts=.")
-        features = features_of(model)
-        rows = features.arranged(contexts) if features and features.names else contexts.values
+        encoding = encoding if encoding.width is not None else bound.encoding
+        rows = encoding.rows(contexts_for(encoding, contexts, "The truth"), is_learning=True)
+        models = {name: RowModel.of(view) for name, view in views.items()}
+        models[encoding.reward].lookups.check(rows, encoding.labels)
         latents = map_prior(bound, latent_values, runs, generator)
-        row_model = RowModel.of(bound)
-        row_model.lookups.check(rows, (features and features.names) or contexts.names)
-        rounds = partial(model_rounds, row_model, latents, bound.values, rows, n_arms)
-        return ContextTruth(rounds, description)
+        return ContextTruth(
+            partial(model_rounds, models, encoding, latents, bound.values, rows, len(labels)), description
+        )
 
     def parts(trace: Trace) -> Any:
         return trace.worth(bound.values), likelihood.by_arm(trace)
@@ -237,7 +289,7 @@ def _named_arms(log: Log, labels: list[Any]) -> NumpyArray:
 
 def _require_exchangeable(bandits: Mapping[str, State]) -> None:
     for name, bandit in bandits.items():
-        differs = tells_arms_apart(bandit)
+        differs = tells_arms_apart(bandit) or bandit.settings.encoding.arm_kinds
         if differs or bandit.n_rewards:
             raise ValueError(
                 f"The bandit {name!r} holds {'values that differ by arm' if differs else 'rewards'}, "

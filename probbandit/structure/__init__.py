@@ -3,9 +3,10 @@
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.conjugacy import Conjugate, NotConjugate, recognise
 from probbandit.structure.context import takes_context
-from probbandit.structure.contract import bind, check_many_rows, resized, sketch
-from probbandit.structure.dependence import implied_variance, known_noise
+from probbandit.structure.contract import bind, check_many_rows, for_outcome, resized, sketch
+from probbandit.structure.dependence import implied_variance, known_noise, plain_likelihood
 from probbandit.structure.hierarchy import Hierarchy
+from probbandit.structure.inputs import encoding_for
 from probbandit.structure.latents import Coordinates, is_bounded, map_prior
 from probbandit.structure.likelihood import Likelihood, RowModel, describe_rows, draw_rewards, latent_values
 from probbandit.structure.linear import recognise_linear
@@ -14,4 +15,5 @@ from probbandit.structure.mixtures import recognise_mixed_hierarchy, recognise_m
 from probbandit.structure.program import Program, map_draws
 from probbandit.structure.sites import Model, Trace, leaves_of, with_params
 from probbandit.structure.symmetry import are_copies, tells_arms_apart
+from probbandit.structure.with_inputs import WithInputs
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth

@@ -7,13 +7,18 @@ from typing import Self
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 from numpyro.distributions import biject_to
 from numpyro.distributions.constraints import Constraint
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, NumpyArray
 from probbandit.checks import ModelError
+from probbandit.logs import Encoding, Features
+from probbandit.logs.encoding import made_up_numbers
 from probbandit.structure.formulas import Formulas, symbols
+from probbandit.structure.row_latents import summed_out
 from probbandit.structure.sites import Latent, Model, Source, Trace, trace_model, with_params
+from probbandit.structure.with_inputs import WithInputs
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class BoundModel:
     """The made-up context, if the model takes one."""
     given: frozenset[str] = frozenset()
     """Latents and params to treat as known but arbitrary, for which `point` holds the value itself."""
+    summed: frozenset[str] = frozenset()
+    """The discrete latents that each row has its own of. No trace shows them."""
 
     def with_given(self, names: Iterable[str]) -> Self:
         """Whatever is then found to hold, holds for any values of these latents or params."""
@@ -76,7 +83,11 @@ class BoundModel:
     ) -> Trace:
         arm = np.arange(self.n_arms) if arm is None else arm
         context = self.context if context is None else context
-        return trace_model(self.model, self.n_arms, source, arm, reward, given, context)
+        return summed_out(
+            lambda own: trace_model(self.model, self.n_arms, own, arm, reward, given, context),
+            source,
+            self.summed,
+        )
 
     @property
     def is_contextual(self) -> bool:
@@ -85,6 +96,20 @@ class BoundModel:
     @property
     def n_features(self) -> int:
         return 0 if self.context is None else len(self.context)
+
+    @property
+    def encoding(self) -> Encoding:
+        if isinstance(self.model, WithInputs):
+            return self.model.encoding
+        return Encoding(Features(self.n_features) if self.is_contextual else None)
+
+    def made_up(self, n_rows: int) -> NumpyArray:
+        return made_up_rows(self.encoding, n_rows)
+
+    @property
+    def has_light_tails(self) -> bool:
+        """Whether a sample's variance says anything about the true one."""
+        return type(self.reference.reward) in (dist.Normal, dist.Exponential, dist.Poisson)
 
     def rows(self, n_rows: int) -> tuple[Array, Array]:
         """Made-up arms and rewards, in no order and with unequal counts."""
@@ -133,6 +158,14 @@ class BoundModel:
         latents = self.reference.latents.items()
         return ", ".join(f"{name!r} ({type(latent.distribution).__name__})" for name, latent in latents)
 
+    def require_replicable(self, job: str) -> None:
+        if "Censored" in type(self.reference.reward).__name__:
+            raise ModelError(
+                f"{job} draws new rewards, and a censored distribution does not say when those would be cut "
+                "short. For durations, observe whether each ended, as a Poisson count whose exposure is "
+                "the time waited."
+            )
+
     def require_values(self) -> None:
         """Refuse a ready-made model whose hyperparameters are still placeholders."""
         if missing := [name for name, param in self.reference.params.items() if param.missing]:
@@ -141,6 +174,15 @@ class BoundModel:
                 "reward. Pass the values when you make the model, or estimate them from logged data with "
                 "pb.fit_prior(model, log)."
             )
+
+
+def made_up_rows(encoding: Encoding, n_rows: int) -> NumpyArray:
+    return np.hstack(
+        [
+            encoding.made_up(n_rows),
+            made_up_numbers(n_rows, encoding.features.size if encoding.features else 0),
+        ]
+    )
 
 
 def changed_model() -> ModelError:

@@ -43,6 +43,8 @@ def require_plain_sites(trace: Trace) -> None:
     if trace.other_observed:
         name = next(iter(trace.other_observed))
         raise NotConjugate(f"the site {name!r} is a factor or a second observation")
+    if trace.outcomes:
+        raise NotConjugate("it has several outcomes")
     if trace.reweighted:
         raise NotConjugate(f"the site {trace.reweighted[0]!r} is scaled or masked")
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.checks import MAX_FEATURES, ModelError
+from probbandit.logs.encoding import made_up_numbers
 from probbandit.logs.features import count_features
 from probbandit.structure.bound_model import arbitrary_value
 from probbandit.structure.formulas import Formulas, are_equal, symbols
@@ -20,12 +21,6 @@ _ROWS = 23
 
 def takes_context(model: Model) -> bool:
     return callable(model) and "context" in inspect.signature(model).parameters
-
-
-def made_up_contexts(n_rows: int, n_features: int) -> Array:
-    """Between 0 and 1, from no random generator that might change, since a model's signature uses them."""
-    cells = np.arange(n_rows)[:, None] * 1.7 + np.arange(n_features) * 2.4
-    return 0.5 + 0.4 * np.sin(0.3 + cells)
 
 
 def context_width(model: Model, n_arms: int, wanted: int | None) -> int | None:
@@ -70,7 +65,7 @@ class _Trials:
         if not (width > 1 and self.agree(width - 1, width)):
             return False
         # A slope that starts at 0, or a threshold, hides a feature only at ordinary values.
-        usual, odd = made_up_contexts(_ROWS, width), made_up_contexts(_ROWS, width)
+        usual, odd = made_up_numbers(_ROWS, width), made_up_numbers(_ROWS, width)
         odd[:, -1] = np.resize([np.nan, np.inf, -np.inf, 0, 1], _ROWS)
         if not _same(self._trace(usual), self._trace(odd)):
             return False
@@ -83,7 +78,7 @@ class _Trials:
 
     def reads_context(self, width: int) -> bool:
         with suppress(jax.errors.JAXTypeError):
-            return any(Jaxpr.of(self._run_strictly, made_up_contexts(_ROWS, width)).inputs_of())
+            return any(Jaxpr.of(self._run_strictly, made_up_numbers(_ROWS, width)).inputs_of())
         return True
 
     def agree(self, one: int | None, other: int) -> bool:
@@ -91,7 +86,7 @@ class _Trials:
 
     def _result(self, width: int | None) -> list[Array] | None:
         if width not in self._results:
-            self._results[width] = self._trace(None if width is None else made_up_contexts(_ROWS, width))
+            self._results[width] = self._trace(None if width is None else made_up_numbers(_ROWS, width))
         return self._results[width]
 
     def _trace(self, context: Array | None) -> list[Array] | None:

@@ -4,6 +4,7 @@ import inspect
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -11,13 +12,16 @@ import numpy as np
 
 from probbandit.arrays import Array
 from probbandit.checks import MAX_ARMS, ModelError, whole_number
+from probbandit.logs import Encoding, Features
 from probbandit.logs.features import count_features
-from probbandit.structure.bound_model import BoundModel, arbitrary_value
-from probbandit.structure.context import context_width, made_up_contexts, takes_context
+from probbandit.structure.bound_model import BoundModel, arbitrary_value, made_up_rows
+from probbandit.structure.context import context_width, takes_context
 from probbandit.structure.dependence import Dependence, dependence
 from probbandit.structure.formulas import Formulas, symbols
-from probbandit.structure.lookups import check_arm_lookups
-from probbandit.structure.sites import Latent, Model, Trace, require_working_jax, trace_model
+from probbandit.structure.lookups import check_arm_lookups, check_level_lookups
+from probbandit.structure.row_latents import row_latents, summed_out
+from probbandit.structure.sites import Latent, Model, Source, Trace, require_working_jax, trace_model
+from probbandit.structure.with_inputs import WithInputs
 
 _MANY_ROWS = 1_000_003
 _MOST_CELLS = 12_000_000
@@ -42,9 +46,26 @@ def bind(model: Model, n_arms: int, n_features: int | None = None) -> BoundModel
             with blamed_on_model(f"with {n_arms} arms"):
                 check_arm_lookups(bound)
         return bound
+    with blamed_on_model("with more levels of a category"):
+        check_level_lookups(bound)
+    for name in bound.encoding.outcomes:
+        _check_contract(for_outcome(bound, name))
+    return bound
+
+
+def for_outcome(bound: BoundModel, name: str) -> BoundModel:
+    """With that outcome seen as the reward."""
+    if name == bound.encoding.reward:
+        return bound
+    assert isinstance(bound.model, WithInputs)
+    return sketch(replace(bound.model, outcome=name), bound.n_arms).with_given(bound.given_params)
+
+
+def _check_contract(bound: BoundModel) -> None:
+    n_arms = bound.n_arms
     if bound.is_contextual:
         with blamed_on_model("on rows with different contexts"):
-            check_contexts(bound, made_up_contexts(11, bound.n_features))
+            check_contexts(bound, bound.made_up(11))
     for n_rows in (n_arms + 101, 1):
         with blamed_on_model(f"on {n_rows} rows of {n_arms} arms (is every per-arm value indexed by `arm`?)"):
             check_rows(bound, *bound.rows(n_rows))
@@ -52,7 +73,6 @@ def bind(model: Model, n_arms: int, n_features: int | None = None) -> BoundModel
         check_arm_lookups(bound)
         _check_dependence(bound)
         check_row_formulas(bound)
-    return bound
 
 
 def resized(bound: BoundModel, n_arms: int) -> BoundModel:
@@ -69,13 +89,29 @@ def sketch(model: Model, n_arms: int, n_features: int | None = None) -> BoundMod
     def source(name: str, latent: Latent) -> Array:
         return point.setdefault(name, arbitrary_value(latent, generator))
 
-    width = context_width(model, n_arms, n_features)
-    context = None if width is None else made_up_contexts(1, width)[0]
-    features = "" if width is None else f", {count_features(width)} made up between 0 and 1"
-    if width is not None and n_features is None:
-        features += " (to say how many it takes, pass features=)"
+    if isinstance(model, WithInputs):
+        encoding, features = model.encoding, " and made-up inputs,"
+    else:
+        width = context_width(model, n_arms, n_features)
+        encoding = Encoding(None if width is None else Features(width))
+        features = "" if width is None else f", {count_features(width)} made up between 0 and 1"
+        if width is not None and n_features is None:
+            features += " (to say how many it takes, pass features=)"
+    context = None if encoding.width is None else made_up_rows(encoding, 1)[0]
+
+    def run(source: Source, n_rows: int = n_arms) -> Trace:
+        return trace_model(model, n_arms, source, np.arange(n_rows) % n_arms, context=context)
+
     with blamed_on_model(f"with {n_arms} arms{features} and reward=None"):
-        reference = trace_model(model, n_arms, source, np.arange(n_arms), context=context)
+        reference = run(source)
+        if summed := row_latents(reference, n_arms):
+            summed &= row_latents(
+                run(lambda _, latent: arbitrary_value(latent, generator), n_arms + 1), n_arms + 1
+            )
+            reference, point = (
+                summed_out(run, source, summed),
+                {name: point[name] for name in point if name not in summed},
+            )
     if reference.reward is None:
         sites = ", ".join(map(repr, [*reference.latents, *reference.other_observed])) or "none"
         raise ModelError(
@@ -83,7 +119,7 @@ def sketch(model: Model, n_arms: int, n_features: int | None = None) -> BoundMod
             'numpyro.sample("reward", ..., obs=reward).'
         )
     check_shapes(reference, n_arms)
-    return BoundModel(model, n_arms, point, reference, _reward_values(reference), context)
+    return BoundModel(model, n_arms, point, reference, reward_values(reference), context, summed=summed)
 
 
 def check_many_rows(bound: BoundModel, by_arm: Dependence | None = None) -> tuple[Array, Array, Trace]:
@@ -120,12 +156,12 @@ def _check_signature(model: Model) -> None:
         signature.bind(1, None, reward=None, **{"context": None} if takes_context(model) else {})
     except TypeError:
         name = getattr(model, "__name__", "model")
-        is_factory = getattr(model, "__module__", "").startswith("probbandit.models.")
+        is_factory = str(getattr(model, "__module__", "")).startswith("probbandit.models.")
         advice = f" Call it to make the model: {name}(...)." if is_factory else ""
         raise ModelError(f"{wanted}, but {name} takes ({', '.join(signature.parameters)}).{advice}") from None
 
 
-def _reward_values(reference: Trace) -> Array | None:
+def reward_values(reference: Trace) -> Array | None:
     if not reference.n_categories:
         if reference.reward_values is not None:
             raise ModelError(
@@ -159,8 +195,13 @@ def _check_dependence(bound: BoundModel) -> None:
     parts |= {f"The site {name!r}": parameters for name, parameters in found.factors.items()}
     for name, polynomials in parts.items():
         if any("context" in polynomial.reads for polynomial in polynomials):
-            raise ModelError(f"{name} depends on the context. Only its number of features may reach a prior.")
-    parts["The reward's distribution"] = [part for parts in found.likelihood.values() for part in parts]
+            what = "an input that has a value for each row" if bound.encoding.columns else "the context"
+            raise ModelError(
+                f"{name} depends on {what}. Only the number of features or of levels may reach a prior."
+            )
+    parts["The reward's distribution"] = [
+        part for parts in (found.scale, *found.likelihood.values()) for part in parts
+    ]
     parts['The site "expected_reward"'] = [found.expected_reward] if found.expected_reward else []
     for name, polynomials in parts.items():
         if any("reward" in polynomial.reads for polynomial in polynomials):
@@ -173,10 +214,10 @@ def _check_dependence(bound: BoundModel) -> None:
         raise ModelError('The site "reward_values" must be constants, not latents or rewards.')
 
 
-def check_shapes(trace: Trace, n_rows: int) -> None:
+def check_shapes(trace: Trace, n_rows: int, name: str = "reward") -> None:
     if trace.reward_shape != (n_rows,):
         raise ModelError(
-            f'For {n_rows} rows the site "reward" has shape {trace.reward_shape}. It needs one distribution '
+            f'For {n_rows} rows the site "{name}" has shape {trace.reward_shape}. It needs one distribution '
             "a row, so index each arm's values by `arm`, as in mean[arm]."
         )
     if trace.expected_reward is not None and np.shape(trace.expected_reward) != (n_rows,):
@@ -207,7 +248,9 @@ def check_rows(bound: BoundModel, arm: Array, reward: Array) -> Trace:
             and _agree(before.distribution, after.distribution)
         ):
             raise ModelError(
-                f'The site {name!r} depends on the data, which only the site "reward" may observe.'
+                f"The site {name!r} depends on the data, which only an outcome's site may. Name it as an "
+                "argument that defaults to None, and write censoring as "
+                "numpyro.distributions.RightCensoredDistribution."
             )
     rounding = 1e-9 if bound.is_contextual else 1e-13  # Sums over features may be taken in any order.
     for field in _ROW_FIELDS:

@@ -169,6 +169,7 @@ class Dependence:
     """The parameters and value of each other observed site."""
     likelihood: dict[str, list[Polynomial]]
     """The reward's parameters, by name."""
+    scale: list[Polynomial]
     observed: Polynomial | None
     expected_reward: Polynomial | None
     reward_values: Polynomial | None
@@ -187,6 +188,7 @@ def dependence(bound: BoundModel, arm: Array, reward: Array) -> Dependence:
             "mixing": {name: leaves_of(own.mixing_distribution) for name, own in priors if is_mixture(own)},
             "factors": {name: leaves_of((site.distribution, trace.values[name])) for name, site in factors},
             "likelihood": {name: leaves_of(part) for name, part in parameters_of(trace.reward).items()},
+            "scale": leaves_of(trace.reward_scale),
             "observed": trace.observed,
             "expected_reward": trace.expected_reward,
             "reward_values": None if trace.reward_values is None else jax.numpy.asarray(trace.reward_values),
@@ -208,6 +210,15 @@ def implied_variance(bound: BoundModel) -> Callable[[NumpyArray], Numbers] | Non
     by_kind: dict[type, Callable[[NumpyArray], Numbers]] = {dist.Poisson: np.abs, dist.Exponential: np.square}
     by_kind |= dict.fromkeys([dist.BernoulliProbs, dist.BernoulliLogits], lambda mean: abs(mean * (1 - mean)))
     return by_kind.get(type(bound.reference.reward)) if bound.observes_reward_itself else None
+
+
+def plain_likelihood(bound: BoundModel) -> type | None:
+    """The reward's class of distribution, if that is all that a row's rewards are seen through."""
+    return (
+        type(bound.reference.reward)
+        if bound.observes_reward_itself and not bound.reference.outcomes
+        else None
+    )
 
 
 def known_noise(bound: BoundModel) -> NumpyArray | None:

@@ -34,6 +34,7 @@ class Imprint:
     latents: dict[str, Array]
     parts: dict[str, list[Array]]
     """At those latents."""
+    n_arms: int
 
     @classmethod
     def of(cls, bound: BoundModel) -> Self:
@@ -44,7 +45,7 @@ class Imprint:
             return parts_of(trace), trace.observed
 
         digest = Program.of(parts, known.point, reward, known.context).digest
-        return cls(digest, known.point, jax.tree.map(np.array, parts_of(bound.reference)))
+        return cls(digest, known.point, jax.tree.map(np.array, parts_of(bound.reference)), bound.n_arms)
 
     def require_unchanged(self, model: Model, size: Size) -> None:
         with suppress(ModelError):
@@ -53,7 +54,7 @@ class Imprint:
         raise changed_model()
 
     def differing_site(self, grown: BoundModel) -> str | None:
-        """The first at which a model of these arms, and perhaps of one more, treats them otherwise."""
+        """The first at which a model of these arms, and perhaps of more, treats them otherwise."""
         known = grown.with_given(grown.reference.latents)
         for name in self.latents.keys() ^ known.point.keys():
             return name
@@ -68,16 +69,22 @@ class Imprint:
             before, now = self.parts.get(name), parts.get(name)
             if before is None or now is None or len(before) != len(now):
                 return name.partition(": ")[0]
-            if not all(_starts_with(new, old, grown.n_arms) for new, old in zip(now, before, strict=True)):
+            if not all(
+                _starts_with(new, old, grown.n_arms, self.n_arms)
+                for new, old in zip(now, before, strict=True)
+            ):
                 return name.partition(": ")[0]
         return None
 
 
-def _starts_with(new: Array, old: Array, n_arms: int) -> bool:
-    """Whether they are equal but for the last of `n_arms`."""
+def _starts_with(new: Array, old: Array, n_arms: int, n_before: int) -> bool:
+    """Whether they are equal but for the new arms."""
     new, old = np.broadcast_arrays(new, old) if np.ndim(new) == 0 else (np.asarray(new), old)
     before = (*[1] * new.ndim, *old.shape)[-new.ndim :] if new.ndim else ()
-    kept = [slice(size - (size == n_arms != was)) for size, was in zip(new.shape, before, strict=True)]
+    kept = [
+        slice(n_before if size == n_arms != was else size)
+        for size, was in zip(new.shape, before, strict=True)
+    ]
     with suppress(ValueError):
         slack = 1e-12 * np.nanmax(np.abs(1.0 * old), initial=0)
         return np.allclose(new[tuple(kept)], old, 1e-6, slack, equal_nan=True)
@@ -173,6 +180,8 @@ def _signature(model: Model, size: Size, fitted: Mapping[str, Numbers]) -> dict[
         scale = 1 if trace.reward_scale is None else trace.reward_scale
         log_prob = likelihood.log_prob(trace.observed) * scale
         sites["reward"] = digest(type(likelihood).__name__, [log_prob, *trace.moments(bound.values)])
+        for name, outcome in trace.outcomes.items():
+            sites[name] = digest(type(outcome.distribution).__name__, [outcome.log_prob()])
         if trace.expected_reward is not None:
             sites["expected_reward"] = digest("deterministic", [trace.expected_reward])
     return sites

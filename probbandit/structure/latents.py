@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import biject_to, constraints
+from numpyro.distributions.transforms import Transform
 
 from probbandit.arrays import Array, NumpyArray, T, map_leaves
 from probbandit.checks import ModelError
@@ -69,6 +70,10 @@ def is_bounded(support: constraints.Constraint) -> bool:
     return support is not constraints.real
 
 
+def _transform(latent: Latent) -> Transform:
+    return biject_to(constraints.real if latent.is_discrete else latent.distribution.support)
+
+
 def _arms_of(shape: tuple[int, ...], n_arms: int) -> NumpyArray:
     return (np.indices(shape)[shape.index(n_arms)] if n_arms in shape else np.full(shape, -1)).ravel()
 
@@ -81,42 +86,39 @@ class Coordinates:
         self.shapes: dict[str, tuple[int, ...]] = {}
         for name in names:
             latent = bound.reference.latents[name]
-            if latent.distribution.support.is_discrete:
-                raise ModelError(
-                    f"The latent {name!r} is discrete, and NUTS cannot sample that. Sum it out, as "
-                    "numpyro.distributions.Mixture does."
-                )
-            self.shapes[name] = tuple(biject_to(latent.distribution.support).inverse_shape(latent.shape))
+            self.shapes[name] = tuple(_transform(latent).inverse_shape(latent.shape))
         self.sites = [name for name, shape in self.shapes.items() for _ in range(math.prod(shape))]
         """The latent to which each coordinate belongs."""
         self.arms = np.concatenate([[], *(_arms_of(shape, bound.n_arms) for shape in self.shapes.values())])
         """The arm to which each seems to belong, or -1."""
         latents = bound.reference.latents
+        states = {name: latents[name].states(name) for name in self.shapes if latents[name].is_discrete}
+        self.discrete = {place: states[name] for place, name in enumerate(self.sites) if name in states}
+        """The coordinates that hold a discrete latent's value, and its states."""
         is_log = {name: is_bounded(latents[name].distribution.support) for name in self.shapes}
         self.bounded = np.array([is_log[name] for name in self.sites], bool)
         if not self.sites:
             raise ModelError("The model has no latents, so there is nothing to learn.")
 
-    def trace(self, position: Array) -> tuple[Trace, Array]:
+    def trace(self, position: Array, context: Array | None = None) -> tuple[Trace, Array]:
         """The model at a position, and the log density there of all but the reward."""
-        trace, terms = self.terms(position)
+        trace, terms = self.terms(position, context)
         return trace, sum(terms.values(), ZEROS)
 
-    def terms(self, position: Array) -> tuple[Trace, dict[str, Array]]:
+    def terms(self, position: Array, context: Array | None = None) -> tuple[Trace, dict[str, Array]]:
         """As `trace`, with the log density by site."""
         sizes = [math.prod(shape) for shape in self.shapes.values()]
         parts = dict(zip(self.shapes, jnp.split(position, np.cumsum(sizes)[:-1]), strict=True))
         parts = {name: part.reshape(self.shapes[name]) for name, part in parts.items()}
 
         def source(name: str, latent: Latent) -> Array:
-            support = latent.distribution.support
-            return biject_to(support)(parts[name]) if name in parts else self._bound.point[name]
+            return _transform(latent)(parts[name]) if name in parts else self._bound.point[name]
 
-        trace = self._bound.trace_from(source, frozenset(parts))
+        trace = self._bound.trace_from(source, frozenset(parts), context=context)
         names = [*parts, *trace.other_observed]
         terms = {name: trace.sites[name].log_density(trace.values[name]) for name in names}
         for name, free in parts.items():
-            transform = biject_to(trace.latents[name].distribution.support)
+            transform = _transform(trace.latents[name])
             terms[name] += transform.log_abs_det_jacobian(free, trace.values[name]).sum()
         return trace, terms
 
@@ -128,8 +130,10 @@ class Coordinates:
         def position(draw: Array) -> Array:
             with jax.ensure_compile_time_eval():  # Shapes that are constants must stay so.
                 trace = trace_at(draw)
-            transforms = {name: biject_to(trace.latents[name].distribution.support) for name in self.shapes}
-            return jnp.concatenate([transforms[name].inv(trace.values[name]).ravel() for name in self.shapes])
+            transforms = {name: _transform(trace.latents[name]) for name in self.shapes}
+            return jnp.concatenate(
+                [transforms[name].inv(trace.values[name]).ravel() for name in self.shapes], dtype=float
+            )
 
         try:
             positions = map_draws(Program.of(position, np.int64(0)), np.arange(n_draws)).T

@@ -1,7 +1,7 @@
 """The rewards' distribution by arm or at a context, so that rows are scored and drawn without the model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -16,7 +16,7 @@ from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.contract import row_axis
 from probbandit.structure.lookups import Lookups
 from probbandit.structure.program import Program
-from probbandit.structure.sites import Trace, leaves_of
+from probbandit.structure.sites import Trace, leaves_of, row_log_prob
 from probbandit.variates import JaxVariates
 
 _LARGE_RATE = 1e4
@@ -56,9 +56,7 @@ class Likelihood:
     def log_prob(self, leaves: list[Array], reward: Array) -> Array:
         """For one arm's leaves and a vector of its rewards."""
         distribution, scale = self._row(leaves)
-        # NumPyro's own check of the support does not survive unflattening.
-        log_prob = jnp.where(distribution.support(reward), distribution.log_prob(reward), -jnp.inf)
-        return log_prob * (1.0 if scale is None else scale)
+        return row_log_prob(distribution, scale, reward)
 
     @jax.jit(static_argnums=0)
     def log_probs(self, leaves: list[Array], reward: Array) -> Array:
@@ -116,7 +114,36 @@ def describe_rows(trace: Trace, likelihood: Likelihood, values: Array | None) ->
     """Arrays that end in the run's rows. A leaf that they all share has one entry."""
     mean, variance = trace.moments(values)
     worth = jnp.asarray(trace.worth(values), float)
-    return {"worth": worth, "mean": mean, "variance": variance, "leaves": likelihood.by_arm(trace)}
+    others = {"others": trace.other_log_prob()} if trace.outcomes else {}
+    scale = (
+        {}
+        if trace.reward_scale is None
+        else {"scale": jnp.broadcast_to(trace.reward_scale, trace.reward_shape)}
+    )
+    return (
+        {"worth": worth, "mean": mean, "variance": variance, "leaves": likelihood.by_arm(trace)}
+        | others
+        | scale
+    )
+
+
+def for_one_row(
+    describe: Callable[[Any, Array | None, Any], object], known: object, context: Array | None
+) -> Program:
+    """`describe` takes what is known, some arms or None for all, and a context. Its arrays end in rows."""
+
+    def directly(known: object, arm: Array, context: Array) -> object:
+        return jax.tree.map(lambda leaf: leaf[..., 0], describe(known, arm[None], context))
+
+    def among_all(known: object, arm: Array, context: Array) -> object:
+        return jax.tree.map(
+            lambda leaf: jnp.asarray(leaf)[..., arm % leaf.shape[-1]], describe(known, None, context)
+        )
+
+    # A model that indexes a NumPy array by `arm` cannot take a traced one.
+    with suppress(jax.errors.JAXTypeError):
+        return Program.of(directly, known, np.int64(0), context)
+    return Program.of(among_all, known, np.int64(0), context)
 
 
 @record
@@ -137,22 +164,11 @@ class RowModel:
             trace = known.trace(dict(zip(names, latents, strict=True)), arm, context=context)
             return describe_rows(trace, likelihood, bound.values)
 
-        def directly(latents: list[Array], arm: Array, context: Array) -> object:
-            return jax.tree.map(lambda leaf: leaf[..., 0], describe(latents, arm[None], context))
-
-        def among_all(latents: list[Array], arm: Array, context: Array) -> object:
-            reference = describe(latents, None, context)
-            return jax.tree.map(lambda leaf: jnp.asarray(leaf)[..., arm % leaf.shape[-1]], reference)
-
         latents, context = [np.array(bound.reference.values[name]) for name in names], bound.context
         every_arm = Program.of(lambda pair: describe(pair[0], None, pair[1]), (latents, context))
-        lookups = Lookups.of(bound)
-        # A model that indexes a NumPy array by `arm` cannot take a traced one.
-        with suppress(jax.errors.JAXTypeError):
-            return cls(every_arm, Program.of(directly, latents, np.int64(0), context), lookups, likelihood)
-        return cls(every_arm, Program.of(among_all, latents, np.int64(0), context), lookups, likelihood)
+        return cls(every_arm, for_one_row(describe, latents, context), Lookups.of(bound), likelihood)
 
-    def at_rows(self, latents: list[Array], group: Array, arm: Array, context: Array) -> dict[str, Any]:
+    def at_rows(self, latents: Sequence[Array], group: Array, arm: Array, context: Array) -> dict[str, Any]:
         """Arrays that end in rows by draws, from latent values that end in groups by draws."""
         self.lookups.check(context)
         # A few sizes of block bound the number of compilations.

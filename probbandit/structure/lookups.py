@@ -5,8 +5,9 @@ rest on one. So a read that the model goes on to discard, as in `jnp.where(code 
 allowed.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Self
 
 import jax
@@ -15,11 +16,12 @@ import numpy as np
 
 from probbandit.arrays import Array, record
 from probbandit.checks import ModelError
-from probbandit.structure.bound_model import BoundModel
+from probbandit.structure.bound_model import BoundModel, arbitrary_value
 from probbandit.structure.formulas import Formulas, is_known, symbols
 from probbandit.structure.jaxprs import Jaxpr, Operation
 from probbandit.structure.program import Program, map_draws
-from probbandit.structure.sites import Trace, leaves_of
+from probbandit.structure.sites import Latent, Trace, leaves_of, trace_model
+from probbandit.structure.with_inputs import WithInputs
 
 _ROWS_AT_ONCE = 1024
 _LOOKUPS = {"gather", "dynamic_slice"}
@@ -49,7 +51,7 @@ class Lookups:
 
         return cls(Program.of(strays, bound.context))
 
-    def check(self, contexts: Array, names: tuple[str, ...] | None = None) -> None:
+    def check(self, contexts: Array, names: Sequence[object] | None = None) -> None:
         if self.strays is None:
             return
         for start in range(0, len(contexts), _ROWS_AT_ONCE):
@@ -98,7 +100,7 @@ def check_arm_lookups(bound: BoundModel) -> None:
 
 def _outputs(trace: Trace) -> list[Array]:
     priors = [site.distribution for site in trace.sites.values()]
-    return leaves_of((priors, trace.reward, trace.reward_scale, trace.expected_reward))
+    return leaves_of((priors, trace.reward, trace.reward_scale, trace.expected_reward, trace.outcomes))
 
 
 def _are_followed(formulas: Formulas) -> bool:
@@ -187,20 +189,6 @@ def _check_lengths(bound: BoundModel) -> None:
             "arms. Values that differ by arm need one entry for each, in the order of the arms."
         )
 
-    def rule(operation: Operation, operands: list[frozenset[int]]) -> list[frozenset[int]]:
-        """A fact is the columns of an array that hold the arms."""
-        columns = frozenset[int]()
-        if operation.name == "gather":
-            for column in operands[1]:
-                axis = operation.params["dimension_numbers"].start_index_map[column]
-                if (length := operation.inputs[0].shape[axis]) != bound.n_arms:
-                    refuse(length)
-        elif operation.name == "concatenate" and operation.outputs[0].shape[1:] == (len(operands),):
-            columns = frozenset(column for column, own in enumerate(operands) if own)
-        elif operation.name in _PASSES_INDEX_ON:
-            columns = columns.union(*operands)
-        return [columns] * len(operation.outputs)
-
     def accepts(arm: int) -> bool:
         try:
             bound.trace(jax.tree.map(jnp.asarray, bound.point), np.array([arm]))
@@ -217,4 +205,74 @@ def _check_lengths(bound: BoundModel) -> None:
             if accepts(bound.n_arms) and not accepts(2**30):
                 refuse(f"more than {bound.n_arms}")
     else:
-        traced.propagate([frozenset({0})] + [frozenset()] * len(bound.point), lambda _: frozenset(), rule)
+        for length in _lengths_indexed(traced, len(bound.point)) - {bound.n_arms}:
+            refuse(length)
+
+
+def _lengths_indexed(traced: Jaxpr, n_others: int) -> set[int]:
+    """Of the axes that a program indexes by its first input."""
+    lengths = set[int]()
+
+    def rule(operation: Operation, operands: list[frozenset[int]]) -> list[frozenset[int]]:
+        """A fact is the columns of an array that hold that input."""
+        columns = frozenset[int]()
+        if operation.name == "gather":
+            axes = operation.params["dimension_numbers"].start_index_map
+            lengths.update(operation.inputs[0].shape[axes[column]] for column in operands[1])
+        elif operation.name == "concatenate" and operation.outputs[0].shape[1:] == (len(operands),):
+            columns = frozenset(column for column, own in enumerate(operands) if own)
+        elif operation.name in _PASSES_INDEX_ON:
+            columns = columns.union(*operands)
+        return [columns] * len(operation.outputs)
+
+    traced.propagate([frozenset({0})] + [frozenset()] * n_others, lambda _: frozenset(), rule)
+    return lengths
+
+
+def check_level_lookups(bound: BoundModel) -> None:
+    """An array whose length does not follow a category's levels would be paired with them by position."""
+    model = bound.model
+    if not isinstance(model, WithInputs):
+        return
+    encoding, arm, generator = (
+        model.encoding,
+        np.arange(bound.n_arms + 2) % bound.n_arms,
+        np.random.default_rng(0),
+    )
+
+    def lengths(name: str, size: int) -> set[int]:
+        own, rows = (
+            replace(model, params={}, encoding=replace(encoding, sizes={**encoding.sizes, name: size})),
+            bound.made_up(len(arm)),
+        )
+        columns = {each.name: rows[:, at] for at, each in enumerate(encoding.columns)}
+        features = rows[:, len(columns) :] if encoding.features else None
+
+        def source(_: str, latent: Latent) -> Array:
+            return arbitrary_value(latent, generator)
+
+        def outputs(codes: Array) -> list[Array]:
+            def run(n_arms: int, arm: Array, reward: Array | None = None) -> None:
+                by_arm = name in (own.arm_values or ())
+                values = replace(own, arm_values={**(own.arm_values or {}), name: codes}) if by_arm else own
+                values.run(n_arms, arm, reward, {**columns, name: codes}, features)
+
+            return _outputs(trace_model(run, bound.n_arms, source, arm))
+
+        with suppress(jax.errors.TracerArrayConversionError):
+            return _lengths_indexed(
+                Jaxpr.of(outputs, np.zeros(len(arm) if name in columns else bound.n_arms, int)), 0
+            )
+        return {0}  # A NumPy array, which cannot be traced.
+
+    for each in encoding.inputs:
+        size = encoding.size(each.name)
+        if (
+            each.counter
+            and each.name in encoding.levels.keys() | encoding.names()
+            and lengths(each.name, size) & lengths(each.name, size + 97)
+        ):
+            raise ModelError(
+                f"The model indexes an array of its own by {each.name!r}, whose codes change as levels come. "
+                f"Size latents by {each.counter}, and give any known value for each level as another input."
+            )

@@ -1,15 +1,15 @@
 """Running a model once, with its latents supplied, and recording what it declares.
 
-Only this file knows NumPyro's messages and the layout of its distributions.
+Only this file and `handlers` know NumPyro's messages and the layout of its distributions.
 """
 
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from numpyro.contrib.control_flow.scan import scan_wrapper
 from numpyro.handlers import substitute
 from numpyro.primitives import Messenger
 
-from probbandit.arrays import Array, Numbers, namespace
+from probbandit.arrays import Array, Numbers, T, namespace, record
 from probbandit.checks import ModelError
 from probbandit.logs import Log
 
@@ -97,6 +97,26 @@ class Latent:
     standard: Standard | None
     scale: Array | None
 
+    @property
+    def is_discrete(self) -> bool:
+        return bool(self.distribution.support.is_discrete)
+
+    def states(self, name: str) -> range:
+        """The values of a discrete one."""
+        distribution, support = self.distribution, self.distribution.support
+        with suppress(AttributeError, TypeError, ValueError), jax.ensure_compile_time_eval():
+            ends = (
+                (0, 1) if support is dist.constraints.boolean else (support.lower_bound, support.upper_bound)
+            )
+            (low,), (high,) = (np.unique(np.asarray(end)) for end in ends)
+            if distribution.has_enumerate_support:
+                return range(int(low), int(high) + 1)
+        raise ModelError(
+            f"The latent {name!r} is discrete, and its {type(distribution).__name__} has no one list of "
+            "values to sum over. Give it a Bernoulli, Categorical, Binomial or DiscreteUniform prior with "
+            "fixed ends."
+        )
+
     def log_density(self, value: Array) -> Array:
         """Summed over the site's whole shape."""
         log_prob = self.distribution.log_prob(value) * (1.0 if self.scale is None else self.scale)
@@ -119,6 +139,37 @@ class Param:
     """Whether that rule has the last word."""
 
 
+def row_log_prob(distribution: dist.Distribution, scale: Numbers | None, value: Array) -> Array:
+    """A row whose scale is 0 is left out, whatever its value."""
+    # NumPyro's own checks do not survive tracing, and at a negative rate a count of 0 has a density.
+    support = distribution.support
+    is_possible = support(value) & (distribution.rate >= 0 if type(distribution) is dist.Poisson else True)
+    if scale is None:
+        return jnp.where(is_possible, distribution.log_prob(value), -jnp.inf)
+    safe = jnp.where(is_possible, value, support.feasible_like(value)).astype(
+        int if support.is_discrete else float
+    )
+    return jnp.where(
+        scale == 0,
+        0,
+        jnp.where(is_possible, distribution.log_prob(safe), -jnp.inf) * jnp.where(scale == 0, 1, scale),
+    )
+
+
+@record
+class Outcome:
+    distribution: dist.Distribution
+    scale: Numbers
+    observed: Array
+    """NaN where it is missing."""
+    name: str | None = field(metadata={"static": True})
+    """None for the one that is seen as the reward."""
+
+    def log_prob(self) -> Array:
+        with jax.enable_x64(True):
+            return row_log_prob(self.distribution, self.scale, self.observed)
+
+
 @dataclass
 class Trace:
     latents: dict[str, Latent] = field(default_factory=dict)
@@ -137,7 +188,14 @@ class Trace:
     reweighted: list[str] = field(default_factory=list)
     """Sites that are scaled or masked."""
     other_observed: dict[str, Latent] = field(default_factory=dict)
-    """Factors and observations besides the reward."""
+    """Factors, and observations that are not of rows."""
+    in_order: dict[int, Outcome] = field(default_factory=dict)
+    """The outcomes by their places, if there are several."""
+
+    @property
+    def outcomes(self) -> dict[str, Outcome]:
+        """Besides the reward."""
+        return {own.name: own for own in self.in_order.values() if own.name is not None}
 
     @property
     def sites(self) -> dict[str, Latent]:
@@ -149,6 +207,10 @@ class Trace:
         """How many values a categorical or ordinal reward can take, or 0."""
         is_categorical = isinstance(self.reward, dist.CategoricalProbs | dist.CategoricalLogits)
         return int(self.reward.support.upper_bound) + 1 if is_categorical else 0
+
+    def other_log_prob(self) -> Array:
+        """For each row, of the outcomes besides the reward."""
+        return sum((outcome.log_prob() for outcome in self.outcomes.values()), jnp.zeros(self.reward_shape))
 
     def worth(self, values: Array | None) -> Array:
         return self.moments(values)[0] if self.expected_reward is None else self.expected_reward
@@ -183,8 +245,8 @@ class _HostArray(np.ndarray):
         return jnp.asarray(np.asarray(self)).at
 
 
-def _for_model(array: Array) -> Array:
-    return array.view(_HostArray) if isinstance(array, np.ndarray) else array
+def for_model(array: T) -> T:
+    return cast(T, array.view(_HostArray)) if isinstance(array, np.ndarray) else array
 
 
 class _Recorder(Messenger):  # type: ignore[misc]
@@ -215,7 +277,7 @@ class _Recorder(Messenger):  # type: ignore[misc]
         if unset:
             if not site["args"] or site["args"][0] is None:
                 raise ModelError(f"numpyro.param({name!r}) needs a number or an array as its value.")
-            site["value"] = site["args"][0]
+            site["value"] = for_model(site["args"][0])
         constraint = site["kwargs"].get("constraint", dist.constraints.real)
         missing = unset and site["kwargs"].get("placeholder", False)
         rule = site["kwargs"].get("estimate"), site["kwargs"].get("measured", False)
@@ -227,8 +289,14 @@ class _Recorder(Messenger):  # type: ignore[misc]
         return Latent(distribution, shape, standard, site["scale"])
 
     def _value(self, name: str, latent: Latent) -> Array:
-        value = _for_model(self._source(name, latent))
-        return latent.standard.transform(value) if latent.standard else value
+        value = for_model(self._source(name, latent))
+        return (
+            latent.standard.transform(value)
+            if latent.standard
+            else value.astype(int)
+            if latent.is_discrete
+            else value
+        )
 
     def _supply(self, steps: tuple[int, ...], is_reversed: bool, site: Message) -> Array | None:
         """The values at every step, under the present step's distribution. NumPyro keeps that step's."""
@@ -249,12 +317,17 @@ class _Recorder(Messenger):  # type: ignore[misc]
         is_supplied = name in self._supplied
         sample_shape = site["kwargs"].get("sample_shape", ())
         shape = np.shape(site["value"]) if is_supplied else tuple(site["fn"].shape(sample_shape))
+        if "outcome" in site:
+            self.trace.in_order.update(site["outcome"])
+            if "observed" not in site:
+                return
+        name = "reward" if "observed" in site else name
         if site["scale"] is not None or isinstance(distribution, dist.MaskedDistribution):
             self.trace.reweighted.append(name)
         if name == "reward":
             self.trace.reward, self.trace.reward_shape = distribution, shape
             self.trace.reward_scale = site["scale"]
-            self.trace.observed = None if is_supplied else site["value"]
+            self.trace.observed = None if is_supplied else site.get("observed", site["value"])
             if site["value"] is None:
                 site["value"] = np.broadcast_to(0, shape)
             return
@@ -265,19 +338,6 @@ class _Recorder(Messenger):  # type: ignore[misc]
             shape = np.broadcast_shapes(shape, np.shape(site["value"]))
             self.trace.other_observed[name] = Latent(distribution, shape, None, site["scale"])
         self.trace.values[name] = site["value"]
-
-
-class MixturePart(Messenger):  # type: ignore[misc]
-    """Within this, each of the named sites has one part of its mixture for its prior."""
-
-    def __init__(self, part_of: Mapping[str, Callable[[dist.Distribution], dist.Distribution]]) -> None:
-        super().__init__()
-        self._part_of = part_of
-
-    def process_message(self, site: Message) -> None:
-        if site["type"] == "sample" and site["name"] in self._part_of:
-            part, shape = self._part_of[site["name"]](unwrap(site["fn"])), site["fn"].shape()
-            site["fn"] = part.expand(shape[: len(shape) - part.event_dim])
 
 
 def _steps(message: Message) -> tuple[tuple[int, ...], bool]:
@@ -314,12 +374,12 @@ def trace_model(
             model(n_arms, arm, reward=reward)
         else:
             rows = namespace(context).broadcast_to(context, (len(arm), context.shape[-1]))
-            model(n_arms, arm, reward=reward, context=_for_model(rows.copy()))
+            model(n_arms, arm, reward=reward, context=for_model(rows.copy()))
     return recorder.trace
 
 
 @contextmanager
 def with_params(params: Mapping[str, Numbers]) -> Iterator[None]:
     """Within this, models run with these values, which may be JAX tracers, at their `numpyro.param` sites."""
-    with _ONE_MODEL_AT_A_TIME, substitute(data=dict(params)):
+    with _ONE_MODEL_AT_A_TIME, substitute(data=jax.tree.map(for_model, dict(params))):
         yield

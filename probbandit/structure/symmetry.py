@@ -17,6 +17,8 @@ def parts_of(trace: Trace, with_worth: bool = True) -> dict[str, list[Array]]:
         kind = type(site.distribution).__name__
         parts[f"{name}: {kind}"] = leaves_of((site.distribution, site.scale, trace.values[name]))
     parts[f"reward: {type(trace.reward).__name__}"] = leaves_of((trace.reward, trace.reward_scale))
+    for name, outcome in trace.outcomes.items():
+        parts[f"{name}: {type(outcome.distribution).__name__}"] = leaves_of(outcome)
     return parts | {"expected_reward": leaves_of(trace.expected_reward if with_worth else None)}
 
 

@@ -47,16 +47,19 @@ class ProgramWorth(Worth):
     """Of the program's inputs."""
 
     def draw(self, family: Conjugacy, random: Variates, **shared: Array) -> Array:
-        parameters = {**family.draw(random), **shared}
+        return self.at({**family.draw(random), **shared}, random.shape)
+
+    def at(self, parameters: Parameters, size: tuple[int, ...]) -> Array:
+        """`size` is that of the result, which is arms by draws."""
         xp = namespace(*parameters.values())
         inputs = {
-            name: xp.broadcast_to(parameters[name], (*shape, *random.shape[1:])).reshape(*shape, -1)
+            name: xp.broadcast_to(parameters[name], (*shape, *size[1:])).reshape(*shape, -1)
             for name, shape in self.shapes
         }
         worth: Array = (map_draws if xp is np else map_last_axis)(self.program, inputs)
         if xp is np and np.isnan(worth).any():
             raise ModelError('The model\'s "expected_reward" is NaN for some draws of its latents.')
-        return worth.reshape(random.shape)
+        return worth.reshape(size)
 
 
 @jax.tree_util.register_static

@@ -70,7 +70,7 @@ def test_every_form_of_a_context_is_the_same_one(context):
         (np.zeros(3, "timedelta64[ns]"), "feature 0 in the context is '0 nano"),
         (
             polars.DataFrame([NAMED]).cast({"hour": int}).cast({"hour": polars.Duration}),
-            "'hour' holds Duration",
+            "'hour' in row 0 of the context is '2 micro",
         ),
         (np.ones((2, 3)), "one context, not 2"),
         (np.ones((3, 1)), "one context, not 3"),
@@ -158,9 +158,9 @@ def test_every_form_of_a_log_gives_one_posterior(tmp_path):
     [
         ({"context": ["age", "reward"]}, "reward's column cannot be a feature"),
         ({"context": ["age", "age"]}, "named twice"),
-        ({"context": ["agee"]}, "no column 'agee'; name the right one with context=. Did you mean 'age'"),
+        ({"context": ["agee"]}, "no column 'agee', which the model takes. Did you mean 'age'"),
         ({"context": np.ones((3, 2))}, "12 rewards, but the context has 3 rows"),
-        ({"context": NAMES, "count": "arm"}, "each row must be one reward"),
+        ({"context": NAMES, "mean": "reward", "se": "age"}, "not with wide= or with standard errors"),
     ],
 )
 def test_a_log_with_a_wrong_context_is_refused(options, message):

@@ -199,7 +199,7 @@ def test_a_support_that_moves_with_a_latent_takes_a_surprising_reward():
 @pytest.mark.parametrize(
     ("prior", "likelihood", "message"),
     [
-        (dist.Bernoulli(0.5), dist.Normal, "'x' is discrete.*Sum it out"),
+        (dist.Poisson(0.5), dist.Normal, "'x' is discrete.*no one list of values"),
         (dist.Normal(), dist.Cauchy, "Cauchy.*expected_reward"),
         (
             dist.Normal(),

@@ -103,7 +103,7 @@ def test_a_custom_model_is_passed_again_and_must_match(tmp_path):
     ("change", "message"),
     [
         (lambda text: text[:-30], "cut short"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "Upgrade"),
         (lambda text: text.replace('"params"', '"other"'), "damaged"),
         (lambda text: text.replace("beta_bernoulli", "eval"), "damaged"),
         (lambda text: text.replace("2.5", "-2.5"), "outside its constraint"),

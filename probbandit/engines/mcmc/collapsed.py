@@ -30,7 +30,8 @@ class CollapsedTarget(Target):
 
     def __init__(self, bound: BoundModel, hierarchy: Hierarchy, generator: np.random.Generator) -> None:
         super().__init__(bound, hierarchy.coordinates, hierarchy.program, generator)
-        self._hierarchy, self.density = hierarchy, _Density(hierarchy.program)
+        self._hierarchy = hierarchy
+        self._set_density(_Density(hierarchy.program))
         self.rewards = Rewards.checked(hierarchy.example.support, bound.values)
         self.can_draw_some_arms = isinstance(hierarchy.worth, AffineWorth)
 
@@ -69,12 +70,12 @@ class CollapsedTarget(Target):
         cell = np.arange(count.size).reshape(count.shape)
         return np.reciprocal(np.vecdot(1 / (at_cells(table.weight, cell) + count[..., None]), shares))
 
-    def reward_moments(
+    def outcome_moments(
         self, table: Conjugacy, held: Observations, generator: np.random.Generator
-    ) -> RewardMoments:
+    ) -> list[RewardMoments]:
         family = table.updated(held.statistics.as_columns()) if held.seen.any() else table
         shape = np.broadcast_shapes(*(leaf.shape[-2:] for leaf in jax.tree.leaves(family)))
-        return RewardMoments.of(family, shape, generator)
+        return [RewardMoments.of(family, shape, generator)]
 
 
 def _at(statistics: Statistics, cell: Array) -> Statistics:

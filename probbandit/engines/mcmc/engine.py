@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -102,8 +102,8 @@ class MCMCEngine(Engine):
         self._has_warned: dict[int, bool] = {}
         """By the size of the fit, so that a warning about decisions does not silence one about a summary."""
 
-    def check_contexts(self, contexts: NumpyArray, names: tuple[str, ...] | None) -> None:
-        self._target.lookups.check(contexts, names)
+    def check_contexts(self, contexts: NumpyArray, names: Sequence[object] | None) -> None:
+        self._target.check_contexts(contexts, names)
 
     def observed(self, rows: Rows) -> tuple[Rows, NumpyArray]:
         reward, allowed = self._target.observed(replace(rows, arm=rows.arm // self.n_runs))
@@ -166,15 +166,18 @@ class MCMCEngine(Engine):
         return [f"Health: {health}", f"Worth: {worth}."]
 
     def reward_moments(self, generator: np.random.Generator, of_prior: bool) -> RewardMoments | None:
+        return next(iter(self.outcome_moments(generator, of_prior)), None)
+
+    def outcome_moments(self, generator: np.random.Generator, of_prior: bool) -> list[RewardMoments]:
         target = self._target
         if not of_prior:
             table = jax.tree.map(lambda leaf: leaf[..., ::_SUMMARY_BLOCKS], self._inspection()[0].table)
-            return target.reward_moments(table, self._observations, generator)
+            return target.outcome_moments(table, self._observations, generator)
         table = target.table(target.prior_positions[None, : draws_for_moments(self.n_arms)])
         contexts = replace(
             Observations.empty(self.n_arms, self.rewards.categories), detail=self._observations.detail
         )
-        return target.reward_moments(table, contexts, generator) if self.can_draw_prior else None
+        return target.outcome_moments(table, contexts, generator) if self.can_draw_prior else []
 
     def latent_draws(self, n_draws: int, generator: np.random.Generator) -> Mapping[str, Array]:
         """A fit is thinned to `n_draws`, which divides its size."""
@@ -272,6 +275,7 @@ class MCMCEngine(Engine):
         fit = Sampler(self._target, data, self._effort.n_slots, generator).fit(
             chains, n_blocks, self._effort.n_retries
         )
+        fit = replace(fit, draws=self._target.completed(fit.draws, data, generator))
         found = fit.diagnostics[0]
         is_news = not (found.is_good or self._has_warned.get(n_blocks))
         self._has_warned[n_blocks] = not found.is_good

@@ -1,7 +1,8 @@
 """The MCMC engine's targets: every latent, for any likelihood, with or without a context."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -9,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
-from probbandit.arrays import Array, NumpyArray, as_columns, blocks_of, grouping_order, record
+from probbandit.arrays import Array, NumpyArray, as_columns, blocks_of, record
 from probbandit.checks import ModelError
 from probbandit.engines.mcmc import pseudo_observations
 from probbandit.engines.mcmc.target import Target, at_cells
-from probbandit.engines.observations import Detail, KeptRows, Observations
+from probbandit.engines.observations import Detail, KeptRows, Observations, equal_rows
 from probbandit.engines.posterior import RewardMoments
 from probbandit.families import Categories, Rewards, Statistics
 from probbandit.families.support import REAL
@@ -26,6 +27,7 @@ from probbandit.structure import (
     RowModel,
     Trace,
     describe_rows,
+    for_outcome,
     latent_values,
     map_draws,
 )
@@ -126,7 +128,7 @@ class GeneralTarget(Target):
 
         program, distribution = Program.of(describe, np.zeros(len(coordinates.sites))), bound.reference.reward
         super().__init__(bound, coordinates, program, generator)
-        self.density = _Density(program, self._likelihood)
+        self._set_density(_Density(program, self._likelihood))
         self._type = int if distribution.support.is_discrete else float
         self._probes = None if bound.observes_reward_itself else bound.observed_at_probes()
         pseudo_observe, support = pseudo_observations.BY_LIKELIHOOD.get(type(distribution), (None, REAL))
@@ -160,7 +162,9 @@ class GeneralTarget(Target):
             reward = np.asarray(self.bound.trace(self.bound.point, rows.arm, given).observed, float)
             allowed &= np.isfinite(reward)
         # One reward with no finite density would spoil every later fit, so some draw must give it one.
-        doubtful, packed = np.flatnonzero(allowed), replace(rows, reward=reward).packed
+        packed, kept = replace(rows, reward=reward).packed, np.flatnonzero(allowed)
+        order, first = equal_rows(rows.arm[kept], packed[kept])
+        doubtful = np.minimum.reduceat(kept[order], first) if len(kept) else kept
         for draws in np.split(np.arange(_REFERENCE_DRAWS), _REFERENCE_DRAWS // 4):
             if len(doubtful):
                 table = jax.tree.map(lambda leaf, draws=draws: leaf[..., draws], self._reference)
@@ -222,26 +226,30 @@ class GeneralTarget(Target):
         # Where the rewards have no variance to compare with, the prior counts as one of them.
         return np.where((weight > 0) & (weight < np.inf), weight, count + 1)
 
-    def reward_moments(self, table: Any, held: Observations, generator: np.random.Generator) -> RewardMoments:
-        return RewardMoments(table["mean"], table["variance"])
+    def outcome_moments(
+        self, table: Any, held: Observations, generator: np.random.Generator
+    ) -> list[RewardMoments]:
+        return [RewardMoments(table["mean"], table["variance"])]
 
     def _by_arm(self, table: Any, context: Array | None) -> dict[str, Array]:
         """Worth and the rewards' moments, as arms by columns by particles."""
         return {name: table[name].reshape(self.n_arms, -1, table[name].shape[-1]) for name in _MOMENTS}
 
-    def _leaves(self, table: Any, cell: Array, packed: Array) -> list[Array]:
-        """Of each row's distribution under each particle."""
-        return list(at_cells(table["leaves"], cell))
+    def _at_rows(self, table: Any, cell: Array, packed: Array) -> dict[str, Any]:
+        """Some of `describe_rows`, for each row under each particle."""
+        return {"leaves": at_cells(table["leaves"], cell)}
 
     def _log_probs(self, tables: list[tuple[Any, Array]], packed: Array) -> NumpyArray:
         """Rows by the particles of some tables, each of which comes with the rows' cells."""
         # Padding to a power of four bounds the number of compilations.
         padded = np.arange(4 ** (((len(packed) - 1).bit_length() + 1) // 2)) % len(packed)
-        by_table = [self._leaves(table, cell, packed) for table, cell in tables]
-        leaves = [np.concatenate(own, axis=-1)[..., padded, :] for own in zip(*by_table, strict=True)]
+        by_table = [self._at_rows(table, cell, packed) for table, cell in tables]
+        found = jax.tree.map(lambda *own: np.concatenate(own, axis=-1), *by_table)
+        leaves = [leaf[..., padded, :] for leaf in found["leaves"]]
         reward = packed.reshape(len(packed), -1)[padded, -1].astype(self._type)
         with jax.enable_x64(True):
-            return np.asarray(self._likelihood.log_probs(leaves, reward))[: len(packed)]
+            log_prob: NumpyArray = np.asarray(self._likelihood.log_probs(leaves, reward))[: len(packed)]
+        return log_prob + found["others"] if "others" in found else log_prob
 
 
 @record
@@ -256,8 +264,9 @@ class _ContextDensity:
 
     def _of_blocks(self, latents: list[Array], blocks: Any) -> Array:
         def of_row(arm: Array, row: Array) -> Array:
-            leaves = self.model.one_arm(latents, arm, row[:-1])["leaves"]
-            return self.model.likelihood.log_prob(leaves, row[-1:].astype(self.reward_type))[0]
+            found = self.model.one_arm(latents, arm, row[:-1])
+            log_prob = self.model.likelihood.log_prob(found["leaves"], row[-1:].astype(self.reward_type))[0]
+            return log_prob + found["others"] if "others" in found else log_prob
 
         arm, rows, count = blocks
         log_prob = jax.vmap(jax.vmap(of_row, in_axes=(None, 0)))(arm, rows)
@@ -270,8 +279,8 @@ class ContextTarget(GeneralTarget):
     def __init__(self, bound: BoundModel, generator: np.random.Generator) -> None:
         super().__init__(bound, generator)
         self._model = RowModel.of(bound)
-        self.density = _ContextDensity(self._program, self._model, self._type)
-        self.lookups, self.is_log_concave = self._model.lookups, bound.is_ready_made
+        self._set_density(_ContextDensity(self._program, self._model, self._type))
+        self.is_log_concave = bound.is_ready_made
         # Whether a reward has a finite density depends on its context too.
         self._pseudo_observe, self.needs_rows, self._is_support_known = None, True, False
 
@@ -284,18 +293,58 @@ class ContextTarget(GeneralTarget):
         position: Array,
         random: Variates,
     ) -> Array:
+        if self._is_usual(given):
+            return super().draw(table, given, cell, index, position, random)
         return self._at(table, np.asarray(given), cell[0], index)["worth"]
 
-    def reward_moments(self, table: Any, held: Observations, generator: np.random.Generator) -> RewardMoments:
-        """Over a sample of each arm's contexts."""
+    def check_contexts(self, contexts: NumpyArray, names: Sequence[object] | None) -> None:
+        if self._model.lookups.strays is not None and not self._is_usual(contexts):
+            order, first = equal_rows(np.zeros(len(contexts), int), contexts)
+            self._model.lookups.check(contexts[np.sort(order[first])], names)
+
+    def _is_usual(self, context: Any) -> bool:
+        """Whether it is the one for which a table has the arms' worth, as when decisions need no inputs."""
+        return bool((context == self.bound.context).all())
+
+    @cached_property
+    def _outcomes(self) -> dict[str, tuple[BoundModel, RowModel]]:
+        views = {name: for_outcome(self.bound, name) for name in self.bound.encoding.outcomes}
+        return {
+            name: (own, self._model if own is self.bound else RowModel.of(own)) for name, own in views.items()
+        }
+
+    def outcome_moments(
+        self, table: Any, held: Observations, generator: np.random.Generator
+    ) -> list[RewardMoments]:
+        """Over a sample of each arm's rows."""
         assert isinstance(held.detail, KeptRows)
-        rows, values = held.detail.rows, self.bound.values
-        order = generator.permutation(len(rows.arm))
-        order = order[grouping_order(rows.arm[order])]
-        rank = np.arange(len(order)) - rows.arm.searchsorted(rows.arm)
-        rows = rows.take(order[rank < max(_SAMPLED_ROWS // self.n_arms, 12)])
-        by_row = self._model.at_rows(table["latents"], 0 * rows.arm, rows.arm, rows.packed[:, :-1])
-        reward = rows.reward if values is None else values[rows.reward.astype(int)]
+        rows, most = held.detail.rows, max(_SAMPLED_ROWS // self.n_arms, 12)
+        count = np.asarray(rows.count)
+        total, is_many = np.bincount(rows.arm, count), np.bincount(rows.arm) > most
+        places = (total.cumsum() - total)[is_many, None] + total[is_many, None] * (
+            np.arange(most) + generator.random()
+        ) / most
+        picked = np.minimum(count.cumsum().searchsorted(places.ravel(), "right"), len(count) - 1)
+        count = np.where(
+            is_many[rows.arm],
+            np.bincount(picked, minlength=len(count)) * np.minimum(total / most, 1)[rows.arm],
+            count,
+        )
+        rows = replace(rows, count=count).take(count > 0)
+        return [self._moments_of(name, table, rows) for name in self._outcomes]
+
+    def _moments_of(self, name: str, table: Any, rows: Rows) -> RewardMoments:
+        (bound, model), reward = self._outcomes[name], self.bound.encoding.values_of(name, rows)
+        by_row = model.at_rows(table["latents"], 0 * rows.arm, rows.arm, np.asarray(rows.context))
+        if bound is not self.bound and not bound.observes_reward_itself:
+            reward = np.asarray(bound.trace(bound.point, rows.arm, reward).observed, float)
+        is_seen = by_row["scale"][:, 0] > 0 if "scale" in by_row else np.ones(len(reward), bool)
+        rows, reward, by_row = (
+            rows.take(is_seen),
+            reward[is_seen],
+            {key: by_row[key][is_seen] for key in _MOMENTS},
+        )
+        reward = reward if bound.values is None else np.take(bound.values, reward.astype(int))
         statistics = Statistics.of_rows(self.n_arms, rows.arm, reward, count=rows.count)
 
         def average(by_row: Array) -> Array:
@@ -308,18 +357,21 @@ class ContextTarget(GeneralTarget):
             return by_arm
 
         mean, noise = average(by_row["mean"]), average(by_row["variance"])
-        return RewardMoments(mean, noise + average((by_row["mean"] - mean[rows.arm]) ** 2), noise, statistics)
+        variance = noise + average((by_row["mean"] - mean[rows.arm]) ** 2)
+        return RewardMoments(mean, variance, noise, statistics, name, bound.has_light_tails)
 
     def _by_arm(self, table: Any, context: Array | None) -> dict[str, Array]:
         assert context is not None
+        if self._is_usual(context):
+            return super()._by_arm(table, context)
         n_runs, n_draws = table["latents"][0].shape[-2:]
         return self._at(
             table, context, np.arange(n_runs)[:, None], np.tile(np.arange(n_draws), (len(context), 1))
         )
 
-    def _leaves(self, table: Any, cell: Array, packed: Array) -> list[Array]:
+    def _at_rows(self, table: Any, cell: Array, packed: Array) -> dict[str, Any]:
         arm, run = np.divmod(cell, table["latents"][0].shape[-2])
-        return list(self._model.at_rows(table["latents"], run, arm, packed[:, :-1])["leaves"])
+        return self._model.at_rows(table["latents"], run, arm, packed[:, :-1])
 
     def _at(self, table: Any, context: Array, run: Array, index: Array) -> dict[str, Array]:
         """Arms by the shape of `index`, whose first axis goes with the contexts."""

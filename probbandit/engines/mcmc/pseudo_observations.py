@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array
-from probbandit.families import Statistics
+from probbandit.arrays import Array, Numbers, NumpyArray
+from probbandit.families import Rewards, Statistics
 from probbandit.families.revenue import ZeroOrAmount
 from probbandit.families.support import AMOUNTS, BINARY, COUNTS, NON_NEGATIVE, REAL, Support
+from probbandit.logs import Log, Rows
+from probbandit.logs.log import with_rows
 
 PseudoObserve = Callable[[Statistics], tuple[None, Array, Array]]
 """Gives the density's data: no arm index, since there is one block an arm; rewards; and their counts."""
@@ -53,3 +55,18 @@ BY_LIKELIHOOD: dict[type, tuple[PseudoObserve, Support]] = {
     dist.BernoulliProbs: (_neighbours, BINARY),
     dist.BernoulliLogits: (_neighbours, BINARY),
 }
+
+
+def completed(log: Log, likelihood: type | None, of_mean: Callable[[NumpyArray], Numbers] | None) -> Log:
+    """Means get the spreads that a model implies, and summaries with contexts become rows like them."""
+    log = log.with_variance(of_mean)
+    if log.groups is None or likelihood not in BY_LIKELIHOOD.keys() - {ZeroOrAmount}:
+        return log
+    (pseudo_observe, support), means = BY_LIKELIHOOD[likelihood], log.groups.means
+    log.check(Rewards.checked(support))
+    _, reward, count = pseudo_observe(log.groups.statistics)
+    rows = means.take(np.arange(len(reward)).repeat(reward.shape[1]))
+    rows = Rows(rows.arm, np.ravel(reward).astype(float), np.ravel(count), rows.context).take(
+        np.ravel(count) > 0
+    )
+    return with_rows(log, rows)

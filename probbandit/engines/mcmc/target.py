@@ -5,7 +5,7 @@ one cell a run.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -13,12 +13,13 @@ import numpy as np
 
 from probbandit.arrays import Array, NumpyArray
 from probbandit.checks import ModelError
+from probbandit.engines.mcmc.enumeration import Enumerated
 from probbandit.engines.mcmc.nuts import Density
 from probbandit.engines.observations import Detail, Observations
 from probbandit.engines.posterior import RewardMoments
 from probbandit.families import Rewards, Statistics
 from probbandit.logs import Rows
-from probbandit.structure import BoundModel, Coordinates, Lookups, Program, Trace, map_draws
+from probbandit.structure import BoundModel, Coordinates, Program, Trace, map_draws
 from probbandit.variates import Variates
 
 MAX_COORDINATES = 20_000
@@ -29,7 +30,6 @@ Tree = TypeVar("Tree")
 class Target(ABC):
     rewards: Rewards
     density: Density
-    lookups = Lookups(None)
     needs_rows = False
     can_draw_some_arms = False
     """Afresh, and without drawing the others."""
@@ -56,6 +56,17 @@ class Target(ABC):
                 "The model's log density is not finite at any draw from its prior, so NUTS cannot start."
             )
 
+    def _set_density(self, density: Density) -> None:
+        self.density = (
+            Enumerated.of(density, self.bound, self.coordinates) if self.coordinates.discrete else density
+        )
+
+    def completed(self, draws: NumpyArray, data: Any, generator: np.random.Generator) -> NumpyArray:
+        """NUTS's draws, with values for any discrete latents."""
+        return (
+            self.density.completed(draws, data, generator) if isinstance(self.density, Enumerated) else draws
+        )
+
     def table(self, positions: Array) -> Any:
         """From positions as runs by draws by coordinates."""
         _, n_draws, size = positions.shape
@@ -71,6 +82,9 @@ class Target(ABC):
         strata = np.tile(np.linspace(-4, 4, n_starts), (len(self.sites), 1))
         spread = np.sinh(generator.permuted(strata, axis=1).T) * _REACH / np.sinh(4)
         return np.asarray(self._middle + self.prior_scale * spread)
+
+    def check_contexts(self, contexts: NumpyArray, names: Sequence[object] | None) -> None:  # noqa: B027
+        """Raise a `ValueError` if the model is not defined at one of them."""
 
     def observed(self, rows: Rows) -> tuple[NumpyArray, NumpyArray]:
         """Each reward as the likelihood sees it, and whether it may be."""
@@ -128,9 +142,9 @@ class Target(ABC):
         """How many rewards the knowledge of each arm is worth. `count` is arms by runs."""
 
     @abstractmethod
-    def reward_moments(
+    def outcome_moments(
         self, table: Any, held: Observations, generator: np.random.Generator
-    ) -> RewardMoments: ...
+    ) -> list[RewardMoments]: ...
 
 
 def at_cells(table: Tree, cell: Array, index: Array | slice = slice(None)) -> Tree:

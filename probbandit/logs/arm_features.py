@@ -1,0 +1,126 @@
+"""Values that belong to arms, matched by label."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from probbandit.checks import suggestion
+from probbandit.logs.contexts import Contexts, Kind, Wanted, as_feature, read_contexts
+from probbandit.logs.levels import is_missing, level_of
+from probbandit.saving import decode_label, encode_label
+
+
+def as_frame(given: Any, kinds: Mapping[str, Kind]) -> Any:
+    """A pandas frame that is indexed by label.
+
+    Of a file it has only those of these columns that are there.
+    """
+    import narwhals as nw
+    import pandas as pd
+
+    if isinstance(given, str | os.PathLike):
+        from probbandit.logs.sources import read_columns
+
+        given = read_columns(os.fspath(given), kinds, "arm")
+    if isinstance(given, pd.Series | Mapping):
+        given = pd.DataFrame(given)
+    elif not isinstance(given, pd.DataFrame):
+        if not isinstance(frame := nw.from_native(given, pass_through=True), nw.DataFrame | nw.LazyFrame):
+            raise TypeError(
+                f"arm_features must be a frame that is indexed by label, not {type(given).__name__}."
+            )
+        given = frame.lazy().collect(backend="pyarrow").to_pandas()
+    return given.set_index("arm") if "arm" in given.columns else given
+
+
+@dataclass(frozen=True)
+class ArmFeatures:
+    """It may have rows for arms that are yet to be added, which are checked only then."""
+
+    labels: list[Hashable]
+    columns: Mapping[str, list[Hashable]]
+    """Numbers or levels, with None for a missing value."""
+
+    @classmethod
+    def of(cls, frame: Any, kinds: Mapping[str, Kind]) -> Self:
+        if missing := [name for name in kinds if name not in frame.columns]:
+            raise ValueError(
+                f"arm_features has no column {missing[0]!r}. {suggestion(missing[0], frame.columns)}"
+            )
+        labels = frame.index.tolist()
+        if frame.index.has_duplicates:
+            raise ValueError(
+                f"arm_features has more than one row for {Counter(labels).most_common(1)[0][0]!r}."
+            )
+        return cls(labels, {name: _cells(frame[name].tolist(), name, kind) for name, kind in kinds.items()})
+
+    @cached_property
+    def _rows(self) -> dict[Hashable, int]:
+        """A file's labels are text, so an arm that is not there is looked for as it prints."""
+        rows = {label: row for row, label in enumerate(self.labels)}
+        return {str(label): row for label, row in rows.items()} | rows
+
+    def _rows_of(self, labels: Sequence[Hashable]) -> list[int]:
+        rows = self._rows
+        return [rows[label] if label in rows else rows.get(str(label), -1) for label in labels]
+
+    def of_arms(self, labels: Sequence[Hashable], kinds: Mapping[str, Kind]) -> Contexts:
+        """As inputs, with a row for each arm."""
+        rows = self._rows_of(labels)
+        if -1 in rows:
+            label = labels[rows.index(-1)]
+            raise ValueError(
+                f"arm_features has no row for the arm {label!r}. It must be indexed by the arms' labels, or "
+                f'have them in a column "arm". {suggestion(label, self.labels)}'
+            )
+        cells = {name: np.array(self.columns[name], object)[rows] for name in kinds}
+        return read_contexts(
+            cells, Wanted(kinds, takes_features=False), lambda row: f"arm_features (arm {labels[row]!r})"
+        )
+
+    def joined(self, later: Self, settled: Sequence[Hashable]) -> Self:
+        """The later rows win, but may not change those of the settled arms."""
+        rows, in_use = self._rows_of(later.labels), set(self._rows_of(settled))
+        labels = self.labels + [label for label, row in zip(later.labels, rows, strict=True) if row < 0]
+        columns = {}
+        for name, values in later.columns.items():
+            own = columns[name] = list(self.columns.get(name, [None] * len(self.labels)))
+            for label, row, value in zip(later.labels, rows, values, strict=True):
+                if row < 0:
+                    own.append(value)
+                elif row not in in_use or name not in self.columns or own[row] == value:
+                    own[row] = value
+                else:
+                    raise ValueError(
+                        f"arm_features gives {label!r} the {name} {value!r}, but that arm has {own[row]!r}. "
+                        "Leave its row out, or add it under a new label."
+                    )
+        return replace(self, labels=labels, columns=columns)
+
+    def to_data(self) -> dict[str, Any]:
+        columns = {name: [_encode(cell) for cell in own] for name, own in self.columns.items()}
+        return {"labels": list(map(encode_label, self.labels)), "columns": columns}
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Self:
+        columns = {name: list(map(decode_label, own)) for name, own in data["columns"].items()}
+        return cls(list(map(decode_label, data["labels"])), columns)
+
+
+def _cells(given: list[Any], name: str, kind: Kind) -> list[Hashable]:
+    if kind is Kind.CATEGORY:
+        return [level_of(cell, name) for cell in given]
+    pairs = zip(given, map(as_feature, given), strict=True)
+    return [
+        number if math.isfinite(number) else None if is_missing(cell) else str(cell) for cell, number in pairs
+    ]
+
+
+def _encode(cell: Hashable) -> Any:
+    return cell if type(cell) is float else encode_label(cell)

@@ -1,0 +1,297 @@
+"""Contexts as users give them: a model's inputs by name, and its features by name or by position."""
+
+import datetime
+import reprlib
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any, Self
+
+import numpy as np
+
+from probbandit.arrays import NumpyArray
+from probbandit.checks import MAX_FEATURE, MAX_FEATURES, as_float, whole_number
+from probbandit.logs.levels import Levels, coded, is_missing
+
+TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_DAY_OF_1970 = 25_569
+
+
+class Kind(Enum):
+    """How a column is read."""
+
+    NUMBER = auto()
+    NUMBER_OR_MISSING = auto()
+    ANY = auto()
+    """As its cells suggest."""
+    CATEGORY = auto()
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns that a model reads, besides the arm."""
+
+    inputs: Mapping[str, Kind] = field(default_factory=dict)
+    """With its outcomes, if it has several."""
+    features: Mapping[str, Kind] = field(default_factory=dict)
+    """If they have names."""
+    takes_features: bool = True
+    optional: frozenset[str] = frozenset()
+    outcomes: tuple[str, ...] = ("reward",)
+    """The first is the one that a log holds as its reward."""
+
+    def is_met_by(self, other: Self) -> bool:
+        """Whether a log that was read for the other has the inputs and the reward."""
+        is_read = all(other.inputs.get(name) in (kind, Kind.CATEGORY) for name, kind in self.inputs.items())
+        return is_read and self.outcomes[0] == other.outcomes[0]
+
+    def __or__(self, other: Self) -> "Wanted":
+        """Levels that are numbers can be turned back into them, so a category serves both."""
+        inputs = {**self.inputs, **other.inputs}
+        inputs |= {name: kind for name, kind in self.inputs.items() if kind is Kind.CATEGORY}
+        needed = {name for each in (self, other) for name in each.inputs if name not in each.optional}
+        features, takes_features = (
+            self.features or other.features,
+            self.takes_features or other.takes_features,
+        )
+        return Wanted(inputs, features, takes_features, frozenset(inputs.keys() - needed), self.outcomes)
+
+
+@dataclass(frozen=True)
+class Contexts:
+    values: NumpyArray
+    """Rows by features. A missing number is NaN."""
+    names: tuple[str, ...] | None
+    is_batch: bool = True
+    """As opposed to one context on its own."""
+    is_listed: bool = False
+    """Whether the user chose the order of the names, which a mapping or a frame may have by chance."""
+    inputs: Mapping[str, NumpyArray] = field(default_factory=dict)
+    levels: Mapping[str, Levels] = field(default_factory=dict)
+    """Of the features and inputs whose numbers are codes."""
+    describe: Callable[[int], str] | None = None
+    """A row of a log, in words."""
+    has_features: bool = True
+    """False for a log whose columns were not named."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def n_features(self) -> int:
+        return int(self.values.shape[1])
+
+    def require_features(self) -> None:
+        if not self.has_features:
+            raise ValueError(
+                "The model needs a context for each reward, and the log has none. Name its columns with "
+                "context=."
+            )
+
+    def place(self, row: int) -> str:
+        return self.describe(row) if self.describe else f"{f'row {row} of ' * self.is_batch}the context"
+
+    def numbers(self, name: str | int, column: NumpyArray, may_be_missing: bool = False) -> NumpyArray:
+        """One of its columns as finite numbers, or an error that names the cell."""
+        levels = self.levels.get(str(name))
+        numbers = column if levels is None else _as_numbers(np.array(levels, object))[column.astype(int)]
+        if (is_wrong := np.isinf(numbers) if may_be_missing else ~np.isfinite(numbers)).any():
+            row = int(is_wrong.argmax())
+            cell = column.item(row) if levels is None else levels[int(column[row])]
+            raise _refusal(name, name in self.inputs, self.place(row), cell)
+        return numbers
+
+    def codes(self, name: str, column: NumpyArray) -> tuple[NumpyArray, Levels]:
+        return (column, self.levels[name]) if name in self.levels else coded(column, name)  # type: ignore[arg-type]
+
+
+def no_contexts(n_rows: int = 1) -> Contexts:
+    return Contexts(np.zeros((n_rows, 0)), None, is_batch=n_rows != 1)
+
+
+def _refusal(name: str | int, is_input: bool, place: str, cell: object) -> ValueError:
+    what = "input" if is_input else "feature"
+    advice = f" To make it a category, give the model the argument n_{name}." * (
+        is_input and type(cell) is str
+    )
+    return ValueError(
+        f"The {what} {name!r} in {place} is {reprlib.repr(cell)}, "
+        f"but {what}s must be dates or finite numbers, at most {MAX_FEATURE:g} in size.{advice}"
+    )
+
+
+def as_feature(value: Any) -> float:
+    """A date or time is a number of days, as in a spreadsheet. One that names no zone is in UTC."""
+    value = value.astype("M8[us]").item() if isinstance(value, np.datetime64) else value
+    if isinstance(value, str):
+        return TRUTH.get(value.casefold(), np.nan)
+    if not isinstance(value, datetime.date) or value != value:
+        return np.nan if isinstance(value, np.timedelta64) else as_float(value)
+    time = (
+        value if isinstance(value, datetime.datetime) else datetime.datetime.combine(value, datetime.time())
+    )
+    return (time if time.tzinfo else time.replace(tzinfo=datetime.UTC)).timestamp() / 86_400 + _DAY_OF_1970
+
+
+def as_time(days: float) -> datetime.datetime:
+    """Undoes `as_feature`, to the millisecond."""
+    return datetime.datetime(1970, 1, 1) + datetime.timedelta(
+        milliseconds=round((days - _DAY_OF_1970) * 864e5)
+    )
+
+
+def _as_numbers(cells: NumpyArray) -> NumpyArray:
+    """NaN where a cell is missing, and inf where it is no number."""
+    if cells.dtype.kind in "biuf":
+        numbers = cells.astype(float)
+    elif cells.dtype.kind == "M":
+        numbers = (cells - np.datetime64(0, "D")) / np.timedelta64(1, "D") + _DAY_OF_1970
+    else:
+        numbers = np.fromiter(map(as_feature, cells), float, len(cells))
+        numbers[[at for at in np.flatnonzero(np.isnan(numbers)) if not is_missing(cells[at])]] = np.inf
+    return np.where(abs(numbers) > MAX_FEATURE, np.inf, numbers)
+
+
+def _is_text(cells: NumpyArray) -> bool:
+    texts = {cell if isinstance(cell, str) else None for cell in cells if not is_missing(cell)}
+    return None not in texts and not {str(text).casefold() for text in texts} <= TRUTH.keys()
+
+
+def read_contexts(
+    given: Any, wanted: Wanted | None = None, describe: Callable[[int], str] | None = None
+) -> Contexts:
+    """From an array, a mapping, a data frame or one of its rows, or a list of any of those rows."""
+    wanted = wanted or Wanted()
+    labels, columns, categorical = _columns(given)
+    if (
+        labels is not None and set(labels) == set(range(len(labels))) and labels
+    ):  # A frame made from an array.
+        columns, labels = [columns[at] for at in np.argsort(labels)], None
+    if labels is None and not wanted.takes_features:
+        raise ValueError(
+            f"The model takes its inputs by name, as in context={dict.fromkeys(wanted.inputs, ...)}."
+        )
+    names: Sequence[str | int] = range(len(columns)) if labels is None else distinct_names(labels)
+    whole_number("The number of features", len(columns) * wanted.takes_features, least=0, most=MAX_FEATURES)
+    shapes = {np.shape(column) for column in columns} or {np.shape(given)[:-1] if labels is None else ()}
+    if len(shapes) > 1:
+        raise ValueError("The context's rows or columns differ in length.")
+    if len(shape := shapes.pop()) > 1:
+        raise ValueError(
+            f"A context is one row of features, or rows by features, not of shape {np.shape(given)}."
+        )
+    found = Contexts(np.zeros((int(np.prod(shape)), 0)), None, is_batch=bool(shape), describe=describe)
+    read, levels, kinds = {}, {}, {**wanted.features, **wanted.inputs}
+    for name, column in zip(names, map(np.ravel, columns), strict=True):
+        if not (wanted.takes_features or name in kinds):
+            continue
+        kind = Kind.NUMBER if labels is None else kinds.get(str(name), Kind.ANY)
+        is_guessed = kind is Kind.ANY and (
+            name in categorical or (column.dtype == object and _is_text(column))
+        )
+        if kind is Kind.CATEGORY or is_guessed:
+            read[name], levels[str(name)] = coded(column, str(name))  # type: ignore[arg-type]
+            continue
+        read[name] = _as_numbers(column)
+        if (is_wrong := np.isinf(read[name]) | (np.isnan(read[name]) & (kind is Kind.NUMBER))).any():
+            row = int(is_wrong.argmax())
+            raise _refusal(
+                name,
+                name in wanted.inputs,
+                found.place(row),
+                str(column[row]) if column.dtype.kind == "m" else column.item(row),
+            )
+    inputs = {name: read.pop(name) for name in wanted.inputs if name in read}
+    values = np.column_stack([found.values, *read.values()])
+    return replace(
+        found, values=values, names=(labels and tuple(map(str, read))) or None, inputs=inputs, levels=levels
+    )
+
+
+def _columns(given: Any) -> tuple[list[Any] | None, Sequence[NumpyArray], set[str]]:
+    """Their labels; their cells, which for one context have no axis; and which have a categorical type."""
+    if hasattr(given, "to_frame") and isinstance(given.name, str) and _is_numbered(given):
+        given = given.to_frame()  # A column, where a row would have names down its side.
+    if hasattr(given, "_asdict"):
+        given = given._asdict()
+    elif isinstance(given, Sequence) and given and hasattr(given[0], "_asdict"):
+        given = [own._asdict() for own in given]
+    if hasattr(given, "collect_schema") or hasattr(given, "columns"):
+        import narwhals as nw
+
+        frame = nw.from_native(given)
+        frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+        categorical = {str(name) for name, kind in frame.schema.items() if kind in (nw.Categorical, nw.Enum)}
+        columns = [
+            np.array(own.to_list(), object) if str(own.name) in categorical else _as_cells(own.to_numpy())
+            for own in frame.iter_columns()
+        ]
+        return list(frame.columns), columns, categorical
+    if hasattr(given, "items"):  # A mapping, or a row of a pandas frame.
+        pairs = list(given.items())
+        categorical = {str(label) for label, own in pairs if str(getattr(own, "dtype", "")) == "category"}
+        return [label for label, _ in pairs], [_as_cells(own) for _, own in pairs], categorical
+    if isinstance(given, Sequence) and given and hasattr(given[0], "items"):
+        labels = list(given[0].keys())
+        for row, own in enumerate(given):
+            if not (hasattr(own, "items") and set(own.keys()) == set(labels)):
+                raise ValueError(
+                    f"Row {row} of the context does not have the features of the first, {labels}."
+                )
+        return labels, [_as_cells([own[label] for own in given]) for label in labels], set()
+    cells = np.atleast_1d(_as_cells(given))
+    return None, [cells[..., at] for at in range(cells.shape[-1])], set()
+
+
+def _is_numbered(series: Any) -> bool:
+    return not hasattr(series, "index") or series.index.dtype.kind in "iuM"
+
+
+def _as_cells(given: Any) -> NumpyArray:
+    try:
+        cells = np.ma.filled(given.astype(float), np.nan) if np.ma.isMA(given) else np.asarray(given)
+    except ValueError:
+        raise ValueError("The context's rows or columns differ in length.") from None
+    # NumPy would turn the numbers beside a text into text too.
+    return np.array(given, object) if cells.dtype.kind in "SU" else cells
+
+
+def read_rows(given: Any, beside: Any, wanted: Wanted | None = None) -> Contexts:
+    """Contexts for the rows of another table, so that a flat list is one feature."""
+    require_same_order(given, beside)
+    if hasattr(given, "to_frame") and holds_contexts(given):
+        given = list(given)
+    if isinstance(given, np.ndarray | list) and np.isscalar(next(iter(given), None)):
+        given = np.reshape(given, (-1, 1))
+    return read_contexts(given.to_frame() if hasattr(given, "to_frame") else given, wanted)
+
+
+def holds_contexts(column: Any) -> bool:
+    """Whether each cell is a whole context."""
+    first = next(iter(column), None) if np.iterable(column) else None
+    return np.iterable(first) and not isinstance(first, str)
+
+
+def require_same_order(one: Any, other: Any) -> None:
+    """Rows are paired by position, which is surely wrong if pandas would pair them otherwise."""
+    if hasattr(one, "iloc") and hasattr(other, "iloc") and not one.index.equals(other.index):  # noqa: SIM102
+        if len(one) == len(other) and one.index.isin(other.index).all():
+            raise ValueError(
+                "The two tables have the same index in different orders. Put their rows in one order, or "
+                "reset both indexes if they are paired already."
+            )
+
+
+def distinct_names(labels: Iterable[Hashable]) -> tuple[str, ...]:
+    names = tuple(map(str, labels))
+    if len(set(names)) < len(names):
+        raise ValueError(f"The feature {Counter(names).most_common(1)[0][0]!r} is named twice.")
+    return names
+
+
+def is_column_names(context: object) -> bool:
+    """Whether a `context=` names columns of a log, rather than holding the features themselves."""
+    if hasattr(context, "items") or hasattr(context, "columns") or not isinstance(context, Iterable):
+        return False
+    return all(isinstance(name, str) for name in context)
