@@ -21,6 +21,7 @@ NAMES = [
     "checks",
     "revenue",
     "context",
+    "inputs",
     "noise",
     "evaluation",
 ]

@@ -38,7 +38,7 @@ def with_arms(
         if not new:
             return replace(state, settings=replace(state.settings, encoding=encoding))
         state.analysis.require_unchanged()
-        if report.model_tells_arms_apart(state):
+        if not encoding.arm_kinds and report.model_tells_arms_apart(state):
             raise ModelError(
                 "The model has values that differ by arm, so it has none for a new one. Pass a model "
                 f"for all {len(arms)} arms: add_arm(label, model=...). Or make those values arm_features."

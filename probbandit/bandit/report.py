@@ -1,14 +1,11 @@
 """What a bandit says of itself: in words, and whether its posterior can be trusted."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from probbandit import structure
 from probbandit.arrays import NumpyArray, differs_by_arm, map_leaves
 from probbandit.bandit.conflict import PriorPredictiveBounds, rests_on_prior
 from probbandit.bandit.state import State
-from probbandit.checks import ModelError
 from probbandit.engines import KeptRows, RewardMoments
 from probbandit.families import Statistics
 from probbandit.fitting.prior import arms_of
@@ -59,15 +56,10 @@ def model_tells_arms_apart(state: State) -> bool:
     model = state.settings.model
     if model is None or state.analysis.has_alike_arms:
         return False
-    own, size = state.analysis.model, (len(state.arms), state.analysis.n_features)
-    assert own is not None
-    if isinstance(own, structure.WithInputs) and own.arm_values:
-        own = replace(own, arm_values={name: values[:1] for name, values in own.arm_values.items()})
-        try:
-            return bool(arms_of(model)) or structure.tells_arms_apart(structure.sketch(own, *size))
-        except ModelError:  # As a Gaussian process may, on features that are all equal.
-            return False
-    return bool(arms_of(model)) or structure.tells_arms_apart(structure.sketch(own, *size))
+    own = state.analysis.model or model
+    return bool(arms_of(model)) or structure.tells_alike_arms_apart(
+        own, len(state.arms), state.analysis.n_features
+    )
 
 
 def tells_arms_apart(state: State) -> bool:

@@ -108,7 +108,7 @@ def fit_prior(
         log.with_variance(of_mean).check(Rewards.checked())
     has_stand_ins = log.groups is not None
     log = completed(log, plain_likelihood(first) if has_stand_ins else None, of_mean)
-    _require_variation(sample := sample_for(model, encoding, log, arms))
+    _require_variation(sample := Sample(log, sample.order))
     log = sample.log = encoded(log, encoding)
     scales, axes = fit_scales(first.reference, log), _axes_of_levels(first)
     levels = {name: encoding.levels[name] for name in itertools.chain(*axes.values()) if name}

@@ -11,7 +11,7 @@ from numpyro import handlers
 
 from probbandit import display, saving
 from probbandit.arrays import Array, Numbers, NumpyArray
-from probbandit.checks import suggestion
+from probbandit.checks import ModelError, suggestion
 from probbandit.engines.mcmc.pseudo_observations import completed
 from probbandit.fitting.closed_form import closed_form
 from probbandit.fitting.integrated import Evidence
@@ -39,6 +39,7 @@ from probbandit.structure import (
     recognise,
     sketch,
     takes_context,
+    tells_alike_arms_apart,
 )
 from probbandit.structure.context import context_width
 from probbandit.structure.identity import Size, check_values, describe_model, restore_model
@@ -404,9 +405,13 @@ def for_log(model: Model, encoding: Encoding, log: Log, arms: int | Iterable[Has
 def sample_for(model: Model, encoding: Encoding, log: Log, arms: int | Iterable[Hashable] | None) -> Sample:
     """Arms that have features need no order, since those are matched by label."""
     arms = arms_of(model) if arms is None else arms
-    return Sample(
-        log, list(dict.fromkeys(log.labels)) or None if arms is None and encoding.arm_kinds else arms
-    )
+    if arms is None and encoding.arm_kinds and log.labels:
+        arms = list(dict.fromkeys(log.labels))
+        if tells_alike_arms_apart(applied(model, encoding.with_arm_levels(arms), arms), len(arms), None):
+            raise ModelError(
+                "The model has its own values for each arm, so pass the labels in their order as arms=."
+            )
+    return Sample(log, arms)
 
 
 def encoded(log: Log, encoding: Encoding) -> Log:

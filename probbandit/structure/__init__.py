@@ -14,6 +14,6 @@ from probbandit.structure.lookups import Lookups
 from probbandit.structure.mixtures import recognise_mixed_hierarchy, recognise_mixture
 from probbandit.structure.program import Program, map_draws
 from probbandit.structure.sites import Model, Trace, leaves_of, with_params
-from probbandit.structure.symmetry import are_copies, tells_arms_apart
+from probbandit.structure.symmetry import are_copies, tells_alike_arms_apart, tells_arms_apart
 from probbandit.structure.with_inputs import WithInputs
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions.constraints import Constraint
 
@@ -20,7 +21,9 @@ from probbandit.structure.contract import blamed_on_model, sketch
 from probbandit.structure.program import Program
 from probbandit.structure.sites import Latent, Model, with_params
 from probbandit.structure.symmetry import parts_of
+from probbandit.structure.with_inputs import WithInputs
 
+_MOST_SIGNED = 64
 Size: TypeAlias = tuple[int, int | None]
 """The numbers of arms and of features with which a model is called."""
 
@@ -148,18 +151,57 @@ def _inside(support: Constraint, shape: tuple[int, ...], phase: float) -> Array:
 
 def _signature(model: Model, size: Size, fitted: Mapping[str, Numbers]) -> dict[str, list[Any]]:
     """For each site, its kind and a few numbers that any change to it would move."""
+    if isinstance(model, WithInputs) and model.encoding.arm_kinds and size[0] > _MOST_SIGNED:
+        with suppress(
+            ModelError
+        ):  # Their features tell the arms apart, so a growing catalogue compiles this once.
+            return _signature(model, (_MOST_SIGNED, size[1]), fitted)
     bound = sketch(model, *size)
     reference, n_arms = bound.reference, bound.n_arms
     phases = {name: 1.0 + index for index, name in enumerate(sorted([*reference.latents, *fitted]))}
 
-    def source(name: str, latent: Latent) -> Array:
-        return _inside(latent.distribution.support, latent.shape, phases[name])
+    def source(name: str, latent: Latent, free: dict[str, Array]) -> Array:
+        return (
+            np.full(latent.shape, latent.states(name)[-1])
+            if latent.is_discrete
+            else jnp.asarray(latent.transform(free[name]))
+        )
 
     def digest(kind: str, parts: list[Array]) -> list[Any]:
         arrays = [np.nan_to_num(np.asarray(part, float), posinf=0, neginf=0) for part in parts]
         sums = [[(each * (2 + _wave(each.shape, 0.5))).sum(), abs(each).sum()] for each in arrays]
         return [kind, *np.nan_to_num(sums).tolist()]
 
+    def parts(point: dict[str, Array]) -> dict[str, list[Array]]:
+        arm = np.arange(n_arms)
+        reward = arm % 2 if reference.reward.support.is_discrete else 0.5 + 0.4 * _wave((n_arms,), 0)
+        with with_params(neutral):
+            trace = bound.trace_from(
+                lambda name, latent: source(name, latent, point), frozenset(point), arm, reward
+            )
+        sites = {
+            name: (site.distribution, [site.log_density(trace.values[name])])
+            for name, site in trace.sites.items()
+        }
+        # Unflattening drops NumPyro's check of the support, which the made-up rewards may fail.
+        likelihood = jax.tree.map(lambda leaf: leaf, trace.reward)
+        scale = 1 if trace.reward_scale is None else trace.reward_scale
+        sites["reward"] = (
+            likelihood,
+            [likelihood.log_prob(trace.observed) * scale, *trace.moments(bound.values)],
+        )
+        sites |= {
+            name: (outcome.distribution, [outcome.log_prob()]) for name, outcome in trace.outcomes.items()
+        }
+        kinds.update({name: type(distribution).__name__ for name, (distribution, _) in sites.items()})
+        if trace.expected_reward is not None:
+            kinds["expected_reward"], sites["expected_reward"] = (
+                "deterministic",
+                (None, [trace.expected_reward]),
+            )
+        return {name: own for name, (_, own) in sites.items()}
+
+    kinds: dict[str, str] = {}
     with jax.enable_x64(True), blamed_on_model("while it was being identified"), np.errstate(all="ignore"):
         # Arbitrary values stand in for the fitted ones, so that those can be edited.
         neutral = {
@@ -167,24 +209,18 @@ def _signature(model: Model, size: Size, fitted: Mapping[str, Numbers]) -> dict[
             for name, value in fitted.items()
             if name in reference.params
         }
-        arm, given = np.arange(n_arms), frozenset(reference.latents)
-        reward = arm % 2 if reference.reward.support.is_discrete else 0.5 + 0.4 * _wave((n_arms,), 0)
-        with with_params(neutral):
-            trace = bound.trace_from(source, given, arm, reward)
-        sites = {
-            name: digest(type(site.distribution).__name__, [site.log_density(trace.values[name])])
-            for name, site in trace.sites.items()
+        free = {
+            name: _wave(latent.unconstrained_shape, phases[name])
+            for name, latent in reference.latents.items()
         }
-        # Unflattening drops NumPyro's check of the support, which the made-up rewards may fail.
-        likelihood = jax.tree.map(lambda leaf: leaf, trace.reward)
-        scale = 1 if trace.reward_scale is None else trace.reward_scale
-        log_prob = likelihood.log_prob(trace.observed) * scale
-        sites["reward"] = digest(type(likelihood).__name__, [log_prob, *trace.moments(bound.values)])
-        for name, outcome in trace.outcomes.items():
-            sites[name] = digest(type(outcome.distribution).__name__, [outcome.log_prob()])
-        if trace.expected_reward is not None:
-            sites["expected_reward"] = digest("deterministic", [trace.expected_reward])
-    return sites
+        # One compilation takes a fraction of the time that one for each operation would.
+        found = _run(Program.of(parts, free), free)
+        return {name: digest(kind, found[name]) for name, kind in kinds.items()}
+
+
+@jax.jit
+def _run(program: Program, inputs: object) -> Any:
+    return program(inputs)
 
 
 def _difference(before: Mapping[str, list[Any]], now: Mapping[str, list[Any]]) -> str | None:

@@ -7,8 +7,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import biject_to, constraints
-from numpyro.distributions.transforms import Transform
+from numpyro.distributions import constraints
 
 from probbandit.arrays import Array, NumpyArray, T, map_leaves
 from probbandit.checks import ModelError
@@ -70,10 +69,6 @@ def is_bounded(support: constraints.Constraint) -> bool:
     return support is not constraints.real
 
 
-def _transform(latent: Latent) -> Transform:
-    return biject_to(constraints.real if latent.is_discrete else latent.distribution.support)
-
-
 def _arms_of(shape: tuple[int, ...], n_arms: int) -> NumpyArray:
     return (np.indices(shape)[shape.index(n_arms)] if n_arms in shape else np.full(shape, -1)).ravel()
 
@@ -83,10 +78,7 @@ class Coordinates:
 
     def __init__(self, bound: BoundModel, names: Iterable[str]) -> None:
         self._bound = bound
-        self.shapes: dict[str, tuple[int, ...]] = {}
-        for name in names:
-            latent = bound.reference.latents[name]
-            self.shapes[name] = tuple(_transform(latent).inverse_shape(latent.shape))
+        self.shapes = {name: bound.reference.latents[name].unconstrained_shape for name in names}
         self.sites = [name for name, shape in self.shapes.items() for _ in range(math.prod(shape))]
         """The latent to which each coordinate belongs."""
         self.arms = np.concatenate([[], *(_arms_of(shape, bound.n_arms) for shape in self.shapes.values())])
@@ -112,13 +104,13 @@ class Coordinates:
         parts = {name: part.reshape(self.shapes[name]) for name, part in parts.items()}
 
         def source(name: str, latent: Latent) -> Array:
-            return _transform(latent)(parts[name]) if name in parts else self._bound.point[name]
+            return latent.transform(parts[name]) if name in parts else self._bound.point[name]
 
         trace = self._bound.trace_from(source, frozenset(parts), context=context)
         names = [*parts, *trace.other_observed]
         terms = {name: trace.sites[name].log_density(trace.values[name]) for name in names}
         for name, free in parts.items():
-            transform = _transform(trace.latents[name])
+            transform = trace.latents[name].transform
             terms[name] += transform.log_abs_det_jacobian(free, trace.values[name]).sum()
         return trace, terms
 
@@ -130,7 +122,7 @@ class Coordinates:
         def position(draw: Array) -> Array:
             with jax.ensure_compile_time_eval():  # Shapes that are constants must stay so.
                 trace = trace_at(draw)
-            transforms = {name: _transform(trace.latents[name]) for name in self.shapes}
+            transforms = {name: trace.latents[name].transform for name in self.shapes}
             return jnp.concatenate(
                 [transforms[name].inv(trace.values[name]).ravel() for name in self.shapes], dtype=float
             )

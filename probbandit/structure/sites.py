@@ -101,6 +101,15 @@ class Latent:
     def is_discrete(self) -> bool:
         return bool(self.distribution.support.is_discrete)
 
+    @property
+    def transform(self) -> dist.transforms.Transform:
+        """From unconstrained numbers to its values. Those of a discrete one stay as they are."""
+        return dist.biject_to(dist.constraints.real if self.is_discrete else self.distribution.support)
+
+    @property
+    def unconstrained_shape(self) -> tuple[int, ...]:
+        return tuple(self.transform.inverse_shape(self.shape))
+
     def states(self, name: str) -> range:
         """The values of a discrete one."""
         distribution, support = self.distribution, self.distribution.support

@@ -1,13 +1,18 @@
 """Whether a model treats its arms alike, for all values of its latents, its features and any given params."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import jax
 import numpy as np
 
 from probbandit.arrays import Array, NumpyArray
+from probbandit.checks import ModelError
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.contract import sketch
 from probbandit.structure.formulas import Formulas, are_equal, keeps_apart, symbols
-from probbandit.structure.sites import Trace, leaves_of
+from probbandit.structure.sites import Model, Trace, leaves_of
+from probbandit.structure.with_inputs import WithInputs
 
 
 def parts_of(trace: Trace, with_worth: bool = True) -> dict[str, list[Array]]:
@@ -50,6 +55,19 @@ def tells_arms_apart(bound: BoundModel, by_worth: bool = True) -> bool:
         are_equal(formulas(reordered(order, inputs, axes[0])), reordered(order, outputs, axes[1]))
         for order in orders
     )
+
+
+def tells_alike_arms_apart(model: Model, n_arms: int, n_features: int | None) -> bool:
+    """As `tells_arms_apart`, where all arms have the same features."""
+    if not (isinstance(model, WithInputs) and model.arm_values):
+        return tells_arms_apart(sketch(model, n_arms, n_features))
+    with suppress(ModelError):  # A Gaussian process may fail on features that are all equal.
+        alike = sketch(
+            replace(model, arm_values={name: own[:1] for name, own in model.arm_values.items()}), n_arms
+        )
+        is_defined = all(np.isfinite(leaf).all() for leaf in leaves_of(parts_of(alike.reference)))
+        return is_defined and tells_arms_apart(alike)
+    return False
 
 
 def are_copies(whole: BoundModel, small: BoundModel) -> bool:

@@ -167,3 +167,13 @@ def test_shared_slopes_on_features_agree_with_nuts():
     assert bandit.to_arviz().posterior["level"]["genre"].values.tolist() == [*"abc"]
     regret = pb.simulate(similar, {"it": bandit}, horizon=20, runs=4, seed=0).regret
     assert np.isfinite(regret["it"]).all()
+
+
+def test_a_models_own_values_still_need_the_arms_order():
+    def mixed(n_arms, arm, price, reward=None):
+        sales(n_arms, arm, price * np.array([1, 2]) * numpyro.param("scale", 1.0), reward)
+
+    with pytest.raises(pb.ModelError, match="arms="):
+        pb.fit_prior(mixed, {"arm": ["b", "a"], "reward": [0, 1]}, arm_features=PRICES)
+    with pytest.raises(pb.ModelError, match="with 3 arms"):
+        pb.Bandit(mixed, ["a", "b"], arm_features=PRICES).add_arm("c")

@@ -20,6 +20,7 @@ import pandas as pd
 import pytest
 
 import probbandit as pb
+from tests.bandit import declarations
 from tests.bandit.engines import HISTORY, MODELS, every_engine
 from tests.fitting.test_prior import SAVED, visits
 from tests.policies.test_policies import every_policy
@@ -407,3 +408,15 @@ def test_files_of_version_2_open(engine):
     assert bandit.update_many({"arm": ["c"], "reward": [0.5]}, batch_id="open", replace=True)
     rewards = {"a": HISTORY["a"], "b": [*HISTORY["b"], 1.0], "c": [*HISTORY["c"], 0.5]}
     pd.testing.assert_frame_equal(bandit.summary(), trained(MODELS[engine], rewards).summary(), atol=0.15)
+
+
+def test_files_with_inputs_open():
+    bandit = pb.Bandit.load(SAVED / "bandit-2-outcomes.json", declarations.purchases)
+    fresh = pb.Bandit(declarations.purchases, 2)
+    fresh.update_many({"arm": [0, 1, 1], "bought": [0, 1, 1], "amount": [None, 20, 35]})
+    pd.testing.assert_frame_equal(bandit.summary(), fresh.summary())
+    bandit = pb.Bandit.load(SAVED / "bandit-2-inputs.json", declarations.days)
+    assert bandit._state.settings.encoding.levels == {"day": (date(2027, 1, 4), date(2027, 1, 5), None)}
+    assert bandit._state.engine.rows.count.sum() == 4
+    bandit = pb.Bandit(pb.Prior.load(SAVED / "prior-2-linear.json"), 2)
+    assert bandit.choose(context={"age": None, "country": "FR"}) in (0, 1)

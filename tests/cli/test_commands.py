@@ -132,3 +132,72 @@ def test_check_prints_its_findings_and_saves_the_figure(run):
     assert run("check", *options, "gamma_poisson(4, 2)", "--json")["passed"]
     assert "fit them with pb.fit_prior" in run("check", *options, "gamma_poisson(400, 2)")
     assert Path("probbandit-check.png").read_bytes().startswith(b"\x89PNG")
+
+
+SHOP = """
+import numpy as np, numpyro, numpyro.distributions as dist
+
+def shop(n_arms, arm, price, margin, bought=None, returned=None):
+    alpha = numpyro.param("alpha", 1.0, constraint=dist.constraints.positive)
+    with numpyro.plate("arms", n_arms):
+        rate = numpyro.sample("rate", dist.Beta(alpha, price))
+        share = numpyro.sample("share", dist.Beta(1, 9))
+    numpyro.deterministic("expected_reward", margin * (price * rate * (1 - share))[arm])
+    numpyro.sample("bought", dist.Bernoulli(rate[arm]), obs=bought)
+    numpyro.sample("returned", dist.Bernoulli(share[arm]).mask(bought == 1), obs=returned)
+"""
+
+
+@pytest.mark.slow
+def test_every_command_takes_inputs_outcomes_and_arm_features(run):
+    rng, arm = np.random.default_rng(0), np.arange(900) % 3
+    bought = rng.random(900) < np.array([0.2, 0.1, 0.15])[arm]
+    returned = np.where(bought, rng.random(900) < 0.1, np.nan)
+    columns = {"arm": 7 + arm, "margin": 0.5, "bought": bought, "returned": returned, "propensity": 1 / 3}
+    pd.DataFrame(columns | {"reward": 1.0 * bought}).to_csv("shop.csv", index=False)
+    Path("items.csv").write_text("arm,price\n9,$30\n8,$20\n7,$10\n")
+    Path("shop.py").write_text(SHOP)
+    model = "--model", "shop.py:shop", "--json"
+    run("fit", "shop.csv", *model, "--arm-features", "items.csv", "-o", "prior.json", "--plot", "fit.png")
+    assert run("check", "prior.json", "shop.csv", *model)["passed"]
+    at_one = run("recommend", "prior.json", "shop.csv", *model, "--at", "margin=100%")["arms"]
+    on_average = run("recommend", "prior.json", "shop.csv", *model)["arms"]
+    assert [own["mean"] / 2 for own in at_one] == pytest.approx([own["mean"] for own in on_average], rel=0.02)
+    assert at_one[2]["weight"] > 0.9
+    assert len(run("evaluate", "prior.json", "shop.csv", *model, "--holdout", "0.5")["estimates"]) == 3
+    raced = run(
+        "simulate", "prior.json", *model, "--contexts", "shop.csv", "--runs", "20", "--horizon", "300"
+    )["bandits"]
+    assert raced[0]["regret"] < raced[2]["regret"]
+
+
+def test_a_saved_bandit_with_text_features_recommends(run, capsys):
+    log = pd.DataFrame(
+        {"arm": [*"ab"] * 40, "city": ["Oslo", "Oslo", "Rome", "Rome"] * 20, "reward": [1, 0, 0, 1] * 20}
+    )
+    log.to_csv("cities.csv", index=False)
+    bandit = pb.Bandit(pb.models.linear(0, 1, 2, 2, 1), ["a", "b"])
+    bandit.update_many(log, context=["city"])
+    bandit.save("bandit.json")
+    assert [
+        own["weight"] > 0.99 for own in run("recommend", "bandit.json", "--at", "city=Rome", "--json")["arms"]
+    ] == [False, True]
+    found = run("recommend", "bandit.json", "cities.csv", "--json")["arms"]
+    assert [(own["n"], round(own["weight"], 1)) for own in found] == [(80, 0.5)] * 2
+    raced = run(
+        "simulate",
+        "--model",
+        "linear(0, 1, 2, 2, 1)",
+        "--log",
+        "cities.csv",
+        "--context",
+        "city",
+        "--runs",
+        "9",
+        "--horizon",
+        "99",
+        "--json",
+    )
+    assert raced["bandits"][0]["regret"] < raced["bandits"][2]["regret"]
+    assert main(["recommend", "bandit.json"])
+    assert "--at" in capsys.readouterr().err

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import probbandit as pb
+from probbandit.logs import Kind, Wanted, as_log
 
 _generator = np.random.default_rng(0)
 ROWS = pd.DataFrame(
@@ -144,6 +145,37 @@ def random_logs_read_as_a_pandas_frame_does(source):
         assert_same_outcome(outcome(source(rows), options), outcome(rows, options))
 
 
+def equal_rows_with_inputs_are_merged(source):
+    rng = np.random.default_rng(0)
+    arm, country, day = (
+        rng.choice([*"ab"], 500),
+        rng.choice(["DE", "FR", None], 500),
+        rng.integers(2, size=500),
+    )
+    rows = pd.DataFrame(
+        {"arm": arm, "country": country, "day": pd.Timestamp("2027-01-04") + pd.to_timedelta(day, "D")}
+    )
+    rows["bought"] = rng.integers(2, size=500)
+    rows["amount"] = np.where(rows["bought"], 5.0, np.nan)
+    kinds = {"country": Kind.CATEGORY, "day": Kind.CATEGORY} | dict.fromkeys(
+        ["amount", "bought"], Kind.NUMBER_OR_MISSING
+    )
+    wanted = Wanted(kinds, takes_features=False, outcomes=("bought", "amount"))
+
+    def counted(log):
+        columns = {
+            name: np.array(log.levels[name], object)[own.astype(int)] if name in log.levels else own
+            for name, own in log.contexts.inputs.items()
+        }
+        table = pd.DataFrame({"arm": np.take(log.labels, log.rows.arm), **columns}).map(str)
+        return table.assign(n=1.0 if log.rows.count is None else log.rows.count).groupby(list(table)).sum()
+
+    pd.testing.assert_frame_equal(
+        counted(log := as_log(source(rows), None, wanted)), counted(as_log(rows, None, wanted))
+    )
+    assert len(log.rows.arm) == 24 or not hasattr(source(rows), "explain")  # A lazy frame merges them itself.
+
+
 every_check = pytest.mark.parametrize(
     "check",
     [
@@ -153,5 +185,6 @@ every_check = pytest.mark.parametrize(
         rewards_are_checked_and_can_be_fetched,
         an_empty_source_is_an_empty_log,
         random_logs_read_as_a_pandas_frame_does,
+        equal_rows_with_inputs_are_merged,
     ],
 )

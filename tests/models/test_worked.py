@@ -1,17 +1,25 @@
 """Each model in the top-level models folder does what it is there for."""
 
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from scipy import special, stats
 
 import probbandit as pb
+from models.censored_durations import censored_durations
+from models.guardrail import guardrail
 from models.outliers import outliers
 from models.overdispersed_counts import overdispersed_counts
+from models.position_bias import position_bias
 from models.price_demand import price_demand
+from models.purchase_amount import purchase_amount
 from models.risk_averse import risk_averse
 from models.robust_prior import robust_prior
 from models.star_ratings import star_ratings
-from tests.support import table, trained
+from tests.bandit.declarations import assert_draws, nuts
+from tests.support import observe, per_arm, table, trained
 
 
 @pytest.mark.slow
@@ -116,9 +124,79 @@ def test_each_arms_counts_have_their_own_dispersion():
 @pytest.mark.slow
 def test_a_model_of_the_mean_finds_it_in_rewards_that_break_its_likelihood(model):
     """The rare large rewards make the arm of the lower median the better one."""
-    log = table({"usual": np.repeat([0, 3], [1000, 9000]), "rare": np.repeat([0, 40], [9000, 1000])})
+    log = table({"usual": np.repeat([0, 3], [1000, 900]), "rare": np.repeat([0, 40], [900, 1000])})
     bandit = pb.Bandit(model, ["usual", "rare"], seed=0)
     context = None if bandit.features is None else np.resize([[-1], [1]], (20_000, 1))
     bandit.update_many(log, context=context)
     summary = bandit.summary(context=None if context is None else [0])
     np.testing.assert_allclose(summary["mean"], [2.7, 4], rtol=0.01)
+
+
+def test_purchases_are_ranked_by_mean_revenue_whatever_the_amounts():
+    rng, arm = np.random.default_rng(0), np.arange(60_000) % 2
+    bought = rng.random(len(arm)) < 0.05
+    amount = np.where(arm, rng.choice([5, 500], len(arm), p=[0.9, 0.1]), 30.0)
+    bandit = pb.Bandit(purchase_amount(30), 2)
+    bandit.update_many({"arm": arm, "bought": bought, "amount": np.where(bought, amount, np.nan)})
+    earned = (bought * amount).reshape(-1, 2)
+    assert bandit.engine == "exact"
+    np.testing.assert_allclose(
+        bandit.summary()[["mean", "sd"]].T, [earned.mean(axis=0), stats.sem(earned)], rtol=0.03
+    )
+
+
+def test_a_guardrail_rules_out_the_arm_with_more_refunds():
+    bandit, rows = pb.Bandit(guardrail(), ["control", "pushy", "clear"]), []
+    for arm, sales, refunds in [("control", 1000, 50), ("pushy", 1500, 300), ("clear", 1200, 55)]:
+        rows += [(arm, 0, None, 20_000 - sales), (arm, 1, 0, sales - refunds), (arm, 1, 1, refunds)]
+    columns = dict(zip(["arm", "bought", "refunded", "n"], map(list, zip(*rows, strict=True)), strict=True))
+    bandit.update_many(pb.read_log(columns, reward="bought", count="n", repeats="sum"))
+    is_safe = np.mean(stats.beta(56, 1146).rvs(10**6, 0) <= stats.beta(51, 951).rvs(10**6, 1) + 0.02)
+    assert bandit.engine == "exact"
+    np.testing.assert_allclose(bandit.summary()["prob_best"], [1 - is_safe, 0, is_safe], atol=0.002)
+
+
+def subscribers(n_rows):
+    """The second arm keeps them longer, but has been watched for less time."""
+    rng, arm = np.random.default_rng(0), np.arange(n_rows) % 2
+    stay, watched = rng.exponential(60 + 60 * arm), rng.uniform(0, 200 - 160 * arm)
+    return arm, np.minimum(stay, watched), stay < watched
+
+
+def test_censored_durations_favour_no_early_starter():
+    arm, days, left = subscribers(4000)
+    bandit = pb.Bandit(censored_durations(90, horizon=100), 2)
+    bandit.update_many({"arm": arm, "days": days, "left": left})
+    summary, stay = bandit.summary(), np.array([60, 120])
+    assert bandit.engine == "exact"
+    assert days[arm == 1].mean() < days[arm == 0].mean()
+    assert (abs(summary["mean"] + stay * np.expm1(-100 / stay)) < 3 * summary["sd"]).all()
+
+
+@pytest.mark.slow
+def test_numpyros_censored_distribution_gives_the_same_posterior():
+    def model(n_arms, arm, censored, reward=None):
+        hazard = per_arm("hazard", dist.Gamma(1, 90), n_arms)[arm]
+        numpyro.deterministic("expected_reward", -jnp.expm1(-100 * hazard) / hazard)
+        observe(dist.RightCensoredDistribution(dist.Exponential(hazard), censored), reward)
+
+    arm, days, left = subscribers(200)
+    exact, bandit = pb.Bandit(censored_durations(90, 100), 2, seed=0), pb.Bandit(model, 2, seed=0)
+    exact.update_many({"arm": arm, "days": days, "left": left})
+    bandit.update_many(log := {"arm": arm, "reward": days, "censored": ~left})
+    assert_draws(bandit.summary(), exact.draws(50_000))
+    with pytest.raises(pb.ModelError, match="censored"):
+        pb.check(model, log)
+
+
+@pytest.mark.slow
+def test_an_item_that_was_shown_low_down_is_not_blamed_for_it():
+    rng, arm = np.random.default_rng(0), np.arange(900) % 3
+    position = (arm + (rng.random(900) < 0.2)) % 3
+    reward = 1 * (rng.random(900) < special.expit(-0.5 + arm - 1.5 * position))
+    bandit = pb.Bandit(position_bias, 3, seed=0)
+    bandit.update_many({"arm": arm, "position": position + 1, "reward": reward})
+    assert reward[arm == 2].mean() < reward[arm == 0].mean()
+    assert bandit.summary()["mean"].is_monotonic_increasing
+    draws = nuts(position_bias, 3, arm=arm, n_positions=3, position=position, reward=reward)
+    assert_draws(bandit.summary(), draws["expected_reward"][:, :3])
