@@ -140,7 +140,7 @@ def evaluate(options: argparse.Namespace) -> None:
 
 def simulate(options: argparse.Namespace) -> None:
     from probbandit.bandit import state_of
-    from probbandit.fitting.prior import declared_for
+    from probbandit.fitting.reading import declared_for
 
     inputs.check_outputs(options)
     prior = inputs.prior(options)

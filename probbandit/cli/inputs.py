@@ -82,7 +82,7 @@ def contexts(options: argparse.Namespace, path: str, wanted: "Wanted") -> "pd.Da
 
 def wanted(options: argparse.Namespace, user: "Model | pb.Bandit | None") -> "Wanted":
     from probbandit.bandit import state_of
-    from probbandit.fitting.prior import declared_for
+    from probbandit.fitting.reading import declared_for
     from probbandit.logs import Wanted
 
     if user is None or isinstance(user, pb.Bandit):

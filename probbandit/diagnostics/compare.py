@@ -13,7 +13,7 @@ from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.diagnostics.trial import Judged, Trial
 from probbandit.engines.observations import distinct
-from probbandit.fitting.prior import declared_for, for_log
+from probbandit.fitting.reading import declared_for, for_log
 from probbandit.logs import Encoding, Log, Rows, as_log
 from probbandit.structure import Model, for_outcome
 from probbandit.structure.inputs import reads_arm_features

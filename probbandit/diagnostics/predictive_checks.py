@@ -14,7 +14,8 @@ from probbandit.diagnostics.trial import Judged, Prediction, Trial
 from probbandit.engines.mcmc import SamplerDiagnostics
 from probbandit.families import Statistics
 from probbandit.families.revenue import ZeroOrAmount
-from probbandit.fitting.prior import name_of, read_for_model
+from probbandit.fitting.prior import name_of
+from probbandit.fitting.reading import read_for_model
 from probbandit.logs import Kind, Rows
 from probbandit.logs.features import size_of
 from probbandit.structure import Model

@@ -15,7 +15,8 @@ from probbandit.checks import ModelError
 from probbandit.engines.mcmc import SamplerDiagnostics
 from probbandit.engines.mcmc.target import at_cells
 from probbandit.fitting import Prior, fit_prior
-from probbandit.fitting.prior import applied, for_arms, sample_for
+from probbandit.fitting.prior import applied, for_arms
+from probbandit.fitting.reading import sample_for
 from probbandit.logs import Arms, Encoding, Log, Rows
 from probbandit.logs.features import size_of
 from probbandit.logs.log import part_of

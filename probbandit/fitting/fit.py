@@ -1,7 +1,7 @@
 """Priors from a log, by empirical Bayes, and from another model, by its moments."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -21,17 +21,8 @@ from probbandit.fitting.conjugate import Problem, fit_conjugate
 from probbandit.fitting.integrated import Evidence, fit_integrated
 from probbandit.fitting.linear import LinearEvidence
 from probbandit.fitting.params import Estimate, Params
-from probbandit.fitting.prior import (
-    Prior,
-    applied,
-    arms_of,
-    encoded,
-    for_arms,
-    prior_moments,
-    read_for_model,
-    sample_for,
-    specimen,
-)
+from probbandit.fitting.prior import Prior, applied, arms_of, for_arms, prior_moments, specimen
+from probbandit.fitting.reading import encoded, read_for_model, sample_for
 from probbandit.fitting.sample import Sample
 from probbandit.fitting.terms import conjugate_terms, general_terms
 from probbandit.fitting.units import Units, in_units
@@ -49,6 +40,7 @@ from probbandit.structure import (
     plain_likelihood,
     sketch,
 )
+from probbandit.structure.identity import Imprint
 
 _MATCHED_CELLS = 3_000_000
 
@@ -100,22 +92,13 @@ def fit_prior(
             else Prior(own, values)
         )
 
-    of_mean = None
-    if log.shape == "means":
-        nudged = sketch(at(Params(first.reference).nudged()), *size)
-        is_noise_fitted = not np.array_equal(known_noise(first), known_noise(nudged))  # type: ignore[arg-type]
-        of_mean = None if is_noise_fitted else implied_variance(first)
-        log.with_variance(of_mean).check(Rewards.checked())
     has_stand_ins = log.groups is not None
-    log = completed(log, plain_likelihood(first) if has_stand_ins else None, of_mean)
+    log = _completed(log, first, lambda: sketch(at(Params(first.reference).nudged()), *size))
     _require_variation(sample := Sample(log, sample.order))
     log = sample.log = encoded(log, encoding)
     scales, axes = fit_scales(first.reference, log), _axes_of_levels(first)
-    levels = {name: encoding.levels[name] for name in itertools.chain(*axes.values()) if name}
-    features = encoding.features and replace(encoding.features, is_fixed=True)
-    fitted = partial(
-        Prior, Prior(model, scales), encoding=replace(encoding, features=features, levels=levels), axes=axes
-    )
+    kept = _to_keep(encoding, axes, sample.labels if _mixes_features(first) else None)
+    fitted = partial(Prior, Prior(model, scales), encoding=kept, axes=axes)
     with jax.enable_x64(True), np.errstate(all="ignore"):
         params = Params(sketch(at(scales), *size).reference if scales else first.reference)
         if not params.start.size:
@@ -156,6 +139,45 @@ def fit_prior(
             arms=order if sample.used_positions else None,
             n_arms=n_arms,
         )
+
+
+def _completed(log: Log, bound: BoundModel, nudged: Callable[[], BoundModel]) -> Log:
+    """Means alone do not say what the noise is, so that must not be among the params."""
+    of_mean = None
+    if log.shape == "means":
+        is_noise_fitted = not np.array_equal(known_noise(bound), known_noise(nudged()))  # type: ignore[arg-type]
+        of_mean = None if is_noise_fitted else implied_variance(bound)
+        log.with_variance(of_mean).check(Rewards.checked())
+    return completed(log, None if log.groups is None else plain_likelihood(bound), of_mean)
+
+
+def _to_keep(
+    encoding: Encoding, axes: Mapping[str, list[str | None]], together: list[Hashable] | None
+) -> Encoding:
+    """What the fitted values rest on."""
+    return replace(
+        encoding,
+        features=encoding.features and replace(encoding.features, is_fixed=True),
+        levels={name: encoding.levels[name] for name in itertools.chain(*axes.values()) if name},
+        arm_features=encoding.arm_features and replace(encoding.arm_features, together=together),
+    )
+
+
+def _mixes_features(bound: BoundModel) -> bool:
+    """Whether half of the arms would have other priors without the rest, as under `price - price.mean()`."""
+    model, half = bound.model, bound.n_arms // 2
+    if not (isinstance(model, WithInputs) and model.arm_values):
+        return False
+    with suppress(ModelError):
+        params = {**model.params, **Params(bound.reference).nudged()}
+        some = replace(
+            model, params=params, arm_values={name: own[:half] for name, own in model.arm_values.items()}
+        )
+        return (
+            Imprint.of(sketch(some, half)).differing_site(sketch(replace(model, params=params), bound.n_arms))
+            is not None
+        )
+    return False
 
 
 def _together(params: Params, parts: list[tuple[Units, Prior]], n_outcomes: int) -> dict[str, Any]:

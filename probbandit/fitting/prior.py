@@ -1,29 +1,20 @@
 """A model with values for its hyperparameters, and what they mean."""
 
 import os
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from numpyro import handlers
 
 from probbandit import display, saving
 from probbandit.arrays import Array, Numbers, NumpyArray
-from probbandit.checks import ModelError, suggestion
-from probbandit.engines.mcmc.pseudo_observations import completed
-from probbandit.fitting.closed_form import closed_form
-from probbandit.fitting.integrated import Evidence
-from probbandit.fitting.params import Params
-from probbandit.fitting.sample import Sample
-from probbandit.fitting.terms import conjugate_terms, general_terms
-from probbandit.fitting.units import in_units
+from probbandit.checks import suggestion
 from probbandit.labels import all_in_order, by_label
-from probbandit.logs import Arms, Encoding, Features, Log, as_log
+from probbandit.logs import Encoding, Features
 from probbandit.logs.features import size_of
 from probbandit.logs.levels import recoded
-from probbandit.logs.log import with_rows
 from probbandit.models.ready_made import ReadyMade
 from probbandit.posterior.tails import sample_moments
 from probbandit.structure import (
@@ -33,15 +24,10 @@ from probbandit.structure import (
     WithInputs,
     bind,
     encoding_for,
-    implied_variance,
     map_prior,
-    plain_likelihood,
     recognise,
     sketch,
-    takes_context,
-    tells_alike_arms_apart,
 )
-from probbandit.structure.context import context_width
 from probbandit.structure.identity import Size, check_values, describe_model, restore_model
 
 if TYPE_CHECKING:
@@ -166,26 +152,9 @@ class Prior:
 
         With inputs or a context, both means are over the arm's own rows.
         """
-        import pandas as pd
+        from probbandit.fitting.shrinkage import shrinkage
 
-        encoding, log = read_for_model(self, log, None, None, arm_features)
-        sample = sample_for(self, encoding, log, None)
-        if not len(sample):
-            raise ValueError("The log has no rewards.")
-        model = applied(self, encoding.with_arm_levels(sample.labels), sample.labels)
-        with jax.enable_x64(True):
-            first = sketch(model, sample.n_arms, size_of(encoding.features))
-            sample.log = encoded(completed(log, plain_likelihood(first), implied_variance(first)), encoding)
-            if units := in_units(first, sample):
-                own = units[encoding.reward]
-                return Prior(own.model, {}, arms=sample.order).shrinkage(own.log)
-        log, statistics = sample.log, sample.statistics()
-        table = pd.DataFrame({"arm": [log.labels[at] for at in sample.in_log]})
-        if log.experiments != [None]:
-            table.insert(0, "experiment", [log.experiments[at] for at in log.experiment[sample.in_log]])
-        columns = {"n": np.rint(statistics.count).astype(int), "raw": statistics.mean}
-        columns["posterior"] = posterior_means(model, sample, size_of(encoding.features))
-        return table.assign(**{name: np.asarray(own) for name, own in columns.items()}).set_index(list(table))
+        return shrinkage(self, log, arm_features)
 
     def plot(self, log: object, ax: "Axes | None" = None) -> "Axes":
         """The raw means of a log's arms against their posterior means."""
@@ -365,63 +334,6 @@ def restored(
     return model or found
 
 
-def read_for_model(
-    model: Model, source: object, context: object, arms: int | Iterable[Hashable] | None, arm_features: object
-) -> tuple[Encoding, Log]:
-    """A log with the columns that a model reads, and an encoding that has all their levels."""
-    encoding = declared_for(model, arms, arm_features)
-    log = as_log(source, context, encoding.wanted())
-    return for_log(model, encoding, log, arms), log
-
-
-def declared_for(model: Model, arms: int | Iterable[Hashable] | None, arm_features: object) -> Encoding:
-    """Before a log has shown how many arms there are. A model that suits only one number is given them."""
-    order = arms_of(model) if arms is None else arms
-    return encoding_for(model, 2 if order is None else len(Arms(order)), encoding_of(model), arm_features)
-
-
-def for_log(model: Model, encoding: Encoding, log: Log, arms: int | Iterable[Hashable] | None) -> Encoding:
-    """With the log's features and levels."""
-    known = encoding_of(model)
-    features = known.features or log.features or encoding.features
-    if encoding.is_plain and takes_context(model) and not takes_text(model):
-        n_arms = sample_for(model, encoding, log, arms).n_arms
-        features = features if context_width(model, n_arms, size_of(features)) is not None else None
-    elif not (encoding.features if encoding.inputs else takes_context(model)):
-        features = None
-    encoding = replace(encoding, features=features)
-    if not len(log) or not (encoding.width or log.inputs):
-        return encoding
-    contexts = log.contexts
-    if features and features.names is None and features.size == contexts.n_features:
-        features = replace(features, names=contexts.names)
-    if features and known.features is None and takes_text(model):
-        count = (log.rows if log.groups is None else log.groups.means).count
-        features = features.with_categories(contexts, np.ones(len(contexts)) if count is None else count)
-    encoding = replace(encoding, features=features).with_optional(contexts, is_settled=False)
-    return encoding.with_levels(contexts, is_learning=True)
-
-
-def sample_for(model: Model, encoding: Encoding, log: Log, arms: int | Iterable[Hashable] | None) -> Sample:
-    """Arms that have features need no order, since those are matched by label."""
-    arms = arms_of(model) if arms is None else arms
-    if arms is None and encoding.arm_kinds and log.labels:
-        arms = list(dict.fromkeys(log.labels))
-        if tells_alike_arms_apart(applied(model, encoding.with_arm_levels(arms), arms), len(arms), None):
-            raise ModelError(
-                "The model has its own values for each arm, so pass the labels in their order as arms=."
-            )
-    return Sample(log, arms)
-
-
-def encoded(log: Log, encoding: Encoding) -> Log:
-    """With its rows' contexts as the model takes them."""
-    if encoding.width is None:
-        return log
-    rows = replace(log.rows, context=encoding.rows(log.contexts, is_learning=True))
-    return replace(with_rows(log, rows), features=encoding.features)
-
-
 def takes_text(model: Model | None) -> bool:
     """Whether indicators may stand in for its features, as they may where all are treated alike."""
     return bool(getattr(model, "is_ready_made", False))
@@ -487,12 +399,3 @@ def _from_draws(bound: BoundModel) -> tuple[Numbers, Numbers, Numbers, Numbers |
     (typical, spread, noise), (level_sd, _, _) = sample_moments(columns)
     between = max(level_sd**2 - spread / n_arms, 0) if bound.shared_latents() else None
     return typical, spread, noise, between
-
-
-def posterior_means(model: Model, sample: Sample, n_features: int | None) -> NumpyArray:
-    """Of each arm's mean reward, given its experiment's rewards."""
-    with jax.enable_x64(True), np.errstate(all="ignore"):
-        bound = bind(model, sample.n_arms, n_features)
-        params, form = Params(bound.reference), None if bound.is_contextual else closed_form(bound, sample)
-        terms = conjugate_terms(form, params, sample) if form else general_terms(bound, params, sample)
-        return Evidence(terms, sample.sizes).arm_means(params.start)

@@ -43,6 +43,7 @@ from probbandit.structure import (
     with_params,
 )
 from probbandit.structure.outcomes import refusal_of_row
+from probbandit.structure.sites import is_possible
 
 MAX_JOINT_LATENTS = 200
 MAX_JOINT_STATES = 64
@@ -276,21 +277,18 @@ def _observed_rows(
             raise ModelError(
                 "A param changes what the site 'reward' observes, so likelihoods cannot be compared."
             )
-    # Traced, so that inputs which NumPyro would refuse reach the error below.
-    trace = jax.jit(
-        lambda context: _is_possible(bound.trace(bound.point, position[rows.arm], context=context), reward)
-    )
-    allowed &= np.isfinite(reward) & np.asarray(trace(context))
+
+    @jax.jit  # Traced, so that inputs which NumPyro would refuse reach the error below.
+    def are_possible(context: Array | None) -> Array:
+        trace = bound.trace(bound.point, position[rows.arm], context=context)
+        return jnp.isfinite(trace.other_log_prob()) & is_possible(trace.reward, reward)
+
+    allowed &= np.isfinite(reward) & np.asarray(are_possible(context))
     if not allowed.all():
         where = log.describer(log.rows)(row := int(allowed.argmin()))
         own = replace(rows, arm=position[rows.arm]).take(slice(row, row + 1))
         raise refusal_of_row(bound, own, where) or rewards.refusal(rows.reward.item(row), where)
     return Rows(rows.arm, np.asarray(reward), rows.count, context), 0.0
-
-
-def _is_possible(trace: Trace, reward: Array) -> Array:
-    is_negative = trace.reward.rate < 0 if type(trace.reward) is dist.Poisson else False
-    return jnp.isfinite(trace.other_log_prob()) & trace.reward.support(reward) & ~jnp.asarray(is_negative)
 
 
 def _in_pieces(rows: Rows) -> tuple[Array, Array, Array]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from probbandit.checks import suggestion
+from probbandit.checks import ModelError, suggestion
 from probbandit.logs.contexts import Contexts, Kind, Wanted, as_feature, read_contexts
 from probbandit.logs.levels import is_missing, level_of
 from probbandit.saving import decode_label, encode_label
@@ -46,6 +46,8 @@ class ArmFeatures:
     labels: list[Hashable]
     columns: Mapping[str, list[Hashable]]
     """Numbers or levels, with None for a missing value."""
+    together: list[Hashable] | None = None
+    """The only arms that it may be used for, if a prior was fitted to features that depend on each other."""
 
     @classmethod
     def of(cls, frame: Any, kinds: Mapping[str, Kind]) -> Self:
@@ -73,6 +75,11 @@ class ArmFeatures:
     def of_arms(self, labels: Sequence[Hashable], kinds: Mapping[str, Kind]) -> Contexts:
         """As inputs, with a row for each arm."""
         rows = self._rows_of(labels)
+        if self.together is not None and set(rows) != set(self._rows_of(self.together)):
+            raise ModelError(
+                "The model scales each arm's features by the other arms', so its fitted values suit only "
+                "the arms that they were fitted to. Scale them by constants, and fit it again."
+            )
         if -1 in rows:
             label = labels[rows.index(-1)]
             raise ValueError(
@@ -105,12 +112,17 @@ class ArmFeatures:
 
     def to_data(self) -> dict[str, Any]:
         columns = {name: [_encode(cell) for cell in own] for name, own in self.columns.items()}
-        return {"labels": list(map(encode_label, self.labels)), "columns": columns}
+        together = self.together and list(map(encode_label, self.together))
+        return {"labels": list(map(encode_label, self.labels)), "columns": columns, "together": together}
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Self:
         columns = {name: list(map(decode_label, own)) for name, own in data["columns"].items()}
-        return cls(list(map(decode_label, data["labels"])), columns)
+        return cls(
+            list(map(decode_label, data["labels"])),
+            columns,
+            data["together"] and list(map(decode_label, data["together"])),
+        )
 
 
 def _cells(given: list[Any], name: str, kind: Kind) -> list[Hashable]:

@@ -148,20 +148,25 @@ class Param:
     """Whether that rule has the last word."""
 
 
+def is_possible(distribution: dist.Distribution, value: Array) -> Array:
+    """NumPyro's own checks do not survive tracing, and at a negative rate a count of 0 has a density."""
+    return jnp.logical_and(
+        distribution.support(value), distribution.rate >= 0 if type(distribution) is dist.Poisson else True
+    )
+
+
 def row_log_prob(distribution: dist.Distribution, scale: Numbers | None, value: Array) -> Array:
     """A row whose scale is 0 is left out, whatever its value."""
-    # NumPyro's own checks do not survive tracing, and at a negative rate a count of 0 has a density.
-    support = distribution.support
-    is_possible = support(value) & (distribution.rate >= 0 if type(distribution) is dist.Poisson else True)
+    support, is_inside = distribution.support, is_possible(distribution, value)
     if scale is None:
-        return jnp.where(is_possible, distribution.log_prob(value), -jnp.inf)
-    safe = jnp.where(is_possible, value, support.feasible_like(value)).astype(
+        return jnp.where(is_inside, distribution.log_prob(value), -jnp.inf)
+    safe = jnp.where(is_inside, value, support.feasible_like(value)).astype(
         int if support.is_discrete else float
     )
     return jnp.where(
         scale == 0,
         0,
-        jnp.where(is_possible, distribution.log_prob(safe), -jnp.inf) * jnp.where(scale == 0, 1, scale),
+        jnp.where(is_inside, distribution.log_prob(safe), -jnp.inf) * jnp.where(scale == 0, 1, scale),
     )
 
 

@@ -177,3 +177,15 @@ def test_a_models_own_values_still_need_the_arms_order():
         pb.fit_prior(mixed, {"arm": ["b", "a"], "reward": [0, 1]}, arm_features=PRICES)
     with pytest.raises(pb.ModelError, match="with 3 arms"):
         pb.Bandit(mixed, ["a", "b"], arm_features=PRICES).add_arm("c")
+
+
+@pytest.mark.slow
+def test_a_prior_on_centred_features_serves_only_the_arms_that_it_was_fitted_to():
+    def centred(n_arms, arm, price, reward=None):
+        mean = per_arm("mean", dist.Normal(numpyro.param("slope", 0.0) * (price - price.mean()), 1), n_arms)
+        observe(dist.Normal(mean[arm]), reward)
+
+    prior = pb.fit_prior(centred, {"arm": [*"abc"], "reward": [-5, 0, 5]}, arm_features=PRICES)
+    np.testing.assert_allclose(pb.Bandit(prior, [*"cab"]).summary()["mean"], [5, -5, 0], atol=0.01)
+    with pytest.raises(pb.ModelError, match="Scale them by constants"):
+        pb.Bandit(prior, [*"bc"])
