@@ -107,7 +107,7 @@ def _over_contexts(bandit: "pb.Bandit", log: "pb.Log", floor: float) -> "pd.Data
     from probbandit.variates import NumpyVariates
 
     state, generator = state_of(bandit), np.random.default_rng(0)
-    rows = (log.rows if log.groups is None else log.groups.means).at_most(_CONTEXTS, generator)
+    rows = log.context_rows.at_most(_CONTEXTS, generator)
     state, contexts = state.encoded(log.contexts_of(rows), is_learning=False)
     assert contexts is not None
     posterior, random = (

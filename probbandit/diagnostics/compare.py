@@ -13,7 +13,7 @@ from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.diagnostics.trial import Judged, Trial
 from probbandit.engines.observations import distinct
-from probbandit.fitting.reading import declared_for, for_log
+from probbandit.fitting.reading import declared_for, for_log, within_experiments
 from probbandit.logs import Encoding, Log, Rows, as_log
 from probbandit.structure import Model, for_outcome
 from probbandit.structure.inputs import reads_arm_features
@@ -112,6 +112,7 @@ def _read(
         outcomes = "; ".join(f"{name!r} has {', '.join(own.outcomes)}" for name, own in declared.items())
         raise ModelError(f"Models can be compared only on the same outcomes, but {outcomes}.")
     log = as_log(source, context, functools.reduce(operator.or_, [own.wanted() for own in declared.values()]))
+    log = within_experiments(log, [(models[name], own) for name, own in declared.items()], arms)
     return log, {name: for_log(models[name], own, log, arms) for name, own in declared.items()}
 
 

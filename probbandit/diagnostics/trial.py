@@ -210,4 +210,7 @@ class Trial:
 def _shares_latents(bound: BoundModel) -> bool:
     if not bound.is_contextual:
         return bool(bound.shared_latents())
-    return any(bound.n_arms not in latent.shape for latent in bound.reference.latents.values())
+    has_categories = any(each.counter for each in bound.encoding.inputs)
+    return has_categories or any(
+        bound.n_arms not in latent.shape for latent in bound.reference.latents.values()
+    )

@@ -40,6 +40,7 @@ from probbandit.structure import (
     plain_likelihood,
     sketch,
 )
+from probbandit.structure.categories import axes_of_levels
 from probbandit.structure.identity import Imprint
 
 _MATCHED_CELLS = 3_000_000
@@ -96,7 +97,7 @@ def fit_prior(
     log = _completed(log, first, lambda: sketch(at(Params(first.reference).nudged()), *size))
     _require_variation(sample := Sample(log, sample.order))
     log = sample.log = encoded(log, encoding)
-    scales, axes = fit_scales(first.reference, log), _axes_of_levels(first)
+    scales, axes = fit_scales(first.reference, log), axes_of_levels(first)
     kept = _to_keep(encoding, axes, sample.labels if _mixes_features(first) else None)
     fitted = partial(Prior, Prior(model, scales), encoding=kept, axes=axes)
     with jax.enable_x64(True), np.errstate(all="ignore"):
@@ -192,30 +193,6 @@ def _together(params: Params, parts: list[tuple[Units, Prior]], n_outcomes: int)
         "approximation": next((prior.approximation for _, prior in parts if prior.approximation), None),
         "n_arms": max(prior.n_arms for _, prior in parts),
     }
-
-
-def _axes_of_levels(bound: BoundModel) -> dict[str, list[str | None]]:
-    """For each param that has a value for each level, the category along each axis."""
-    model, axes = bound.model, dict[str, list[str | None]]()
-    shapes = {name: np.shape(param.value) for name, param in bound.reference.params.items()}
-    if not (isinstance(model, WithInputs) and any(shapes.values())):
-        return axes
-    for category, levels in model.encoding.levels.items():
-        larger = replace(
-            model,
-            params={},
-            encoding=replace(model.encoding, sizes={category: len(levels) + 1}),
-        )
-        for name, param in sketch(larger, bound.n_arms).reference.params.items():
-            for axis in np.flatnonzero(np.subtract(np.shape(param.value), shapes[name])):
-                if shapes[name][axis] != len(levels):
-                    raise ModelError(
-                        f"The param {name!r} grows with the levels of {category!r} but does not have one "
-                        "value for each, so its values could not be matched with them later. Give it one "
-                        "for each."
-                    )
-                axes.setdefault(name, [None] * len(shapes[name]))[axis] = category
-    return axes
 
 
 def _estimate(

@@ -1,6 +1,7 @@
 """Contexts as users give them: a model's inputs by name, and its features by name or by position."""
 
 import datetime
+import itertools
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -103,7 +104,11 @@ class Contexts:
         return numbers
 
     def codes(self, name: str, column: NumpyArray) -> tuple[NumpyArray, Levels]:
-        return (column, self.levels[name]) if name in self.levels else coded(column, name)  # type: ignore[arg-type]
+        """With only the levels that these rows have."""
+        if name not in self.levels:
+            return coded(column, name)  # type: ignore[arg-type]
+        is_used = np.bincount(codes := column.astype(int), minlength=len(self.levels[name])) > 0
+        return (is_used.cumsum() - 1)[codes], tuple(itertools.compress(self.levels[name], is_used))
 
 
 def no_contexts(n_rows: int = 1) -> Contexts:

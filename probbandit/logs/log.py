@@ -189,13 +189,18 @@ class Log:
         return self.detail.rows(self)
 
     @property
+    def context_rows(self) -> Rows:
+        """The rewards or, of summaries with contexts, the means."""
+        return self.rows if self.groups is None else self.groups.means
+
+    @property
     def contexts(self) -> Contexts:
         def describe(row: int) -> str:
             if isinstance(self.decisions, Decided):
                 return self.decisions.describe(row)
             return f"a row of arm {self.labels[rows.arm[row]]!r}"
 
-        rows = self.rows if self.groups is None else self.groups.means
+        rows = self.context_rows
         return replace(self.contexts_of(rows), describe=describe)
 
     def contexts_of(self, rows: Rows) -> Contexts:

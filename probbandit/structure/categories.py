@@ -20,6 +20,7 @@ from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.contract import sketch
 from probbandit.structure.formulas import Formulas, are_equal, symbols
 from probbandit.structure.sites import Model, leaves_of
+from probbandit.structure.with_inputs import WithInputs
 
 _MOST_ROWS = 50_000
 
@@ -52,6 +53,40 @@ def with_room(apply: Callable[[Encoding], Model], n_arms: int, old: Encoding, ne
                 if is_text and padded.has_exchangeable_levels():
                     levels[name] = tuple(dict.fromkeys([*before, *levels[name]]))
     return replace(new, sizes=sizes, levels=levels)
+
+
+def axes_of_levels(bound: BoundModel) -> dict[str, list[str | None]]:
+    """For each param that has a value for each level, the category along each axis."""
+    model, axes = bound.model, dict[str, list[str | None]]()
+    shapes = {name: np.shape(param.value) for name, param in bound.reference.params.items()}
+    if not (isinstance(model, WithInputs) and any(shapes.values())):
+        return axes
+    for category, levels in model.encoding.levels.items():
+        larger = replace(
+            model,
+            params={},
+            encoding=replace(model.encoding, sizes={category: len(levels) + 1}),
+        )
+        for name, param in sketch(larger, bound.n_arms).reference.params.items():
+            for axis in np.flatnonzero(np.subtract(np.shape(param.value), shapes[name])):
+                if shapes[name][axis] != len(levels):
+                    raise ModelError(
+                        f"The param {name!r} grows with the levels of {category!r} but does not have one "
+                        "value for each, so its values could not be matched with them later. Give it one "
+                        "for each."
+                    )
+                axes.setdefault(name, [None] * len(shapes[name]))[axis] = category
+    return axes
+
+
+def has_spare_levels(
+    apply: Callable[[Encoding], Model], n_arms: int, encoding: Encoding, name: str, n_levels: int
+) -> bool:
+    """Whether rows that use only the first of a category's levels are unaffected by the rest."""
+    with suppress(ModelError):
+        exact = sketch(apply(replace(encoding, sizes={name: n_levels})), n_arms)
+        return _Rows(sketch(apply(encoding), n_arms), exact, name).has_spare_levels()
+    return False
 
 
 def _smallest(apply: Callable[[Encoding], Model], n_arms: int, encoding: Encoding) -> BoundModel:

@@ -13,6 +13,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import optimize, stats
 from scipy.special import expit
 
 import probbandit as pb
@@ -514,3 +515,32 @@ def test_evaluating_and_simulating_follow_the_category():
     assert regret["segments"] < regret["pooled"] / 2
     with pytest.raises(ValueError, match="takes the inputs country"):
         pb.simulate(segments, bandits, horizon=5, runs=2)
+
+
+@pytest.mark.slow
+def test_experiments_that_ran_on_different_days_have_their_own_codes():
+    def model(n_arms, arm, n_days, day, reward=None):
+        steps = per_arm(
+            "steps", dist.Normal(0, numpyro.param("step", 1.0, constraint=dist.constraints.positive)), n_days
+        )
+        observe(dist.Normal(jnp.cumsum(steps)[day] + 0 * arm, 0.3), reward)
+
+    rng, lengths = np.random.default_rng(0), [3, 4] * 40
+    walks = [rng.normal(rng.normal(0, 0.5, length).cumsum(), 0.3) for length in lengths]
+    log = {
+        "experiment": np.repeat(range(80), lengths),
+        "arm": "a",
+        "day": np.arange(280),
+        "reward": np.concatenate(walks),
+    }
+
+    def evidence(step):
+        kernels = [step**2 * np.tri(length) @ np.tri(length).T + 0.09 * np.eye(length) for length in lengths]
+        return sum(
+            stats.multivariate_normal(cov=kernel).logpdf(own)
+            for kernel, own in zip(kernels, walks, strict=True)
+        )
+
+    prior = pb.fit_prior(model, log, regularize=False)
+    best = optimize.minimize_scalar(lambda step: -evidence(step), bounds=(0.1, 2))
+    assert (prior.params["step"], prior.log_evidence) == pytest.approx((best.x, -best.fun), abs=0.01)
