@@ -5,7 +5,8 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, cast
 
@@ -143,16 +144,17 @@ class Bandit:
             state = self._state
             if (thompson := state.thompson) is not None and exclude is None and context is None:
                 return state.arms.labels[thompson()]
-            state, row = (state, None) if context is None and state.is_plain else self._check_context(context)
+            state, row = contexts.for_decision(state, context, False)
             available = state.active if exclude is None else state.available(exclude)
-            return state.arms.labels[selection.choose(state, selection.make_view(state, available, row, 1))]
+            arm = selection.choose(state, selection.make_view(state, available, row, 1))
+            self._state = state
+            return state.arms.labels[arm]
 
     def choose_many(
         self, n: int | None = None, *, context: Any = None, exclude: Iterable[Hashable] | None = None
     ) -> list[Any]:
         """The labels for `n` decisions, each with its own draw; or one for each of a batch of contexts."""
-        with self._lock:
-            state, rows = self._check_context(context, is_batch=True)
+        with self._deciding(context, is_batch=True) as (state, rows):
             if rows is not None and (n is None or len(rows) != 1):
                 if n not in (None, len(rows)):
                     raise ValueError(f"n is {n!r}, but there are {len(rows):,} contexts.")
@@ -164,8 +166,7 @@ class Bandit:
 
     def rank(self, k: int, *, context: Any = None, exclude: Iterable[Hashable] | None = None) -> list[Any]:
         """A slate of `k` distinct labels, best first by the scores of one decision."""
-        with self._lock:
-            state, row = self._check_context(context)
+        with self._deciding(context) as (state, row):
             available = state.available(exclude)
             n_arms = len(state.arms) if available is None else int(available.sum())
             if (k := whole_number("k", k, least=0)) > n_arms:
@@ -178,8 +179,7 @@ class Bandit:
         """Traffic shares: each arm's chance of being chosen next, with none on offer below `floor`."""
         import pandas as pd
 
-        with self._lock:
-            state, row = self._check_context(context)
+        with self._deciding(context) as (state, row):
             shares = selection.weights(state, state.available(exclude), row, floor)
         return pd.Series(np.array(shares, float), state.arms.as_index(), name="weight")
 
@@ -187,16 +187,18 @@ class Bandit:
         self, *, floor: float = 0.0, context: Any = None, exclude: Iterable[Hashable] | None = None
     ) -> Decision:
         """An arm picked at random by its `weights`, and that weight, to be logged."""
-        with self._lock:
-            state, row = self._check_context(context)
+        with self._deciding(context) as (state, row):
             shares = selection.weights(state, state.available(exclude), row, floor)
             arm = selection.by_weights(state, shares)
         return Decision(state.arms.labels[arm], shares.item(arm))
 
-    def _check_context(self, context: Any, is_batch: bool = False) -> tuple[State, NumpyArray | None]:
-        """With the lock held: the state, which has any new levels, and the context as rows of numbers."""
-        self._state, rows = contexts.for_decision(self._state, context, is_batch)
-        return self._state, rows
+    @contextmanager
+    def _deciding(self, context: Any, is_batch: bool = False) -> Iterator[tuple[State, NumpyArray | None]]:
+        """A state with any new levels, which is kept unless the decision fails; and the context's rows."""
+        with self._lock:
+            state, rows = contexts.for_decision(self._state, context, is_batch)
+            yield state, rows
+            self._state = state
 
     # Learning
 
@@ -251,8 +253,7 @@ class Bandit:
             context: As for `read_log`; by default it is the columns that are named as the bandit's features.
                 Inputs and outcomes are the columns of their names.
             batch_id: If the same rows come again under it, in any order, they are not counted and the result
-                is
-                False. Other rows under it are an error.
+                is False. Other rows under it are an error.
             replace: This batch supersedes the last of its id, and may itself be superseded.
         """
         batch_id = batch_id.item() if isinstance(batch_id, np.number | np.str_) else batch_id

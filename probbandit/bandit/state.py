@@ -136,11 +136,12 @@ class State:
             analysis = analyse(model, arms.labels, encoding, settings.engine, settings.seed)
         if encoding.is_plain:  # Only reading the model shows whether it takes a context, and how wide.
             size = analysis.n_features
-            encoding = Encoding(None if size is None else encoding.features or Features(size, is_fixed=False))
-        if encoding.width is not None and not (
+            features = None if size is None else encoding.features or Features(size, is_fixed=False)
+            encoding = Encoding(features, unread=encoding.unread)
+        if (encoding.width is not None or encoding.inputs) and not (
             settings.policy.needs_posterior(True) or type(settings.policy) is Uniform
         ):
-            what = "the model's inputs and outcomes" if encoding.columns else "the context"
+            what = "the model's inputs and outcomes" if encoding.inputs else "the context"
             raise ValueError(
                 f"{settings.policy} would ignore {what}. Choose a policy that uses the posterior, or "
                 "for a baseline without context pass None as the model."

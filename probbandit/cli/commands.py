@@ -19,7 +19,7 @@ _DRAWS = 64
 
 def fit(options: argparse.Namespace) -> None:
     inputs.check_outputs(options)
-    model = inputs.model(options.model)
+    inputs.read_arm_features(options, model := inputs.model(options.model))
     log = inputs.log(options, model)
     regularize = not options.no_regularize
     prior = pb.fit_prior(
@@ -165,7 +165,9 @@ def simulate(options: argparse.Namespace) -> None:
     if first.settings.encoding.width is None:
         truth = inputs.log(options) if options.log else prior
     elif path := options.contexts or options.log:
-        contexts = inputs.contexts(options, path, first.wanted())
+        contexts = inputs.contexts(
+            options, path, first.wanted(), first.settings.encoding.names(use="exposure")
+        )
     settings = ("horizon", "runs", "batch_size", "delay", "min_count", "seed")
     given = {name: getattr(options, name) for name in settings}
     simulation = pb.simulate(truth, bandits, **given, contexts=contexts, progress=sys.stderr.isatty())

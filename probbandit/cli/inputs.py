@@ -64,7 +64,9 @@ def log(options: argparse.Namespace, user: "Model | pb.Bandit | None" = None) ->
     return found
 
 
-def contexts(options: argparse.Namespace, path: str, wanted: "Wanted") -> "pd.DataFrame":
+def contexts(
+    options: argparse.Namespace, path: str, wanted: "Wanted", exposures: list[str]
+) -> "pd.DataFrame":
     """The columns of a file that a model reads before its outcomes. It need have no arms or rewards."""
     from probbandit.logs import Kind
     from probbandit.logs.sources import read_columns
@@ -73,11 +75,21 @@ def contexts(options: argparse.Namespace, path: str, wanted: "Wanted") -> "pd.Da
     kinds = dict.fromkeys(listed, Kind.ANY) | {**wanted.features, **wanted.inputs}
     if not kinds:
         raise ValueError("Name the features' columns with --context.")
-    return read_columns(
-        path,
-        kinds,
-        **{name: getattr(options, name) for name in ("decimal", "encoding", "sheet") if name in options},
-    )
+    needed = [name for name in kinds if name not in (*wanted.outcomes, *wanted.optional, *exposures)]
+    return read_columns(path, kinds, needed, **_notation(options))
+
+
+def _notation(options: argparse.Namespace) -> dict[str, str]:
+    return {name: getattr(options, name) for name in ("decimal", "encoding") if name in options}
+
+
+def read_arm_features(options: argparse.Namespace, model: "Model") -> None:
+    """In place of their file, which is read as the log is."""
+    from probbandit.logs.arm_features import as_frame
+    from probbandit.structure.inputs import kinds_of_inputs
+
+    if options.arm_features is not None:
+        options.arm_features = as_frame(options.arm_features, kinds_of_inputs(model), **_notation(options))
 
 
 def wanted(options: argparse.Namespace, user: "Model | pb.Bandit | None") -> "Wanted":
@@ -106,9 +118,10 @@ def prior(options: argparse.Namespace) -> "Model":
     """A saved prior, or a model with all its values."""
     given = None if options.model is None else model(options.model)
     if options.prior is not None:
-        return pb.Prior.load(options.prior, given, carry_over=options.carry_over)
+        given = pb.Prior.load(options.prior, given, carry_over=options.carry_over)
     if given is None:
         raise ValueError("Give a prior file, or --model.")
+    read_arm_features(options, given)
     return given
 
 
@@ -156,6 +169,7 @@ def context(pairs: list[str], bandit: "pb.Bandit") -> dict[str, object]:
     import pandas as pd
 
     from probbandit.bandit import state_of
+    from probbandit.checks import suggestion
     from probbandit.logs import Kind
     from probbandit.logs.numbers import Notation
 
@@ -163,6 +177,8 @@ def context(pairs: list[str], bandit: "pb.Bandit") -> dict[str, object]:
     for name, is_pair, text in (pair.partition("=") for pair in pairs):
         if not is_pair:
             raise ValueError(f"--at takes NAME=VALUE, as in --at country=DE, not {name!r}.")
+        if name not in (names := [*state_of(bandit).wanted().inputs, *own.features]) and names:
+            raise ValueError(f"The model takes no {name!r}. {suggestion(name, names)}")
         is_category = {**own.features, **own.inputs}.get(name) is Kind.CATEGORY
         number = (
             math.inf

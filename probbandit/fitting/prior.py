@@ -150,17 +150,21 @@ class Prior:
     def shrinkage(self, log: object, *, arm_features: object = None) -> "pd.DataFrame":
         """For each arm of a log: its rewards `n`, their `raw` mean, and its `posterior` mean.
 
-        With inputs or a context, both means are over the arm's own rows.
+        With inputs or a context, both means are over the arm's own rows. With several outcomes, the
+        index starts with the `outcome`: each of them if they share no latent, and otherwise the first.
         """
         from probbandit.fitting.shrinkage import shrinkage
 
         return shrinkage(self, log, arm_features)
 
     def plot(self, log: object, ax: "Axes | None" = None) -> "Axes":
-        """The raw means of a log's arms against their posterior means."""
+        """The raw means of a log's arms against their posterior means, for the first of any outcomes."""
         from probbandit import plots
 
-        return plots.shrinkage(self.shrinkage(log), ax=ax)
+        table = self.shrinkage(log)
+        return plots.shrinkage(
+            table.loc[[table.index[0][0]]] if "outcome" in table.index.names else table, ax=ax
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON. The file is replaced whole or not at all."""

@@ -14,6 +14,7 @@ from probbandit.fitting.reading import encoded, read_for_model, sample_for
 from probbandit.fitting.sample import Sample
 from probbandit.fitting.terms import conjugate_terms, general_terms
 from probbandit.fitting.units import in_units
+from probbandit.logs import Encoding
 from probbandit.logs.features import size_of
 from probbandit.structure import (
     Model,
@@ -34,15 +35,25 @@ def shrinkage(prior: Prior, log: object, arm_features: object) -> pd.DataFrame:
         first = sketch(model, sample.n_arms, size_of(encoding.features))
         sample.log = encoded(completed(log, plain_likelihood(first), implied_variance(first)), encoding)
         if units := in_units(first, sample):
-            own = units[encoding.reward]
-            return shrinkage(Prior(own.model, {}, arms=sample.order), own.log, None)
+            return _by_outcome(
+                {
+                    name: shrinkage(Prior(own.model, {}, arms=sample.order), own.log, None)
+                    for name, own in units.items()
+                },
+                encoding,
+            )
     log, statistics = sample.log, sample.statistics()
     table = pd.DataFrame({"arm": [log.labels[at] for at in sample.in_log]})
     if log.experiments != [None]:
         table.insert(0, "experiment", [log.experiments[at] for at in log.experiment[sample.in_log]])
     columns = {"n": np.rint(statistics.count).astype(int), "raw": statistics.mean}
     columns["posterior"] = _posterior_means(model, sample, size_of(encoding.features))
-    return table.assign(**{name: np.asarray(own) for name, own in columns.items()}).set_index(list(table))
+    table = table.assign(**{name: np.asarray(own) for name, own in columns.items()}).set_index(list(table))
+    return _by_outcome({encoding.reward: table}, encoding)
+
+
+def _by_outcome(tables: dict[str, pd.DataFrame], encoding: Encoding) -> pd.DataFrame:
+    return pd.concat(tables, names=["outcome"]) if len(encoding.outcomes) > 1 else tables[encoding.reward]
 
 
 def _posterior_means(model: Model, sample: Sample, n_features: int | None) -> NumpyArray:

@@ -12,11 +12,12 @@ import numpy as np
 
 from probbandit.checks import ModelError, suggestion
 from probbandit.logs.contexts import Contexts, Kind, Wanted, as_feature, read_contexts
-from probbandit.logs.levels import is_missing, level_of
+from probbandit.logs.layout import tidy
+from probbandit.logs.levels import decode_level, encode_level, is_missing, ranked
 from probbandit.saving import decode_label, encode_label
 
 
-def as_frame(given: Any, kinds: Mapping[str, Kind]) -> Any:
+def as_frame(given: Any, kinds: Mapping[str, Kind], **options: Any) -> Any:
     """A pandas frame that is indexed by label.
 
     Of a file it has only those of these columns that are there.
@@ -27,7 +28,12 @@ def as_frame(given: Any, kinds: Mapping[str, Kind]) -> Any:
     if isinstance(given, str | os.PathLike):
         from probbandit.logs.sources import read_columns
 
-        given = read_columns(os.fspath(given), kinds, "arm")
+        try:
+            given = read_columns(os.fspath(given), kinds, ["arm"], **options)
+        except ValueError as error:  # Its advice is for a log.
+            raise ValueError(
+                str(error).replace("; name the right one with arm=", " of the arms' labels")
+            ) from None
     if isinstance(given, pd.Series | Mapping):
         given = pd.DataFrame(given)
     elif not isinstance(given, pd.DataFrame):
@@ -36,7 +42,27 @@ def as_frame(given: Any, kinds: Mapping[str, Kind]) -> Any:
                 f"arm_features must be a frame that is indexed by label, not {type(given).__name__}."
             )
         given = frame.lazy().collect(backend="pyarrow").to_pandas()
-    return given.set_index("arm") if "arm" in given.columns else given
+        if "arm" not in map(tidy, given.columns):
+            raise ValueError(
+                "arm_features has no index, so it needs a column 'arm' of labels. "
+                f"{suggestion('arm', given.columns)}"
+            )
+    # As in a log, case and stray spaces matter only where they tell two columns apart.
+    names = {tidy(name): name for name in ["arm", *kinds] if name not in given.columns}
+    given = given.rename(columns=lambda name: names.get(tidy(name), name))
+    if repeated := [name for name in given.columns[given.columns.duplicated()] if name in ("arm", *kinds)]:
+        raise ValueError(f"arm_features has two columns named {repeated[0]!r}. Rename all but one.")
+    if "arm" in given.columns:
+        return given[given["arm"].notna()].set_index("arm")
+    if given.index.name is None and given.index.equals(rows := pd.RangeIndex(len(given))):
+        for name, own in given.drop(columns=list(kinds), errors="ignore").select_dtypes("integer").items():
+            if own.is_unique and own.isin(rows).mean() > 0.5 and (own != rows).any():
+                raise ValueError(
+                    f"arm_features has only row numbers for an index, and {name!r} looks like the arms' "
+                    f"labels. Pass frame.set_index({name!r}), or frame.rename_axis('arm') if the row "
+                    "numbers are the labels."
+                )
+    return given
 
 
 @dataclass(frozen=True)
@@ -60,7 +86,7 @@ class ArmFeatures:
             raise ValueError(
                 f"arm_features has more than one row for {Counter(labels).most_common(1)[0][0]!r}."
             )
-        return cls(labels, {name: _cells(frame[name].tolist(), name, kind) for name, kind in kinds.items()})
+        return cls(labels, {name: _cells(frame[name], name, kind) for name, kind in kinds.items()})
 
     @cached_property
     def _rows(self) -> dict[Hashable, int]:
@@ -117,7 +143,7 @@ class ArmFeatures:
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Self:
-        columns = {name: list(map(decode_label, own)) for name, own in data["columns"].items()}
+        columns = {name: list(map(decode_level, own)) for name, own in data["columns"].items()}
         return cls(
             list(map(decode_label, data["labels"])),
             columns,
@@ -125,9 +151,10 @@ class ArmFeatures:
         )
 
 
-def _cells(given: list[Any], name: str, kind: Kind) -> list[Hashable]:
+def _cells(column: Any, name: str, kind: Kind) -> list[Hashable]:
+    given = column.tolist()
     if kind is Kind.CATEGORY:
-        return [level_of(cell, name) for cell in given]
+        return ranked(given, column.cat.categories if getattr(column.dtype, "ordered", False) else (), name)
     pairs = zip(given, map(as_feature, given), strict=True)
     return [
         number if math.isfinite(number) else None if is_missing(cell) else str(cell) for cell, number in pairs
@@ -135,4 +162,4 @@ def _cells(given: list[Any], name: str, kind: Kind) -> list[Hashable]:
 
 
 def _encode(cell: Hashable) -> Any:
-    return cell if type(cell) is float else encode_label(cell)
+    return cell if type(cell) is float else encode_level(cell)

@@ -19,6 +19,7 @@ from probbandit.logs.tables import Checked, Labels, factorize
 
 MAX_ROWS_HELD = 50_000_000
 MAX_FEATURE_VALUES = 500_000_000
+_FEWEST_STEPS = 4
 _WITNESSES = "low", "high", "fraction"
 
 
@@ -199,27 +200,39 @@ def _without_repeats(
     layout: Layout, arm: NumpyArray, columns: dict[str, NumpyArray], places: Held, labels: list[Hashable]
 ) -> NumpyArray | slice:
     """The rows that count."""
-    if layout.shape in ("rewards", "weighted") or layout.sums_repeats:
+    if layout.shape in ("rewards", "weighted") or layout.repeats == "sum":
         return slice(None)
     keys = pd.DataFrame(
         {"arm": arm, "reward": columns.get("reward", 0)} | {role: columns[role] for role in layout.features}
     )
+    if layout.sums_repeats and not _look_cumulative(keys, columns[str(layout.size)]):
+        return slice(None)
     if layout.repeats == "last":
         if layout.size is None:
             return np.flatnonzero(~keys.duplicated(keep="last"))
-        return _latest(
-            keys.groupby(list(keys), dropna=False).ngroup().to_numpy(), layout.size, columns, places
-        )
+        return _latest(_groups(keys), layout.size, columns, places)
     if (repeated := keys.duplicated().to_numpy()).any():
         second = int(repeated.argmax())
-        first = int((keys == keys.iloc[second]).all(axis=1).to_numpy().argmax())
+        group = _groups(keys)
+        first = int((group == group[second]).argmax())
         what = f" with the reward {columns['reward'][second]:g}" if "reward" in columns else ""
         raise ValueError(
             f"The arm {labels[arm[second]]!r}{what} is in {places.describe(first)} and again in "
             f'{places.describe(second)}. Pass repeats="sum" if each row has new rewards, as by day, or '
-            'repeats="last" if rows are running totals. If they are different experiments, pass experiment=.'
+            'repeats="last" if rows are running totals. If they are different experiments, pass '
+            "experiment=; if they differ in a model's inputs, name those with context=."
         )
     return slice(None)
+
+
+def _groups(keys: pd.DataFrame) -> NumpyArray:
+    return keys.groupby(list(keys), dropna=False).ngroup().to_numpy()
+
+
+def _look_cumulative(keys: pd.DataFrame, size: NumpyArray) -> bool:
+    """Whether the counts of repeated rows all rise, or all fall, more often than chance would have them."""
+    steps = np.sign(pd.Series(size).groupby(_groups(keys)).diff().dropna())
+    return bool(abs(steps.sum()) == len(steps) >= _FEWEST_STEPS)
 
 
 def _latest(key: NumpyArray, size: str, columns: dict[str, NumpyArray], places: Held) -> NumpyArray:

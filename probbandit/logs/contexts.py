@@ -2,9 +2,11 @@
 
 import datetime
 import itertools
+import re
 import reprlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Self
@@ -13,7 +15,7 @@ import numpy as np
 
 from probbandit.arrays import NumpyArray
 from probbandit.checks import MAX_FEATURE, MAX_FEATURES, as_float, whole_number
-from probbandit.logs.levels import Levels, coded, is_missing
+from probbandit.logs.levels import Levels, coded, is_missing, iso_time, ranked
 
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _DAY_OF_1970 = 25_569
@@ -41,6 +43,8 @@ class Wanted:
     optional: frozenset[str] = frozenset()
     outcomes: tuple[str, ...] = ("reward",)
     """The first is the one that a log holds as its reward."""
+    unread: tuple[str, ...] = ()
+    """Arguments of the model whose columns its author may expect it to get."""
 
     def is_met_by(self, other: Self) -> bool:
         """Whether a log that was read for the other has the inputs and the reward."""
@@ -117,6 +121,10 @@ def no_contexts(n_rows: int = 1) -> Contexts:
 
 def _refusal(name: str | int, is_input: bool, place: str, cell: object) -> ValueError:
     what = "input" if is_input else "feature"
+    if isinstance(cell, np.timedelta64 | datetime.timedelta):
+        return ValueError(
+            f"The {what} {name!r} in {place} is a duration. Give it as a number, in the model's unit."
+        )
     advice = f" To make it a category, give the model the argument n_{name}." * (
         is_input and type(cell) is str
     )
@@ -130,6 +138,8 @@ def as_feature(value: Any) -> float:
     """A date or time is a number of days, as in a spreadsheet. One that names no zone is in UTC."""
     value = value.astype("M8[us]").item() if isinstance(value, np.datetime64) else value
     if isinstance(value, str):
+        with suppress(ValueError):
+            return as_feature(typed) if (typed := iso_time(value)) else float(value)
         return TRUTH.get(value.casefold(), np.nan)
     if not isinstance(value, datetime.date) or value != value:
         return np.nan if isinstance(value, np.timedelta64) else as_float(value)
@@ -158,9 +168,31 @@ def _as_numbers(cells: NumpyArray) -> NumpyArray:
     return np.where(abs(numbers) > MAX_FEATURE, np.inf, numbers)
 
 
+def is_category(cells: Sequence[Any], is_numeral: Callable[[str], bool], is_typed: bool) -> bool:
+    """Whether some distinct cells are levels, and not numbers with a few slips among them.
+
+    A source that `is_typed` could have held whole numbers and truth values as such, so its text is no
+    accident.
+    """
+    texts = [cell.strip().casefold() for cell in cells if isinstance(cell, str)]
+    if is_typed:
+        if texts and len(texts) == len(cells) and all(re.fullmatch(r"\d+\+?", text) for text in texts):
+            return True
+        words, truths = [text for text in texts if not is_numeral(text)], set()
+    else:
+        truths = TRUTH.keys() & set(texts)
+        words = [text for text in texts if not is_numeral(text) and text not in truths]
+        if not words and any(re.fullmatch(r"0\d+", text) for text in texts):
+            return True
+    return len(words) > len(cells) - len(words) - len(truths)
+
+
 def _is_text(cells: NumpyArray) -> bool:
-    texts = {cell if isinstance(cell, str) else None for cell in cells if not is_missing(cell)}
-    return None not in texts and not {str(text).casefold() for text in texts} <= TRUTH.keys()
+    distinct = list({cell for cell in cells if isinstance(cell, Hashable) and not is_missing(cell)})
+    bands = [str(cell) if type(cell).__name__ in ("Interval", "Period") else cell for cell in distinct]
+    return is_category(
+        bands, lambda text: text not in TRUTH and np.isfinite(as_feature(text.upper())), is_typed=True
+    )
 
 
 def read_contexts(
@@ -168,7 +200,7 @@ def read_contexts(
 ) -> Contexts:
     """From an array, a mapping, a data frame or one of its rows, or a list of any of those rows."""
     wanted = wanted or Wanted()
-    labels, columns, categorical = _columns(given)
+    labels, columns, categorical = _columns(given, None if wanted.takes_features else wanted.inputs)
     if (
         labels is not None and set(labels) == set(range(len(labels))) and labels
     ):  # A frame made from an array.
@@ -189,8 +221,6 @@ def read_contexts(
     found = Contexts(np.zeros((int(np.prod(shape)), 0)), None, is_batch=bool(shape), describe=describe)
     read, levels, kinds = {}, {}, {**wanted.features, **wanted.inputs}
     for name, column in zip(names, map(np.ravel, columns), strict=True):
-        if not (wanted.takes_features or name in kinds):
-            continue
         kind = Kind.NUMBER if labels is None else kinds.get(str(name), Kind.ANY)
         is_guessed = kind is Kind.ANY and (
             name in categorical or (column.dtype == object and _is_text(column))
@@ -205,16 +235,19 @@ def read_contexts(
                 name,
                 name in wanted.inputs,
                 found.place(row),
-                str(column[row]) if column.dtype.kind == "m" else column.item(row),
+                column[row] if column.dtype.kind == "m" else column.item(row),
             )
     inputs = {name: read.pop(name) for name in wanted.inputs if name in read}
+    read = read if wanted.takes_features else {}
     values = np.column_stack([found.values, *read.values()])
     return replace(
         found, values=values, names=(labels and tuple(map(str, read))) or None, inputs=inputs, levels=levels
     )
 
 
-def _columns(given: Any) -> tuple[list[Any] | None, Sequence[NumpyArray], set[str]]:
+def _columns(
+    given: Any, only: Container[str] | None
+) -> tuple[list[Any] | None, Sequence[NumpyArray], set[str]]:
     """Their labels; their cells, which for one context have no axis; and which have a categorical type."""
     if hasattr(given, "to_frame") and isinstance(given.name, str) and _is_numbered(given):
         given = given.to_frame()  # A column, where a row would have names down its side.
@@ -227,26 +260,48 @@ def _columns(given: Any) -> tuple[list[Any] | None, Sequence[NumpyArray], set[st
 
         frame = nw.from_native(given)
         frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
-        categorical = {str(name) for name, kind in frame.schema.items() if kind in (nw.Categorical, nw.Enum)}
-        columns = [
-            np.array(own.to_list(), object) if str(own.name) in categorical else _as_cells(own.to_numpy())
-            for own in frame.iter_columns()
-        ]
-        return list(frame.columns), columns, categorical
-    if hasattr(given, "items"):  # A mapping, or a row of a pandas frame.
+        pairs = [(own.name, own) for own in frame.iter_columns()]
+    elif hasattr(given, "items"):  # A mapping, or a row of a pandas frame.
         pairs = list(given.items())
-        categorical = {str(label) for label, own in pairs if str(getattr(own, "dtype", "")) == "category"}
-        return [label for label, _ in pairs], [_as_cells(own) for _, own in pairs], categorical
-    if isinstance(given, Sequence) and given and hasattr(given[0], "items"):
-        labels = list(given[0].keys())
-        for row, own in enumerate(given):
-            if not (hasattr(own, "items") and set(own.keys()) == set(labels)):
-                raise ValueError(
-                    f"Row {row} of the context does not have the features of the first, {labels}."
-                )
-        return labels, [_as_cells([own[label] for own in given]) for label in labels], set()
-    cells = np.atleast_1d(_as_cells(given))
-    return None, [cells[..., at] for at in range(cells.shape[-1])], set()
+    elif isinstance(given, Sequence) and given and hasattr(given[0], "items"):
+        keys = [
+            {key for key, _ in own.items() if only is None or key in only} if hasattr(own, "items") else None
+            for own in given
+        ]
+        labels = [key for key, _ in given[0].items() if key in (keys[0] or ())]
+        for row in (row for row, own in enumerate(keys) if own != keys[0]):
+            raise ValueError(f"Row {row} of the context does not have the features of the first, {labels}.")
+        pairs = [(label, [own[label] for own in given]) for label in labels] or [("", given)]
+    else:
+        cells = np.atleast_1d(_as_cells(given))
+        return None, [cells[..., at] for at in range(cells.shape[-1])], set()
+    kept = [pair for pair in pairs if only is None or pair[0] in only]
+    if pairs and not kept and not isinstance(given, Mapping) and not hasattr(given, "to_frame"):
+        return [""], [np.zeros(len(pairs[0][1]))], set()  # It still says how many decisions there are.
+    read = [_of_column(own, str(label)) for label, own in kept]
+    return (
+        [label for label, _ in kept],
+        [cells for cells, _ in read],
+        {str(label) for (label, _), (_, is_so) in zip(kept, read, strict=True) if is_so},
+    )
+
+
+def _of_column(given: Any, name: str) -> tuple[NumpyArray, bool]:
+    """Its cells, and whether its type is categorical."""
+    if not hasattr(given, "to_frame"):
+        return _as_cells(given), False
+    import narwhals as nw
+
+    column = nw.from_native(given, series_only=True)
+    if column.dtype in (nw.Categorical, nw.Enum):
+        order = getattr(column.dtype, "categories", ())  # An ordered categorical comes as an Enum.
+        return np.fromiter(ranked(column.to_list(), order, name), object, len(column)), True
+    # As floats, large ids beside a missing one would lose their last digits.
+    return _as_cells(
+        np.array(column.to_list(), object)
+        if column.dtype.is_integer() and column.null_count()
+        else column.to_numpy()
+    ), False
 
 
 def _is_numbered(series: Any) -> bool:

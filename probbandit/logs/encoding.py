@@ -16,9 +16,17 @@ from probbandit.checks import MAX_FEATURE
 from probbandit.logs.arm_features import ArmFeatures
 from probbandit.logs.contexts import Contexts, Kind, Wanted
 from probbandit.logs.features import Features
-from probbandit.logs.levels import Levels, check_level_count, in_order, recoded
+from probbandit.logs.levels import (
+    Levels,
+    Ranked,
+    check_level_count,
+    decode_level,
+    encode_level,
+    in_order,
+    recoded,
+    warn_of_look_alikes,
+)
 from probbandit.logs.log import Rows
-from probbandit.saving import decode_label, encode_label
 
 FIRST_SIZE = 4
 """The number of levels with which a model is called until it has any. Saved signatures rest on it."""
@@ -59,6 +67,8 @@ class Encoding:
     sizes: Mapping[str, int] = field(default_factory=dict)
     """The number that the model is given for each category, which may leave spare levels."""
     arm_features: ArmFeatures | None = None
+    unread: tuple[str, ...] = field(default=(), compare=False)
+    """The arguments that are left at their default of None."""
 
     @cached_property
     def reward(self) -> str:
@@ -114,6 +124,7 @@ class Encoding:
             self.features is not None or not self.inputs,
             frozenset(each.name for each in read if each.is_optional),
             self.outcomes,
+            self.unread,
         )
 
     def made_up(self, n_rows: int) -> NumpyArray:
@@ -144,14 +155,17 @@ class Encoding:
                     levels.get(each.name, ()),
                     contexts.codes(each.name, contexts.inputs[each.name])[1],
                 )
-                if new := set(found).difference(known):
-                    check_level_count(levels.setdefault(each.name, ()) + tuple(new), each.name)
-                    levels[each.name] = in_order([*known, *new])
-        features = self.features and self.features.with_levels(contexts)
+                new = set(found).difference(known)
+                # A level that came as plain text learns its place from the first ordered categorical that has
+                # it.
+                if new or _ranked(found) - _ranked(known):
+                    check_level_count([*known, *new], each.name)
+                    warn_of_look_alikes(known, in_order(new), each.name)
+                    levels[each.name] = in_order([*known, *found])
+        is_same = all(own is self.levels.get(name) for name, own in levels.items())
+        features = self.features and self.features.with_levels(contexts, is_learning)
         return (
-            self
-            if levels == self.levels and features is self.features
-            else replace(self, levels=levels, features=features)
+            self if is_same and features is self.features else replace(self, levels=levels, features=features)
         )
 
     def with_optional(self, contexts: Contexts, is_settled: bool) -> Self:
@@ -303,7 +317,7 @@ class Encoding:
         return {
             "inputs": [[each.name, each.source, each.counter, each.is_optional] for each in self.inputs],
             "outcomes": self.outcomes,
-            "levels": {name: list(map(encode_label, own)) for name, own in self.levels.items()},
+            "levels": {name: list(map(encode_level, own)) for name, own in self.levels.items()},
             "sizes": self.sizes,
             "arm_features": self.arm_features and self.arm_features.to_data(),
         }
@@ -316,10 +330,14 @@ class Encoding:
             features,
             tuple(Input(name, source, "float", *rest) for name, source, *rest in data["inputs"]),
             tuple(data["outcomes"]),
-            {name: tuple(map(decode_label, own)) for name, own in data["levels"].items()},
+            {name: tuple(map(decode_level, own)) for name, own in data["levels"].items()},
             data["sizes"],
             data["arm_features"] and ArmFeatures.from_data(data["arm_features"]),
         )
+
+
+def _ranked(levels: Levels) -> set[Hashable]:
+    return {level for level in levels if isinstance(level, Ranked)}
 
 
 def _allows(each: Input, value: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from probbandit.arrays import NumpyArray
 from probbandit.checks import MAX_FEATURE, MAX_FEATURES, whole_number
 from probbandit.logs.contexts import Contexts, Kind, distinct_names
-from probbandit.logs.levels import in_order
+from probbandit.logs.levels import in_order, warn_of_look_alikes
 from probbandit.saving import decode_label, encode_label
 
 
@@ -82,6 +82,7 @@ class Features:
         fills, indicators = dict(self.fills), list(self.indicators)
         for name in self.numbers:
             if name in contexts.levels:
+                warn_of_look_alikes((), in_order(contexts.levels[name]), name)
                 indicators += [(name, level) for level in in_order(contexts.levels[name])]
             elif weights is not None and name not in fills and (is_missing := np.isnan(columns[name])).any():
                 known = ~is_missing
@@ -94,23 +95,21 @@ class Features:
         grown = replace(self, indicators=tuple(indicators), fills=fills)
         return replace(grown, size=grown._n_used())
 
-    def with_levels(self, contexts: Contexts) -> Self:
-        """With an indicator for each new level. Spare columns let several come without a larger model."""
+    def with_levels(self, contexts: Contexts, is_learning: bool) -> Self:
+        """With an indicator for each new level that has a reward. Until then a spare column stands for it."""
         if not (self.categories and contexts.names and self.suit(contexts)):
             return self
-        new = [
-            (name, level)
-            for name in self.categories
-            for level in in_order(contexts.codes(name, contexts.values[:, contexts.names.index(name)])[1])
-            if level not in self._places[name]
-        ]
-        if not new:
-            return self
-        grown = replace(self, indicators=(*self.indicators, *new))
-        n_used = grown._n_used()
-        return (
-            grown if n_used <= self.size else replace(grown, size=min(n_used + 1 + n_used // 4, MAX_FEATURES))
-        )
+        new = []
+        for name in self.categories:
+            found = contexts.codes(name, contexts.values[:, contexts.names.index(name)])[1]
+            own = [level for level in in_order(found) if level not in self._places[name]]
+            warn_of_look_alikes(self._places[name] if own else (), own, name)
+            new += [(name, level) for level in own]
+        grown = replace(self, indicators=(*self.indicators, *new)) if new and is_learning else self
+        n_needed = min(grown._n_used() + len(self.categories) * (not is_learning), MAX_FEATURES)
+        if not new or n_needed <= self.size:
+            return grown
+        return replace(grown, size=min(n_needed + len(self.categories) + n_needed // 4, MAX_FEATURES))
 
     def _n_used(self) -> int:
         if (n_used := len(self.labels)) > MAX_FEATURES:
@@ -188,10 +187,10 @@ class Features:
             if name in self.fills:
                 rows[:, self._places[str(name)][None]] = is_missing = np.isnan(rows[:, at])
                 rows[is_missing, at] = self.fills[str(name)]
-        for name in self.categories:
+        for spare, name in enumerate(self.categories, len(self.labels)):
             codes, levels = contexts.codes(name, columns[name])
-            places = np.array([self._places[name][level] for level in levels], int)
-            rows[np.arange(len(rows)), places[codes.astype(int)]] = 1
+            places = np.array([self._places[name].get(level, spare) for level in levels], int)[codes]
+            rows[places < self.size, places[places < self.size]] = 1
         return rows
 
     def _mismatch(self, contexts: Contexts) -> str:

@@ -132,6 +132,10 @@ def _by_role(frame: Lazy, layout: Layout) -> "Lazy | None":
     if (
         layout.wide
         or Kind.ANY in layout.kinds.values()
+        or any(
+            schema[str(layout.columns[role])] in (nw.List, nw.Array, nw.Struct, nw.Duration)
+            for role in layout.categories
+        )
         or not layout.adds_up
         or not all(kind.is_numeric() or kind == nw.Boolean for kind in kinds)
     ):

@@ -1,5 +1,6 @@
 """What a log's rows mean, and which columns hold what."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -50,6 +51,8 @@ class Layout:
     """Of the roles that are features or inputs."""
     outcome: str = "reward"
     """The column of rewards, unless another is named."""
+    unread: tuple[str, ...] = ()
+    """As in `Wanted`."""
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -168,8 +171,19 @@ class Layout:
                 advice = f"; name the right one with {role.split()[0]}="
                 if role in self.kinds or (role, name) == ("reward", self.outcome) != ("reward", "reward"):
                     advice = ", which the model takes"
+                elif role == "reward" and FEATURE + "trials" in self.kinds:
+                    advice = (
+                        "; the model takes 'trials' as an input, so name the column of successes with reward="
+                    )
                 raise ValueError(
                     f"{where or 'The log'} has no column {name!r}{advice}. {suggestion(name, header)}"
+                )
+        for name in self.unread:
+            if tidy(name) in map(tidy, header):
+                warnings.warn(
+                    f"The model does not get the column {name!r}, because its argument of that name defaults "
+                    "to None and no site observes it. To make it an input, remove the default.",
+                    stacklevel=2,
                 )
         found = replace(self, columns={role: header[at] for role, at in positions.items()})
         own = [
@@ -195,11 +209,12 @@ class Layout:
         """If no numbers were named, take the columns that are named after a shape's roles."""
         if self.measures:
             return self
+        names = {tidy(role.removeprefix(FEATURE)) for role in self.features}
+        if "trials" in names and "successes" in present - names and tidy(self.outcome) not in present:
+            return replace(self, columns={**self.columns, "reward": "successes"})
         # A model's arguments win over the default names.
-        present = present - {tidy(role.removeprefix(FEATURE)) for role in self.features} - {
-            "reward",
-            tidy(self.outcome),
-        } | ({"reward"} if tidy(self.outcome) in present else set())
+        has_outcome = tidy(self.outcome) in present
+        present = present - {*names, "reward", tidy(self.outcome)} | ({"reward"} if has_outcome else set())
         fitting = [roles for roles in SHAPES if roles <= present]
         if {"reward", "count"} <= present:
             raise ValueError(
@@ -207,9 +222,9 @@ class Layout:
                 f'it with count="count"; if it is one, with reward="{self.outcome}".'
             )
         if len({SHAPES[roles] for roles in fitting}) > 1 or {"reward", "trials"} <= present:
-            names = ", ".join(map(repr, sorted(present & set().union(*SHAPES))))
+            given = ", ".join(map(repr, sorted(present & set().union(*SHAPES))))
             raise ValueError(
-                f"The log has the columns {names}, so it is not clear what a row is. Name those to read, as "
+                f"The log has the columns {given}, so it is not clear what a row is. Name those to read, as "
                 'with reward="reward", or with trials= and successes=.'
             )
         roles = (

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from probbandit.arrays import NumpyArray
 from probbandit.checks import as_float
-from probbandit.logs.contexts import TRUTH, as_feature
+from probbandit.logs.contexts import TRUTH, as_feature, is_category
 
 _NO_NUMBER = {"", "#n/a", "n/a", "na", "nan", "none", "null", "-", "--", "---", "\u2013", "\u2014"}
 _CURRENCY = (
@@ -81,13 +81,16 @@ class Notation:
         None if it is empty.
         """
         cells = column.drop_duplicates().dropna().head(1000).tolist()
-        texts = [cell.strip().casefold() for cell in cells if isinstance(cell, str)]
-        # Parquet's text comes as a categorical whatever it holds.
-        if isinstance(column.dtype, pd.CategoricalDtype) and not (self.path and texts):
+        cells = [
+            cell for cell in cells if not (isinstance(cell, str) and cell.strip().casefold() in _NO_NUMBER)
+        ]
+        # Parquet's text, and a folder's name, come as a categorical whatever they hold.
+        if isinstance(column.dtype, pd.CategoricalDtype) and not (
+            self.path and any(isinstance(cell, str) for cell in cells)
+        ):
             return True
-        n_words = sum(not (text in _NO_NUMBER or text in TRUTH or _is_numeral(text)) for text in texts)
-        n_numbers = len(cells) - len(texts) + sum(map(_is_numeral, texts))
-        return n_words > n_numbers if any(cell != "" for cell in cells) else None
+        is_typed = self.path is None or isinstance(column.dtype, pd.CategoricalDtype)
+        return is_category(cells, is_numeral, is_typed) if cells else None
 
     def _plain(self, texts: Any) -> NumpyArray | None:
         """A short cut for text that is all bare numbers, whose decimal mark is not in doubt."""
@@ -188,7 +191,7 @@ class Notation:
         return days
 
 
-def _is_numeral(text: str) -> bool:
+def is_numeral(text: str) -> bool:
     digits = _DRESSED.fullmatch(text)[4]  # type: ignore[index]
     return bool(_DATE.match(text)) or any(style.fullmatch(digits) for style in _STYLES.values())
 

@@ -1,6 +1,7 @@
 """Reading a log from files or a data frame."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -137,6 +138,14 @@ def _read(given: Any, context: Any, plain: Layout, wanted: Wanted) -> Log:
     layout = _with_columns(
         plain, kinds | {name: wanted.features.get(name, Kind.ANY) for name in features}, wanted
     )
+    if plain.repeats == "last" and (
+        unnamed := [name for name in kinds if name not in names and name not in wanted.optional]
+    ):
+        raise ValueError(
+            f'repeats="last" keeps the latest running total, and it is not clear whether each {unnamed[0]} '
+            "has its own. If it does, name the model's inputs with context=. If the totals run across it, "
+            "take their differences first."
+        )
     whole = bool(features or layout.needs_propensity) or contexts is not None
     log = read_source(source if isinstance(source, Files) else Frame.of(source), layout, whole)
     if features:
@@ -159,6 +168,7 @@ def _with_columns(layout: Layout, kinds: Mapping[str, Kind], wanted: Wanted) -> 
         columns=columns | {FEATURE + name: column for name, column in own.items()},
         kinds={FEATURE + name: kind for name, kind in kinds.items()},
         outcome=wanted.outcomes[0],
+        unread=wanted.unread,
     )
 
 
@@ -179,25 +189,14 @@ def as_log(source: object, context: object = None, wanted: Wanted | None = None)
     if source.read_again is None or (is_enough and wanted.is_met_by(source.wanted)):
         return source
     again = source.read_again(wanted)
-    counts = [
-        dict(
-            zip(
-                zip(log.experiment.tolist(), log.labels, strict=True),
-                log.statistics.count.round(6).tolist(),
-                strict=True,
-            )
+    if again.dropped != source.dropped:
+        warnings.warn(
+            f"With the columns that the model takes, the log is without {again.left_out}.", stacklevel=4
         )
-        for log in (source, again)
-    ]
-    if (
-        source.n_experiments == again.n_experiments == 1
-        and counts[0] != counts[1]
-        and not (source.left_out or again.left_out)
-    ):
+    elif len(again) != len(source):
         raise ValueError(
             f"{source.path or 'The table'} has {len(again):,} rewards when it is read with the model's "
-            f"columns, and had {len(source):,} without. If it has changed, read it again. If its rows are "
-            "running totals, name the columns that each total is of with context=."
+            f"columns, and had {len(source):,} without. If it has changed, read it again."
         )
     return again
 

@@ -1,7 +1,7 @@
 """Reading any source: whole if it is small, and otherwise as each arm's statistics."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -50,15 +50,15 @@ def read_source(source: Source, layout: Layout, whole: bool, tally: bool = False
 
 
 def read_columns(
-    path: str, kinds: Mapping[str, Kind], arm: str | None = None, **options: Any
+    path: str, kinds: Mapping[str, Kind], needed: Collection[str], **options: Any
 ) -> pd.DataFrame:
-    """Those of these columns that a file has, after any column of the arms' labels."""
+    """Those of these columns that a file has, which must include the needed ones. `arm` is read as labels."""
     from probbandit.logs.files import Files
 
     roles, read, parts = {FEATURE + name: kind for name, kind in kinds.items()}, Reader(), []
-    layout = Layout(
-        ({"arm": arm} if arm else {}) | {"reward": None} | dict.fromkeys(roles), kinds=roles, **options
-    )
+    names = {role: name if (name := role.removeprefix(FEATURE)) in needed else None for role in roles}
+    layout = Layout({"arm": "arm"} if "arm" in needed else {}, kinds=roles, **options)
+    layout = replace(layout, columns={**layout.columns, "reward": None, **names})
     for table in Files.of(path).tables(layout):
         found = read(replace(table, layout=table.layout.without("reward")))
         columns = {

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -17,9 +18,9 @@ from probbandit.logs import totals
 from probbandit.logs.arms import clean_label
 from probbandit.logs.contexts import Kind, as_time
 from probbandit.logs.layout import FEATURE, WHOLE, Layout, tidy
-from probbandit.logs.levels import LOCAL_DATE, check_level_count, coded
+from probbandit.logs.levels import LOCAL_DATE, check_level_count, coded, iso_time, ranked
 from probbandit.logs.log import describe_row
-from probbandit.logs.numbers import Notation
+from probbandit.logs.numbers import Notation, is_numeral
 
 Column: TypeAlias = "pd.Series[Any]"
 Batch: TypeAlias = Mapping[int, Column]
@@ -53,7 +54,7 @@ class Grid:
         extra = {name: value for name, value in (partition or {}).items() if tidy(name) not in own}
         layout, positions = layout.found([*self.header, *extra], path)
         others = [at for at in self.texts if at not in positions.values()] * bool(
-            self.separator or layout.has_totals_anywhere
+            self.separator or layout.has_totals_anywhere or (layout.features and self.first_row == 0)
         )
         wanted = sorted({*positions.values(), *others} & set(range(n_own))) or [0]
         batches = self.batches(wanted)
@@ -151,7 +152,7 @@ class Labels(NamedTuple):
 
     @classmethod
     def of_category(
-        cls, column: Column, name: str, read_dates: Callable[[Column], NumpyArray] | None = None
+        cls, column: Column, name: str, read: Callable[[Column], NumpyArray] | None = None
     ) -> Self:
         """An empty cell is the level None."""
         try:
@@ -159,13 +160,28 @@ class Labels(NamedTuple):
         except (TypeError, pa.ArrowNotImplementedError):
             raise ValueError(f"The category {name!r} has cells that are not single values.") from None
         check_level_count(found, name)
-        cells = found.tolist()
-        is_date = [isinstance(cell, str) and LOCAL_DATE.fullmatch(cell.strip()) for cell in cells]
-        if read_dates and any(is_date):
-            days = read_dates(column.where(np.array([*is_date, None], bool)[codes]))
-            firsts = np.unique(codes, return_index=True)[1][-len(cells) :]
-            for at in np.flatnonzero(np.isfinite(days[firsts])):
-                cells[at] = as_time(days[firsts[at]])
+        cells = (
+            list(np.asarray(found)) if str(found.dtype).startswith(("float32", "float[")) else found.tolist()
+        )
+        texts = [cell.strip() if isinstance(cell, str) else "" for cell in cells]
+        is_date = np.array([bool(LOCAL_DATE.fullmatch(text)) for text in texts], bool)
+        # Numbers with a decimal comma, a percent sign or a currency are read as they are in any column.
+        is_local = is_date | (
+            all(map(is_numeral, map(str.casefold, filter(None, texts))))
+            and any(re.search(r"[^-+\d.: TZ]", text) for text in texts)
+            and not any(map(iso_time, texts))
+        )
+        if is_local.any():
+            read = read or functools.partial(
+                Notation(None, None, False, False, True).read, describe=lambda _: f"A cell of {name!r}"
+            )
+            numbers = read(column.where(np.append(is_local, False)[codes]))[
+                np.unique(codes, return_index=True)[1][-len(cells) :]
+            ]
+            for at in np.flatnonzero(np.isfinite(numbers)):
+                cells[at] = as_time(numbers[at]) if is_date[at] else numbers[at]
+        if getattr(column.dtype, "ordered", False):
+            cells = ranked(cells, column.cat.categories, name)
         merged, levels = coded(cells + [None] * bool((codes < 0).any()), name)
         return cls(merged[codes], list(levels))
 

@@ -37,6 +37,8 @@ def find(
     `earlier` has the number and the sizes of the source's rows so far, and these are added to it.
     """
     first_row = max(rows[:1], default=0)
+    if layout.size is not None:  # SQL's ROLLUP leaves a subtotal's category empty.
+        texts = [(codes, ["all" if own is None else own for own in labels]) for codes, labels in texts]
     marks = [found for column in texts if (found := _marks(*column, kept, first_row)) is not None]
     if layout.totals == "keep" or (layout.shape == "rewards" and not marks):
         return np.zeros(0, int)
@@ -53,7 +55,7 @@ def find(
             1e-2 if "mean" in numbers else 1e-5,
         )
         if layout.shape == "rewards":
-            is_total, is_suspect = table.among_single(bool(path or layout.wide))
+            is_total, is_suspect = table.among_single(bool(path or layout.wide), bool(layout.features))
         else:
             codes, labels = texts[len(layout.keys) - 1] if "arm" in layout.keys else (groups[0], [""])
             is_arm = [not is_marked(label) and bool(str(label).strip("-\u2013\u2014 ")) for label in labels]
@@ -90,7 +92,7 @@ class _Rows:
     earlier: NumpyArray
     tolerance: float
 
-    def among_single(self, may_refuse: bool) -> tuple[NumpyArray, NumpyArray]:
+    def among_single(self, may_refuse: bool, has_contexts: bool) -> tuple[NumpyArray, NumpyArray]:
         """An arm may be named Total, and then one of its clicks may equal a sum by chance."""
         is_named, is_bare, reward = self.mark >= _NAMED, self.mark >= _BARE, self.sizes[1]
         is_data, is_telling = self.kept & (self.mark == 0), ~np.isin(reward, (0, 1))
@@ -102,7 +104,11 @@ class _Rows:
             & is_telling
             & (is_average | self._equals_sum(self.groups[0], is_data, 2))
         )
-        return is_total, is_lone & may_refuse
+        is_hinted = self.mark == _HINTED  # Counts of events, with a row such as "All" for each arm.
+        are_sums = (
+            is_telling[is_hinted].any() and self._equals_sum(self.groups[-1], is_data, 2)[is_hinted].all()
+        )
+        return is_total, (is_lone & may_refuse) | (is_hinted & are_sums & has_contexts)
 
     def among_aggregated(
         self, has_own_arm: NumpyArray, may_be_unmarked: bool

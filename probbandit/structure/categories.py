@@ -19,7 +19,7 @@ from probbandit.logs.encoding import FIRST_SIZE
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.contract import sketch
 from probbandit.structure.formulas import Formulas, are_equal, symbols
-from probbandit.structure.sites import Model, leaves_of
+from probbandit.structure.sites import Latent, Model, leaves_of
 from probbandit.structure.with_inputs import WithInputs
 
 _MOST_ROWS = 50_000
@@ -51,7 +51,10 @@ def with_room(apply: Callable[[Encoding], Model], n_arms: int, old: Encoding, ne
             if padded.has_spare_levels():
                 sizes[name], is_text = size, all(isinstance(level, str) for level in levels[name])
                 if is_text and padded.has_exchangeable_levels():
-                    levels[name] = tuple(dict.fromkeys([*before, *levels[name]]))
+                    places = {level: at for at, level in enumerate(before)}
+                    levels[name] = tuple(
+                        sorted(levels[name], key=lambda level: places.get(level, len(places)))
+                    )
     return replace(new, sizes=sizes, levels=levels)
 
 
@@ -127,7 +130,8 @@ class _Rows:
         def parts(point: dict[str, Array], context: Array) -> Any:
             trace = known.trace(point, self._arm, context=context)
             priors = {
-                name: leaves_of((site.distribution, site.scale)) for name, site in trace.latents.items()
+                name: leaves_of((site.distribution, site.scale, _log_prob(site, trace.values[name])))
+                for name, site in trace.latents.items()
             }
             factors = [
                 (site.distribution, site.scale, trace.values[name])
@@ -147,6 +151,8 @@ class _Rows:
         for name, latent in large.items():
             distribution, other = latent.distribution, small[name]
             if type(distribution) is not type(other.distribution) or len(latent.shape) != len(other.shape):
+                return False
+            if latent.is_discrete and latent.shape != other.shape:  # Each would multiply the states to sum.
                 return False
             is_proper = (
                 name not in self._padded.reference.reweighted
@@ -196,6 +202,13 @@ class _Rows:
         large, small = self._padded.reference.latents[name], self._exact.reference.latents[name]
         n_batch = len(large.shape) - large.distribution.event_dim
         return large.shape[n_batch:] == small.shape[n_batch:]
+
+
+def _log_prob(latent: Latent, value: Array) -> Array | None:
+    """Parameters may agree on the levels that are used, and yet be normalised over the spare ones."""
+    return (
+        None if type(latent.distribution) is dist.GaussianRandomWalk else latent.distribution.log_prob(value)
+    )
 
 
 def _corner(array: NumpyArray, shape: tuple[int, ...]) -> NumpyArray:

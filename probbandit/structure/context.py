@@ -1,6 +1,5 @@
 """How many features a model takes."""
 
-import inspect
 import itertools
 from contextlib import suppress
 
@@ -14,13 +13,13 @@ from probbandit.logs.features import count_features
 from probbandit.structure.bound_model import arbitrary_value
 from probbandit.structure.formulas import Formulas, are_equal, symbols
 from probbandit.structure.jaxprs import Jaxpr
-from probbandit.structure.sites import Latent, Model, trace_model
+from probbandit.structure.sites import Latent, Model, signature_of, trace_model
 
 _ROWS = 23
 
 
 def takes_context(model: Model) -> bool:
-    return callable(model) and "context" in inspect.signature(model).parameters
+    return callable(model) and "context" in signature_of(model).parameters
 
 
 def context_width(model: Model, n_arms: int, wanted: int | None) -> int | None:

@@ -1,6 +1,5 @@
 """The model contract, checked when a model is first seen."""
 
-import inspect
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +19,15 @@ from probbandit.structure.dependence import Dependence, dependence
 from probbandit.structure.formulas import Formulas, symbols
 from probbandit.structure.lookups import check_arm_lookups, check_level_lookups
 from probbandit.structure.row_latents import row_latents, summed_out
-from probbandit.structure.sites import Latent, Model, Source, Trace, require_working_jax, trace_model
+from probbandit.structure.sites import (
+    Latent,
+    Model,
+    Source,
+    Trace,
+    require_working_jax,
+    signature_of,
+    trace_model,
+)
 from probbandit.structure.with_inputs import WithInputs
 
 _MANY_ROWS = 1_000_003
@@ -151,7 +158,7 @@ def _check_signature(model: Model) -> None:
     wanted = "A model is a NumPyro function model(n_arms, arm, reward=None)"
     if not callable(model):
         raise ModelError(f"{wanted}, not {type(model).__name__}.")
-    signature = inspect.signature(model)
+    signature = signature_of(model)
     try:
         signature.bind(1, None, reward=None, **{"context": None} if takes_context(model) else {})
     except TypeError:
@@ -207,8 +214,10 @@ def _check_dependence(bound: BoundModel) -> None:
         if any("reward" in polynomial.reads for polynomial in polynomials):
             raise ModelError(f"{name} depends on the observed rewards. Use `reward` only as obs=reward.")
     if found.observed and found.observed.reads != {"reward"}:
+        name = getattr(bound.model, "outcome", None) or bound.encoding.reward
+        advice = f" Pass obs={name} as it is, even where it is masked." * (len(bound.encoding.outcomes) > 1)
         raise ModelError(
-            'What the site "reward" observes must come from `reward` and from no latent or feature.'
+            f'What the site "{name}" observes must come from `{name}` and from no latent or feature.{advice}'
         )
     if found.reward_values and found.reward_values.reads:
         raise ModelError('The site "reward_values" must be constants, not latents or rewards.')

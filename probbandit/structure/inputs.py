@@ -7,6 +7,7 @@ with one guess after another, until it gives a distribution for each row.
 import graphlib
 import inspect
 import itertools
+import re
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -27,7 +28,7 @@ from probbandit.structure.contract import blamed_on_model, check_shapes, reward_
 from probbandit.structure.dependence import polynomials
 from probbandit.structure.jaxprs import Jaxpr
 from probbandit.structure.row_latents import row_latents, summed_out
-from probbandit.structure.sites import Latent, Model, Trace, leaves_of, trace_model
+from probbandit.structure.sites import Latent, Model, Trace, leaves_of, signature_of, trace_model
 from probbandit.structure.with_inputs import WithInputs, takes_arms_by_name
 
 _MOST_GUESSES = 400
@@ -40,7 +41,7 @@ def arguments_of(model: Model | None) -> list[Input]:
         str(getattr(model, "__module__", "")).startswith("probbandit.models.") and inspect.isfunction(model)
     ):
         return []
-    parameters = list(inspect.signature(model).parameters.values())
+    parameters = list(signature_of(model).parameters.values())
     own = ("n_arms", "arm") if takes_arms_by_name(model) else [each.name for each in parameters[:2]]
     defaults = {
         each.name: each.default
@@ -64,12 +65,12 @@ def arguments_of(model: Model | None) -> list[Input]:
     ]
 
 
-def _kinds(model: Model | None) -> dict[str, Kind]:
+def kinds_of_inputs(model: Model | None) -> dict[str, Kind]:
     return {each.name: each.kind for each in arguments_of(model) if each.source != "outcome"}
 
 
 def reads_arm_features(model: Model, given: object) -> bool:
-    return not _kinds(model).keys().isdisjoint(as_frame(given, _kinds(model)).columns)
+    return not kinds_of_inputs(model).keys().isdisjoint(as_frame(given, kinds_of_inputs(model)).columns)
 
 
 def encoding_for(
@@ -89,7 +90,7 @@ def encoding_for(
     """
     # Fitted values may suit only the levels that they were fitted to.
     model = model and inspect.unwrap(model, stop=lambda own: not hasattr(own, "params"))
-    kinds = _kinds(model)
+    kinds = kinds_of_inputs(model)
     frame, table = None if arm_features is None else as_frame(arm_features, kinds), known.arm_features
     of_arms = kinds.keys() & {*(() if frame is None else frame.columns), *(table.columns if table else ())}
     found = (
@@ -105,7 +106,14 @@ def encoding_for(
     categories = {each.name for each in found.inputs if each.counter}
     levels = {name: own for name, own in known.levels.items() if name in categories}
     sizes = {name: own for name, own in known.sizes.items() if name in categories}
-    return replace(found, levels=levels, sizes=sizes, arm_features=table if found.arm_kinds else None)
+    unread = tuple(
+        each.name
+        for each in arguments_of(model)
+        if each.name not in {*found.outcomes, *(own.name for own in found.inputs)}
+    )
+    return replace(
+        found, levels=levels, sizes=sizes, arm_features=table if found.arm_kinds else None, unread=unread
+    )
 
 
 def _declared(
@@ -177,6 +185,7 @@ class _Trial:
         for name in self.encoding.outcomes:
             if (own := self.trace(self.examples, name)).reward is not None:
                 check_shapes(own, len(self.arm), name)
+                np.broadcast_shapes(np.shape(own.reward_scale), own.reward_shape)  # type: ignore[arg-type]
         return trace
 
     def reaching(
@@ -217,7 +226,16 @@ def _first_that_runs(model: Model, n_arms: int, guess: list[Input], features: Fe
                     return trial
         except ModelError as error:
             errors.append(error)
-    raise errors[0]
+    raise ModelError(f"{errors[0]}{_advice(guess, errors[0])}") from errors[0].__cause__
+
+
+def _advice(arguments: list[Input], error: ModelError) -> str:
+    for each in arguments:
+        if each.source != "outcome" and re.match("(n|num|n_levels)_", each.name) and error.__cause__:
+            return f" If {each.name!r} is the number of levels of an input, name it n_<that input>."
+    if isinstance(error.__cause__, ValueError) and "got invalid" in str(error):
+        return " If an input cannot be that small, bound it in the model, as with jnp.maximum."
+    return ""
 
 
 def _with_observed_outcomes(

@@ -17,7 +17,7 @@ from probbandit.arrays import Array, NumpyArray, namespace
 from probbandit.families import Conjugacy, Rewards, Statistics
 from probbandit.families.base import Parameters
 from probbandit.families.support import COUNTS
-from probbandit.logs import Rows
+from probbandit.logs import Kind, Rows
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.conjugacy import Conjugate, NotConjugate
 from probbandit.structure.contract import blamed_on_model, for_outcome, sketch
@@ -183,13 +183,20 @@ def joint_tracer(
 
 def refusal_of_row(bound: BoundModel, row: Rows, where: str) -> ValueError | None:
     """What is wrong with one row's inputs or other outcomes, if the model does not allow them."""
+    inputs = zip(bound.encoding.columns, np.asarray(row.context)[0], strict=False)
+    shown = ", ".join(f"{each.name} = {value:g}" for each, value in inputs if each.kind is Kind.NUMBER)
     try:
-        outcomes = bound.trace(bound.point, row.arm, context=row.context).outcomes
+        trace = bound.trace(bound.point, row.arm, context=row.context)
     except ValueError as error:
-        inputs = zip(bound.encoding.columns, np.asarray(row.context)[0], strict=False)
-        shown = ", ".join(f"{each.name} = {value:g}" for each, value in inputs if not each.counter)
         return ValueError(f"The model does not allow the inputs {where} ({shown}): {error}")
-    for name, outcome in outcomes.items():
+    if (
+        isinstance(trace.reward, dist.BinomialProbs | dist.BinomialLogits)
+        and (row.reward > trace.reward.total_count).any()
+    ):
+        return ValueError(
+            f"The reward {where} is {row.reward.item():g}, which is more than its trials ({shown})."
+        )
+    for name, outcome in trace.outcomes.items():
         if not np.isfinite(outcome.log_prob()).all():
             value = bound.encoding.values_of(name, row).item()
             fault = (

@@ -3,6 +3,7 @@
 Only this file and `handlers` know NumPyro's messages and the layout of its distributions.
 """
 
+import inspect
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -60,6 +61,12 @@ _STANDARD_FORMS: dict[type, Callable[[dist.Distribution], Standard]] = {
 def standard_form(distribution: dist.Distribution) -> Standard | None:
     rewrite = _STANDARD_FORMS.get(type(distribution))
     return rewrite(distribution) if rewrite else None
+
+
+def signature_of(model: Model) -> inspect.Signature:
+    """A handler that is used as a decorator does not take on its function's signature."""
+    inner = inspect.unwrap(model, stop=lambda own: hasattr(own, "__signature__"))
+    return signature_of(inner.fn) if isinstance(inner, Messenger) and inner.fn else inspect.signature(model)
 
 
 def is_mixture(distribution: dist.Distribution) -> bool:

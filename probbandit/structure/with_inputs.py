@@ -12,7 +12,7 @@ from probbandit.checks import ModelError
 from probbandit.logs import Encoding, Input
 from probbandit.logs.encoding import made_up_numbers
 from probbandit.structure.handlers import NamedOutcomes
-from probbandit.structure.sites import Model, for_model, with_params
+from probbandit.structure.sites import Model, for_model, signature_of, with_params
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +103,7 @@ class WithInputs:
 
 
 def takes_arms_by_name(model: Model) -> bool:
-    parameters = inspect.signature(model).parameters
+    parameters = signature_of(model).parameters
     return all(
         name in parameters and parameters[name].kind != inspect.Parameter.POSITIONAL_ONLY
         for name in ("n_arms", "arm")

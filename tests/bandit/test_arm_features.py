@@ -189,3 +189,21 @@ def test_a_prior_on_centred_features_serves_only_the_arms_that_it_was_fitted_to(
     np.testing.assert_allclose(pb.Bandit(prior, [*"cab"]).summary()["mean"], [5, -5, 0], atol=0.01)
     with pytest.raises(pb.ModelError, match="Scale them by constants"):
         pb.Bandit(prior, [*"bc"])
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [(pl.DataFrame, "needs a column 'arm'"), (pd.DataFrame, "'item' looks like the arms' labels")],
+)
+def test_row_numbers_are_not_taken_for_labels(frame, message):
+    with pytest.raises(ValueError, match=message):
+        pb.Bandit(sales, [1, 2], arm_features=frame({"item": [1, 2, 3], "price": [10.0, 20, 30]}))
+    bandit = pb.Bandit(sales, [1, 2], arm_features=frame({"Arm": [1, 2, 3], "Price ": [10.0, 20, 30]}))
+    np.testing.assert_allclose(bandit.summary()["mean"], [worth(10), worth(20)])
+
+
+def test_a_policy_of_raw_means_is_refused():
+    with pytest.raises(ValueError, match="would ignore the model's inputs"):
+        pb.Bandit(
+            sales, 2, arm_features=pd.DataFrame({"arm": [0, 1], "price": [1, 9]}), policy=pb.policies.UCB1()
+        )

@@ -64,13 +64,13 @@ def test_every_form_of_a_context_is_the_same_one(context):
         ({**NAMED, "hour": np.nan}, "feature 'hour' in the context is nan"),
         (np.array([1, np.inf, 1]), "feature 1 in the context is inf"),
         ([1, None, 1], "feature 1 in the context is None"),
-        ([1, "2", 1], "feature 1 in the context is '2'"),
+        ([1, "two", 1], "feature 1 in the context is 'two'"),
         ([1, 1e200, 1], "at most 1e\\+30"),
         (np.ma.array(AT, mask=[0, 1, 0]), "feature 1 in the context is nan"),
-        (np.zeros(3, "timedelta64[ns]"), "feature 0 in the context is '0 nano"),
+        (np.zeros(3, "timedelta64[ns]"), "feature 0 in the context is a duration"),
         (
             polars.DataFrame([NAMED]).cast({"hour": int}).cast({"hour": polars.Duration}),
-            "'hour' in row 0 of the context is '2 micro",
+            "'hour' in row 0 of the context is a duration",
         ),
         (np.ones((2, 3)), "one context, not 2"),
         (np.ones((3, 1)), "one context, not 3"),
@@ -97,7 +97,7 @@ def test_one_bad_context_in_a_batch_stops_all_of_it(engine):
     log["context"][617, 2] = np.nan
     with pytest.raises(ValueError, match="feature 2 in row 617 of the context is nan"):
         bandit.update_many(log)
-    with pytest.raises(ValueError, match="Column 'hour' in row 617"):
+    with pytest.raises(ValueError, match="'hour' in row 617"):
         bandit.update_many(as_frame(log))
     assert bandit._state.n_rewards == 0
 

@@ -117,7 +117,7 @@ def test_logistic_takes_a_frame():
     ("column", "message"),
     [
         ([f"user {at}" for at in range(600)], "'x' has 600 levels.*the limit is 500"),
-        ([*map(str, range(599)), "3O"], "'x' in row 599.*'3O'"),
+        ([*map(str, np.arange(599.0)), "3O"], "'x' in row 599.*'3O'"),
         ([*range(599), None], "'x' in row 599 of the table is nan"),
     ],
 )
@@ -136,3 +136,36 @@ def test_aggregated_rows_may_have_features():
     bandit = pb.Bandit(GIVEN, 2, features=NAMES)
     bandit.update_many(totals)
     assert_as_by_hand(bandit, log, log[:3])
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_category"),
+    [
+        (["90210", "10115"], True),
+        (["0", "1", "2", "3+"], True),
+        (["NO", "NO"], True),
+        (["1.5", "2"], False),
+        (["2027-01-04", "2027-02-01"], False),
+    ],
+)
+def test_text_is_read_alike_as_a_column_and_as_a_context(cells, is_category):
+    log = pd.DataFrame({"arm": 0, "x": cells, "reward": 1.0})
+    for context in ["x"], log[["x"]]:
+        bandit = pb.Bandit(GIVEN, 2, seed=0)
+        bandit.update_many(log, context=context)
+        assert bool(bandit._state.settings.encoding.features.categories) == is_category
+        assert bandit.choose(context={"x": cells[0]}) in (0, 1)
+
+
+def test_codes_in_a_file_are_levels(tmp_path):
+    (tmp_path / "a.csv").write_text("arm,zip,member,reward\n0,01234,yes,1\n1,90210,no,0\n")
+    (bandit := pb.Bandit(GIVEN, 2)).update_many(tmp_path / "a.csv", context=["zip", "member"])
+    assert bandit._state.settings.encoding.features.labels == ["member", "zip=90210", "zip=01234"]
+
+
+def test_levels_that_only_decisions_have_seen_use_up_no_room():
+    bandit = pb.Bandit(GIVEN, 2, features=["x"])
+    bandit.update(0, 1.0, context={"x": "known"})
+    for at in range(600):
+        bandit.choose(context={"x": f"junk {at}"})
+    assert bandit._state.settings.encoding.features.size < 5

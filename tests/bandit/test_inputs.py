@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import decimal
 import pickle
 
 import duckdb
@@ -13,6 +14,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import polars as pl
 import pytest
+from numpyro.infer.reparam import LocScaleReparam
 from scipy import optimize, stats
 from scipy.special import expit
 
@@ -165,7 +167,9 @@ def test_a_batch_is_known_in_any_order(taught):
             datetime.datetime(2027, 1, 4, 8),
         ],
         [1, 1.0, "1", " 1.0", np.int8(1), np.float32(1)],
-        [None, np.nan, pd.NA, pd.NaT, "", " "],
+        [None, np.nan, pd.NA, pd.NaT, "", " ", "NULL", "#N/A"],
+        [0.1, "0.10", np.float32(0.1), decimal.Decimal("0.100")],
+        [pd.Interval(0, 18), pd.Interval(0.0, 18.0), "(0.0, 18.0]"],
         [True, "TRUE", np.True_],
         ["é", "e\u0301 "],
     ],
@@ -175,7 +179,10 @@ def test_one_value_is_one_level(spellings):
 
 
 def test_levels_that_only_look_alike_stay_apart_and_have_an_order():
-    assert len({level_of(value, "x") for value in ["007", 7, "1.10", 1.1, "NA", None, "1.2.10"]}) == 7
+    assert (
+        len({level_of(value, "x") for value in ["007", 7, "NA", None, "1.2.10", "2024.1.2", "1.0.1000"]}) == 7
+    )
+    assert in_order(bands := ("(-50, -10]", "(-10, 0.25]", "(0.25, 0.5]", "(0.5, 1]")) == bands
     ordered = (
         -1,
         2,
@@ -205,13 +212,15 @@ def test_levels_may_come_in_any_order(model):
 
 @pytest.mark.slow
 def test_new_levels_cost_few_compilations():
-    bandit, log, compiled = pb.Bandit(walk, 2, seed=0), daily(600, n_days=30), []
+    bandit, log, compiled, sizes = pb.Bandit(walk, 2, seed=0), daily(600, n_days=30), [], set()
     for day in range(30):
         bandit.update_many(log[log["day"] == day])
         with compilations() as events:
             bandit.choose()
         compiled += [day] * bool(events)
-    assert len(compiled) <= 6, compiled
+        sizes.add(bandit._state.settings.encoding.size("day"))
+    assert sizes == {4, 8, 16, 32}
+    assert len(compiled) <= 2 * len(sizes), compiled  # The sampler, and then the reweighting of its draws.
 
 
 def against_the_first(n_arms, arm, n_day, day, reward=None):
@@ -265,7 +274,55 @@ def test_a_new_or_missing_level_starts_from_its_prior():
     assert bandit.choose_many(context=pd.DataFrame({"country": [None] * 200, "other": "x"})).count(0) < 30
 
 
+def test_an_ordered_categorical_keeps_its_order(tmp_path):
+    order = "low", "mid", "high"
+    log = pd.DataFrame(
+        {"arm": 0, "day": pd.Categorical(["high", "low", "mid"], order, ordered=True), "reward": 0.0}
+    )
+    for give in [
+        lambda it: it.update_many(log),
+        lambda it: it.update_many(log[["arm", "reward"]], context=log[["day"]]),
+        lambda it: it.update_many(pl.from_pandas(log).cast({"day": pl.String}).cast({"day": pl.Enum(order)})),
+    ]:
+        bandit = pb.Bandit(walk, 2)
+        bandit.update(1, 1.0, context={"day": "high"})
+        give(bandit)
+        bandit.save(tmp_path / "bandit.json", overwrite=True)
+        (bandit := pb.Bandit.load(tmp_path / "bandit.json", walk)).update(0, 0.0, context={"day": None})
+        assert levels(bandit, "day") == (*order, None)
+
+
+def test_numbers_in_a_files_notation_are_the_same_levels(tmp_path, blank):
+    (tmp_path / "a.csv").write_text(
+        "arm;day;country;age;reward\ngift;13.01.2027;0,5;30;1\ngift;14.01.2027;1,25;30;0\n"
+    )
+    (bandit := copy.copy(blank)).update_many(tmp_path / "a.csv")
+    assert (levels(bandit, "country"), levels(bandit, "day")[0]) == ((0.5, 1.25), datetime.date(2027, 1, 13))
+
+
+def test_other_keys_are_ignored_and_look_alikes_warn(taught):
+    bandit, more = copy.copy(taught), {"day": "2027-01-04", "age": "31", "tags": ["p", "q"]}
+    with pytest.warns(UserWarning, match="'DE' and 'de', which are different levels"):
+        bandit.update("gift", 1, context={"country": "de", **more})
+    assert levels(bandit, "country") == (*COUNTRIES, "de")
+
+
+def daily_totals(**changes):
+    rows = {"arm": "gift", "day": "2027-01-04", "country": [*COUNTRIES, None], "age": 30}
+    return pd.DataFrame(rows | {"trials": [100, 200, 300, 600], "successes": [1, 2, 3, 6]} | changes)
+
+
 BAD_CALLS = [
+    (lambda it: it.choose(context={"country": "XX", "age": 3}, exclude=ARMS), "Every arm is excluded"),
+    (lambda it: it.weights(context={"country": "XX", "age": 3}, floor=0.9), "floor must be"),
+    (lambda it: it.update_many(daily_totals()), "looks like a row of totals"),
+    (lambda it: it.update_many(pl.from_pandas(daily_totals()).lazy()), "looks like a row of totals"),
+    (
+        lambda it: it.update_many(pd.concat(daily_totals(trials=100 * n)[:2] for n in (1, 2, 3))),
+        "running totals",
+    ),
+    (lambda it: it.update_many(pb.read_log(daily_totals()[:3], repeats="last")), "not clear whether each"),
+    (lambda it: it.update_many(visits(2).assign(country=["1.1", "1.10"])), "both '1.1' and '1.10'"),
     (lambda it: it.choose(), "input 'age' is missing"),
     (
         lambda it: it.choose(context={"age": 3}),
@@ -325,6 +382,8 @@ def prior_of_rows(n_arms, arm, x, reward=None):
         (with_mean(lambda day, x: np.array(BOOST)[day] + x), "array of its own by 'day'|use jax.numpy"),
         (with_mean(lambda day, x: x - x.mean()), "other rows"),
         (prior_of_rows, "other rows|depends on an input"),
+        (with_mean(lambda day, x: jnp.log(x - 1)), "bound it in the model"),
+        (lambda n_arms, arm, num_day, day, reward=None: jnp.zeros(num_day), "name it n_<that input>"),
         (lambda n_arms, arm, x: None, "observes no outcome"),
     ],
 )
@@ -544,3 +603,80 @@ def test_experiments_that_ran_on_different_days_have_their_own_codes():
     prior = pb.fit_prior(model, log, regularize=False)
     best = optimize.minimize_scalar(lambda step: -evidence(step), bounds=(0.1, 2))
     assert (prior.params["step"], prior.log_evidence) == pytest.approx((best.x, -best.fun), abs=0.01)
+
+
+def change_point(n_arms, arm, n_days, day, reward=None):
+    change = numpyro.sample("change", dist.Categorical(logits=jnp.zeros(n_days)))
+    before, after = (per_arm(name, dist.Normal(0, 2), n_arms) for name in ("before", "after"))
+    numpyro.deterministic("expected_reward", after[arm])
+    observe(dist.Normal(jnp.where(day < change, before[arm], after[arm])), reward)
+
+
+def like_some_day(n_arms, arm, n_days, day, reward=None):
+    effect = per_arm("effect", dist.Normal(), n_days)
+    mixture = dist.MixtureSameFamily(dist.Categorical(logits=jnp.zeros(n_days)), dist.Normal(effect, 0.5))
+    observe(dist.Normal(per_arm("mean", mixture, n_arms)[arm] + effect[day]), reward)
+
+
+def odd_days(n_arms, arm, n_days, day, reward=None):
+    is_odd = per_arm("is_odd", dist.Bernoulli(0.3), n_days)
+    observe(dist.Normal(per_arm("mean", dist.Normal(), n_arms)[arm] + 3 * is_odd[day]), reward)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [change_point, like_some_day, odd_days])
+def test_priors_over_the_levels_and_discrete_latents_get_no_spare_ones(model):
+    bandit = pb.Bandit(model, 2)
+    bandit.update_many({"arm": 0, "day": range(8), "reward": 3.0})
+    assert bandit._state.settings.encoding.size("day") == 8
+
+
+@pytest.mark.slow
+def test_a_change_point_among_the_levels_has_its_closed_form():
+    bandit = pb.Bandit(change_point, 2, seed=0)
+    bandit.update_many({"arm": 0, "day": range(5), "reward": 3.0})
+    after = np.arange(5, 0, -1)
+    weight = np.exp(sum(18 * n**2 / (1 + 4 * n) - np.log1p(4 * n) / 2 for n in (after, 5 - after)))
+    mean, variance = 12 * after / (1 + 4 * after), 4 / (1 + 4 * after)
+    first, second = (np.average(own, weights=weight) for own in (mean, mean**2 + variance))
+    assert_posterior(bandit.summary()[:1], first, np.sqrt(second - first**2))
+
+
+def test_a_failed_decision_keeps_no_level():
+    bandit = pb.Bandit(segments, 2)
+    for call in (
+        lambda **given: bandit.choose(exclude=[7], **given),
+        lambda **given: bandit.rank(7, **given),
+        lambda **given: bandit.decide(floor=3, **given),
+    ):
+        with pytest.raises((KeyError, ValueError)):
+            call(context={"country": "DE"})
+    assert not bandit._state.settings.encoding.levels
+
+
+def test_a_handler_may_decorate_a_model_with_inputs():
+    @numpyro.handlers.reparam(config={"mean": LocScaleReparam(0)})
+    def model(n_arms, arm, x, reward=None):
+        observe(dist.Normal(per_arm("mean", dist.Normal(1, 2), n_arms)[arm] * x), reward)
+
+    (bandit := pb.Bandit(model, 2, seed=0)).update(0, 4.0, context={"x": 2})
+    assert_posterior(bandit.summary(context={"x": 1})[:1], 8.25 / 4.25, 4.25**-0.5)
+
+
+def test_a_row_may_be_weighted_by_an_input():
+    def model(n_arms, arm, w, reward=None):
+        mean = per_arm("mean", dist.Normal(), n_arms)
+        with numpyro.handlers.scale(scale=w):
+            observe(dist.Normal(mean[arm]), reward)
+
+    (bandit := pb.Bandit(model, 2, seed=0)).update(0, 4.0, context={"w": 3})
+    assert_posterior(bandit.summary()[:1], 3, 0.5)
+
+
+def test_a_column_that_a_default_keeps_from_the_model_is_reported():
+    def model(n_arms, arm, hours=None, reward=None):
+        rate = per_arm("rate", dist.Gamma(1, 1), n_arms)[arm]
+        observe(dist.Poisson(rate if hours is None else rate * hours), reward)
+
+    with pytest.warns(UserWarning, match="does not get the column 'hours'"):
+        pb.Bandit(model, 2).update_many({"arm": [0], "hours": 3, "reward": 2})

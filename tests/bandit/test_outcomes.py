@@ -273,8 +273,13 @@ def test_each_outcome_is_fitted_on_its_own():
         "bought": bought,
         "amount": np.where(bought, rng.normal(rng.normal(50, 2, 100)[arm], 5), 0),
     }
-    found = pb.fit_prior(model, log).summary()
+    found = (prior := pb.fit_prior(model, log)).summary()
     assert (abs(found["estimate"] - pd.Series({"alpha": 10, "typical": 50})) < 3 * found["se"]).all()
+    table, amounts = prior.shrinkage(log), log["amount"][bought & (arm == 0)]
+    assert table.loc[("bought", 0), "raw"] == pytest.approx(len(amounts) / 200)
+    weighted = (prior.params["typical"] / 4 + amounts.sum() / 25) / (1 / 4 + len(amounts) / 25)
+    assert table.loc[("amount", 0), "posterior"] == pytest.approx(weighted)
+    assert prior.plot(log).collections
 
 
 @pytest.mark.slow
@@ -323,3 +328,34 @@ def test_simulated_outcomes_give_the_regret_of_the_same_plain_model():
     bandits = {name: pb.Bandit(purchases, 3, policy=policy) for name, policy in policies.items()}
     regret = pb.simulate(purchases, bandits, horizon=200, runs=60, seed=0).summary()["regret"]
     assert max(regret["ts"], regret["horizon"]) < regret["uniform"] / 2
+
+
+@pytest.mark.parametrize("mark", ["Total", "All"])
+def test_subtotals_among_counts_are_not_counted_twice(mark):
+    log = pd.DataFrame(
+        {
+            "arm": [0] * 3 + [1] * 3,
+            "country": ["DE", "FR", mark] * 2,
+            "trials": [100, 200, 300] * 2,
+            "reward": [10, 30, 40, 5, 6, 11],
+        }
+    )
+    bandit = pb.Bandit(binomial, 2)
+    if mark == "All":
+        with pytest.raises(ValueError, match="row of totals"):
+            bandit.update_many(log)
+    bandit.update_many(log if mark == "Total" else log[log["country"] != mark])
+    assert_exact(bandit.summary(), stats.beta([42, 13], [262, 291]))
+
+
+def test_rows_that_only_the_models_columns_drop_are_reported():
+    log = pb.read_log({"arm": [0, 0, 1], "hours": [1, None, 2], "reward": [1, 50, 2]}, drop_missing=True)
+    with pytest.warns(UserWarning, match="without 1 row with an empty cell"):
+        pb.Bandit(poisson, 2).update_many(log)
+
+
+def test_successes_are_the_reward_beside_an_input_of_trials():
+    named, plain = pb.Bandit(binomial, 2), pb.Bandit(binomial, 2)
+    named.update_many({"arm": [0, 1], "trials": [10, 30], "successes": [1, 9]})
+    plain.update_many({"arm": [0, 1], "trials": [10, 30], "reward": [1, 9]})
+    pd.testing.assert_frame_equal(named.summary(), plain.summary())

@@ -175,7 +175,7 @@ def test_a_saved_bandit_with_text_features_recommends(run, capsys):
     log = pd.DataFrame(
         {"arm": [*"ab"] * 40, "city": ["Oslo", "Oslo", "Rome", "Rome"] * 20, "reward": [1, 0, 0, 1] * 20}
     )
-    log.to_csv("cities.csv", index=False)
+    log.to_csv("cities.csv", index=False, sep=";")
     bandit = pb.Bandit(pb.models.linear(0, 1, 2, 2, 1), ["a", "b"])
     bandit.update_many(log, context=["city"])
     bandit.save("bandit.json")
