@@ -249,7 +249,8 @@ class Trace:
 
 def _moment(distribution: dist.Distribution, name: str) -> Any:
     try:
-        return getattr(distribution, name)
+        with jax.enable_x64(True):  # As its parameters were made.
+            return getattr(distribution, name)
     except (NotImplementedError, AttributeError):
         return np.nan
 

@@ -359,3 +359,13 @@ def test_successes_are_the_reward_beside_an_input_of_trials():
     named.update_many({"arm": [0, 1], "trials": [10, 30], "successes": [1, 9]})
     plain.update_many({"arm": [0, 1], "trials": [10, 30], "reward": [1, 9]})
     pd.testing.assert_frame_equal(named.summary(), plain.summary())
+
+
+@pytest.mark.slow
+def test_a_binomial_on_logits_is_exported_with_its_worth_for_one_trial():
+    def model(n_arms, arm, trials, reward=None):
+        observe(dist.Binomial(trials, logits=per_arm("odds", dist.Normal(), n_arms)[arm]), reward)
+
+    (bandit := pb.Bandit(model, 2, seed=0)).update(0, 3, context={"trials": 10})
+    posterior = bandit.to_arviz().posterior
+    np.testing.assert_allclose(posterior["worth"], stats.logistic.cdf(posterior["odds"]))
