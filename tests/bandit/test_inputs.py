@@ -680,3 +680,16 @@ def test_a_column_that_a_default_keeps_from_the_model_is_reported():
 
     with pytest.warns(UserWarning, match="does not get the column 'hours'"):
         pb.Bandit(model, 2).update_many({"arm": [0], "hours": 3, "reward": 2})
+
+
+@pytest.mark.slow
+def test_a_context_at_which_no_worth_is_finite_is_refused():
+    def model(n_arms, arm, price, reward=None):
+        observe(dist.Normal(per_arm("slope", dist.Normal(), n_arms)[arm] * jnp.log(price)), reward)
+
+    bandit = pb.Bandit(model, 2)
+    for call in (bandit.choose, bandit.weights, bandit.summary):
+        with pytest.raises(pb.ModelError, match="infinite worth"):
+            call(context={"price": 0})
+    with pytest.raises(pb.ModelError, match="infinite worth"):
+        bandit.choose_many(context={"price": [2, 3, 0]})

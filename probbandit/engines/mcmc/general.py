@@ -383,4 +383,10 @@ class ContextTarget(GeneralTarget):
         found = map_draws(self._model.every_arm, (latents, context))
         if np.isnan(found["worth"]).any():
             raise ModelError("The model gives an arm a worth of NaN at this context.")
+        # A vague prior overflows in some draws, and one arm may be ruled out on purpose.
+        for at in np.flatnonzero(np.isinf(found["worth"]).reshape(self.n_arms, -1).all(axis=0))[:1]:
+            draws = [leaf[..., 0, :] for leaf in table["latents"]]
+            repeated = context[:, [at] * draws[0].shape[-1]]
+            if np.isinf(map_draws(self._model.every_arm, (draws, repeated))["worth"]).all():
+                raise ModelError("The model gives every arm an infinite worth at this context.")
         return {name: found[name].reshape(-1, *index.shape) for name in _MOMENTS}
