@@ -37,10 +37,10 @@ def test_a_ready_made_models_values_follow_their_labels(kind, arms, tmp_path):
 
 @pytest.mark.slow
 def test_so_do_a_hierarchys_and_a_regressions():
-    noise, log = {"bold": 100.0, "control": 0.01}, table({"control": [1.0], "bold": [1.0]})
+    noise, log = {"bold": 0.1, "control": 0.01}, table({"control": [1.0], "bold": [-2.0]})
     bandit = pb.Bandit(pb.models.hierarchical_normal(0, 1, noise), ARMS, seed=0)
     bandit.update_many(log)
-    assert bandit.summary()["sd"]["control"] == pytest.approx(0.01, rel=0.05)
+    assert bandit.summary()["sd"].to_dict() == pytest.approx(noise, rel=0.05)
     linear = pb.Bandit(pb.models.linear(PAST.clicks, 1, 3, 2, 1), ARMS, features=1)
     assert linear.summary(context=[0])["mean"].tolist() == [100, 10]
 

@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -106,12 +107,12 @@ def test_an_impossible_reward_names_its_row():
 
 
 @pytest.mark.slow
-def test_separate_modes_are_a_finding_and_not_a_warning():
-    def squared(n_arms, arm, reward=None):
-        root = numpyro.sample("root", dist.Normal(0, 3).expand([n_arms]))
-        numpyro.sample("reward", dist.Normal(root[arm] ** 2, 1), obs=reward)
+def test_countless_modes_are_a_finding_and_not_a_warning():
+    def periodic(n_arms, arm, reward=None):
+        angle = numpyro.sample("angle", dist.Normal(0, 50).expand([n_arms]))
+        numpyro.sample("reward", dist.Normal(jnp.cos(angle[arm]), 0.1), obs=reward)
 
-    check = pb.check(squared, {"arm": ARM, "reward": np.random.default_rng(0).normal(9, 1, len(ARM))})
+    check = pb.check(periodic, {"arm": ARM, "reward": np.random.default_rng(0).normal(0.5, 0.1, len(ARM))})
     assert check.findings[0].startswith("MCMC was unhealthy")
 
 

@@ -124,7 +124,7 @@ def test_each_arms_counts_have_their_own_dispersion():
 @pytest.mark.slow
 def test_a_model_of_the_mean_finds_it_in_rewards_that_break_its_likelihood(model):
     """The rare large rewards make the arm of the lower median the better one."""
-    log = table({"usual": np.repeat([0, 3], [1000, 900]), "rare": np.repeat([0, 40], [900, 1000])})
+    log = table({"usual": np.repeat([0, 3], [1000, 9000]), "rare": np.repeat([0, 40], [9000, 1000])})
     bandit = pb.Bandit(model, ["usual", "rare"], seed=0)
     context = None if bandit.features is None else np.resize([[-1], [1]], (20_000, 1))
     bandit.update_many(log, context=context)

@@ -6,6 +6,7 @@ import numpyro.distributions as dist
 import pytest
 from scipy import stats
 
+from probbandit.logs import Encoding
 from probbandit.simulation.truths import from_model
 from probbandit.variates import JaxVariates, seed_words
 from tests.support import observe
@@ -38,7 +39,7 @@ def test_rewards_come_from_the_pulled_arm(likelihood, expected):
     def model(n_arms, arm, reward=None):
         observe(likelihood(LEVEL[arm]), reward)
 
-    truth = from_model(model, 3, None, N, np.random.default_rng(0))
+    truth = from_model(model, [0, 1, 2], Encoding(), None, N, np.random.default_rng(0))
     np.testing.assert_allclose(truth.worth[:, 1], expected.mean())
     random = JaxVariates(seed_words(np.random.default_rng(0)), (N,))
     rewards = np.asarray(jax.device_put(truth.environment).reward(jnp.ones(N, int), random))
