@@ -93,6 +93,13 @@ def blocks_of(group: Array, width: int) -> tuple[NumpyArray, NumpyArray]:
     return np.cumsum(slot == 0) - 1, slot
 
 
+def members(sizes: NumpyArray, groups: NumpyArray) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
+    """For groups of consecutive units: their units, the entry of `groups` for each, and where each starts."""
+    own = sizes[groups]
+    starts, owner = own.cumsum() - own, np.repeat(np.arange(len(groups)), own)
+    return ((sizes.cumsum() - sizes)[groups] - starts)[owner] + np.arange(len(owner)), owner, starts
+
+
 def grouping_order(group: NumpyArray) -> NumpyArray:
     """The stable order of some indices. NumPy sorts narrow integers by radix, several times faster."""
     return group.astype(np.min_scalar_type(group.max(initial=0))).argsort(kind="stable")

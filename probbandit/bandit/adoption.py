@@ -49,7 +49,8 @@ def adopted(held: Observations, old: Keeping, new: Keeping, engine: Engine, rewa
         is_same_kind = (statistics.category_counts is None) == (
             rewards.categories is None
         ) and has_same_values
-        return Observations(held.seen, statistics if is_same_kind else again.statistics, again.detail)
+        kept = replace(again.detail, is_folded=held.is_folded) if isinstance(again.detail, KeptRows) else None
+        return Observations(held.seen, statistics if is_same_kind else again.statistics, kept or again.detail)
     variance = statistics.m2 / np.maximum(statistics.count, 1e-300)
     if not np.all(rewards.support.can_give(statistics.mean, variance) | (statistics.count < 1e-200)):
         raise ModelError(f"The model needs rewards that are {rewards.description}, and the bandit's are not.")
@@ -62,6 +63,7 @@ def adopted(held: Observations, old: Keeping, new: Keeping, engine: Engine, rewa
         detail = (
             _resized(detail, old.encoding, new.encoding, engine) if rows is None else engine.detail_of(rows)
         )
+        detail = replace(detail, is_folded=held.is_folded) if isinstance(detail, KeptRows) else detail
         is_enough &= detail is not None and _same(old.transform, new.transform)
     if not is_enough:
         raise ModelError(

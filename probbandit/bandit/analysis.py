@@ -13,7 +13,7 @@ from probbandit.arrays import NumpyArray
 from probbandit.bandit.conflict import PriorPredictiveBounds
 from probbandit.checks import ModelError
 from probbandit.engines import Engine, StatisticsEngine, check_engine_name, select_engine
-from probbandit.engines.mcmc.pseudo_observations import completed
+from probbandit.engines.pseudo_observations import completed
 from probbandit.fitting import Prior
 from probbandit.fitting.prior import applied, encoding_of, specimen, unwrapped
 from probbandit.logs import Encoding, Log

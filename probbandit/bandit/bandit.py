@@ -6,7 +6,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, cast
 
@@ -56,7 +56,7 @@ class Bandit:
         features: For a model that takes a context, the features' names in order, or their number. By default
             they are a fitted prior's, or else those of the first context.
         policy: One of `probbandit.policies`, or your own; Thompson sampling by default.
-        engine: "auto" takes the fastest that serves the model: "exact", "collapsed" or "mcmc".
+        engine: "auto" takes the fastest that serves the model: "exact", "collapsed", "gaussian" or "mcmc".
         minimize: Rewards are costs, so that the best arm is the one of least worth.
         half_life: Forget: a reward counts half as much once this many more have come, to any arms.
         binarize: `(low, high)`, to clip each reward to that range and round it at random to 0 or 1.
@@ -146,7 +146,7 @@ class Bandit:
                 return state.arms.labels[thompson()]
             state, row = contexts.for_decision(state, context, False)
             available = state.active if exclude is None else state.available(exclude)
-            arm = selection.choose(state, selection.make_view(state, available, row, 1))
+            arm = selection.choose_one(state, available, row)
             self._state = state
             return state.arms.labels[arm]
 
@@ -271,6 +271,23 @@ class Bandit:
                 self._watch_prior()
         return state is not None
 
+    def refresh(self) -> None:
+        """Do now any refit that is due, so that the next decision need not."""
+        with self._lock:
+            if self._state.needs_posterior:
+                self._state.engine.refresh()
+                self._state.weights = None, None
+
+    @contextmanager
+    def _staying_ready(self) -> Iterator[None]:
+        """For a change that drops the engine's fit, so that no decision has to make it again."""
+        with self._lock:
+            had_fit = self._state.engine.has_fit
+            yield
+            if had_fit:
+                with suppress(ModelError):  # The change is made, and the next decision will say what failed.
+                    self.refresh()
+
     def _watch_prior(self) -> None:
         state = self._state
         state.next_check = state.n_rewards + min(state.n_rewards, max(STRETCH, len(state.arms)))
@@ -313,7 +330,7 @@ class Bandit:
         if isinstance(labels, str | bytes | set | frozenset) or not isinstance(labels, Iterable):
             raise TypeError(f"labels must be an ordered list, not {labels!r}. For one arm, use add_arm.")
         require_savable(labels := list(labels))
-        with self._lock:
+        with self._staying_ready():
             self._state = growth.with_arms(self._state, labels, arm_features, model, carry_over)
 
     def retire_arm(self, label: Hashable) -> None:
@@ -323,7 +340,7 @@ class Bandit:
             retired = state.retired | (np.arange(len(state.arms)) == state.arms.index(label))
             if retired.all():
                 raise ValueError(f"{label!r} is the last arm in play. Add another before you retire it.")
-            self._state = state.restarted(retired=retired)
+            self._state = replace(state, retired=retired)
 
     # Looking, which never changes a decision
 
@@ -436,7 +453,7 @@ class Bandit:
             overwrite: Replace the file even if another writer has changed it since this bandit read or wrote
                 it.
         """
-        with self._lock:
+        with self._staying_ready():
             self._state = self._state.restarted()
             self._files.write(path, storage.encode(self._state), overwrite)
 
@@ -472,7 +489,7 @@ class Bandit:
         return cls.__new__(cls)._start(state, files)
 
     def __deepcopy__(self, memo: object = None) -> Self:
-        with self._lock:
+        with self._staying_ready():
             self._state = state = self._state.restarted()
             twin = state.restarted(streams=copy.deepcopy(state.streams))
             return type(self).__new__(type(self))._start(twin, copy.deepcopy(self._files))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from probbandit.bandit import report
-from probbandit.bandit.state import State, agreed
+from probbandit.bandit.state import State, agreed, require_whole
 from probbandit.checks import ModelError
 from probbandit.fitting.prior import Prior, applied, with_values_of
 from probbandit.logs.arm_features import ArmFeatures, as_frame
@@ -43,6 +43,8 @@ def with_arms(
                 "The model has values that differ by arm, so it has none for a new one. Pass a model "
                 f"for all {len(arms)} arms: add_arm(label, model=...). Or make those values arm_features."
             )
+    if model is not None and carry_over:
+        require_whole(state.segments)
     grown = state.for_model(replace(state.settings, model=model or old, encoding=encoding), arms)
     if (
         old is not None

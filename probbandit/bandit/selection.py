@@ -15,12 +15,24 @@ from probbandit.variates import NumpyVariates
 _DRAWS_FOR_WEIGHTS = 4096
 
 
+def choose_one(state: State, available: NumpyArray | None, context: NumpyArray | None) -> int:
+    settings, random = state.settings, state.variates
+    is_plain = available is None and type(settings.policy) is policies.Thompson
+    if not is_plain or (worth := state.engine.quick_draw(context, random.generator)) is None:
+        return choose(state, make_view(state, available, context, 1))
+    return _counted(state, select.best_arm(settings.policy, -worth if settings.minimize else worth, random))
+
+
 def choose(state: State, view: policies.State) -> int:
     policy, random = state.settings.policy, state.variates
     arm = select.best_arm(policy, select.scores(policy, view, random, state.first_pulls), random)
+    view.round += 1
+    return _counted(state, arm)
+
+
+def _counted(state: State, arm: int) -> int:
     state.pending[arm] += 1
     state.n_pending += 1
-    view.round += 1
     return arm
 
 
@@ -73,10 +85,9 @@ def weights(
 
 def by_weights(state: State, weights: NumpyArray) -> int:
     passed = weights.cumsum()
-    arm = int(passed.searchsorted(state.streams.decisions.random() * passed[-1], side="right"))
-    state.pending[arm] += 1
-    state.n_pending += 1
-    return arm
+    return _counted(
+        state, int(passed.searchsorted(state.streams.decisions.random() * passed[-1], side="right"))
+    )
 
 
 def chances_by_row(

@@ -16,6 +16,7 @@ from probbandit.arrays import NumpyArray
 from probbandit.bandit.adoption import Keeping, adopted
 from probbandit.bandit.analysis import ModelAnalysis, analyse
 from probbandit.bandit.fingerprints import Digest, Fingerprints
+from probbandit.checks import ModelError
 from probbandit.engines import Engine, Observations
 from probbandit.families import Rewards
 from probbandit.families.base import unknown_noise
@@ -369,6 +370,15 @@ class State:
         """Rewards that were kept in that way, as this model keeps them."""
         rewards = self.engine.rewards if self.settings.binarize else self.rewards
         return tuple((name, adopted(own, kept, self.keeping, self.engine, rewards)) for name, own in segments)
+
+
+def require_whole(segments: Segments) -> None:
+    """For whatever gives the rewards to another model."""
+    if any(own.is_folded for _, own in segments):
+        raise ModelError(
+            "The bandit has folded its rewards into fewer rows, which stand for them under its own model "
+            "alone. Make a new bandit, and give it the log with update_many."
+        )
 
 
 def require_one_experiment(log: Log) -> None:

@@ -13,7 +13,7 @@ from probbandit import policies
 from probbandit.arrays import Array, NumpyArray
 from probbandit.bandit.adoption import Keeping
 from probbandit.bandit.fingerprints import Digest, Fingerprints
-from probbandit.bandit.state import Settings, State, Streams, agreed
+from probbandit.bandit.state import Settings, State, Streams, agreed, require_whole
 from probbandit.checks import ModelError
 from probbandit.engines import KeptRows, Observations
 from probbandit.families import Design, Statistics
@@ -91,6 +91,8 @@ def decode(
         }
         fingerprints = Fingerprints(tuple(_decode_array(data["fingerprints"]).tolist()))
         values = data["values"] and _decode_array(data["values"])
+    if carry_over:
+        require_whole(segments)
     fresh = State.create(settings, arms, streams)
     return fresh.holding(
         fresh.adopted(segments, Keeping(values, data["transform"], kept)),
@@ -121,7 +123,8 @@ def _from_version_1(data: dict[str, Any]) -> dict[str, Any]:
 
 def _encode_segment(name: object, own: Observations) -> dict[str, Any]:
     detail = own.detail.rows if isinstance(own.detail, KeptRows) else own.detail
-    arrays = {"seen": _encode_array(own.seen), "statistics": _encode_arrays(own.statistics)}
+    arrays: dict[str, Any] = {"seen": _encode_array(own.seen), "statistics": _encode_arrays(own.statistics)}
+    arrays |= {"folded": True} if own.is_folded else {}
     return {"batch": encode_label(name), **arrays, "detail": detail and _encode_arrays(detail)}
 
 
@@ -130,7 +133,7 @@ def _decode_segment(data: dict[str, Any]) -> tuple[Any, Observations]:
     detail: Any = data["detail"] and _decode_arrays(data["detail"])
     if detail:
         detail = (
-            KeptRows(Rows(**detail))
+            KeptRows(Rows(**detail), is_folded="folded" in data)
             if "arm" in detail
             else (Design if "factor" in detail else Statistics)(**detail)
         )

@@ -5,8 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from probbandit.checks import ModelError
 from probbandit.engines.base import BY_NAME, Engine, StatisticsEngine, Unsuitable
 from probbandit.engines.exact import ClosedForm, ExactEngine
+from probbandit.engines.gaussian import GaussianEngine
 from probbandit.engines.linear import LinearEngine
 from probbandit.engines.mcmc import CollapsedEngine, MCMCEngine, SamplerWarning
 from probbandit.engines.observations import KeptRows, Observations
@@ -15,7 +17,14 @@ from probbandit.engines.posterior import Negated, Posterior, RewardMoments
 from probbandit.structure import BoundModel, NotConjugate
 from probbandit.structure.outcomes import refusal_of_row
 
-ENGINES: list[type[Engine]] = [ExactEngine, LinearEngine, OutcomesEngine, CollapsedEngine, MCMCEngine]
+ENGINES: list[type[Engine]] = [
+    ExactEngine,
+    LinearEngine,
+    OutcomesEngine,
+    CollapsedEngine,
+    GaussianEngine,
+    MCMCEngine,
+]
 """In the order in which they are tried."""
 
 
@@ -46,13 +55,18 @@ def _first_to_serve(
     ):
         raise Unsuitable(wanted, "it reads the model for each number of arms")
     *first, last = [kind for kind in named if kind.is_worth_trying(bound)] or named
-    obstacle = "it was asked for"
+    obstacle, is_limit = "it was asked for", False
     for kind in first:
         try:
             return kind.for_model(bound, generator)
         except (NotConjugate, Unsuitable) as refusal:
-            obstacle = refusal.reason
-    engine = last.for_model(bound, generator)
+            obstacle, is_limit = refusal.reason, isinstance(refusal, Unsuitable) and refusal.is_limit
+    try:
+        engine = last.for_model(bound, generator)
+    except ModelError as error:
+        if is_limit:
+            raise ModelError(f"{error} The model would need no NUTS, but {obstacle}.") from None
+        raise
     if last is MCMCEngine:
         engine.reason = f"{engine.reason[:-1]}, because {obstacle}."
     return engine

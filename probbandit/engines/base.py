@@ -25,9 +25,9 @@ BY_NAME: dict[str, type["Engine"]] = {}
 class Unsuitable(ModelError):
     """An engine cannot serve a model."""
 
-    def __init__(self, engine: str | None, reason: str) -> None:
+    def __init__(self, engine: str | None, reason: str, is_limit: bool = False) -> None:
         super().__init__(f"The {engine} engine cannot serve the model: {reason}.")
-        self.reason = reason
+        self.reason, self.is_limit = reason, is_limit
 
 
 class Engine:
@@ -171,6 +171,14 @@ class Engine:
 
     # Its posterior
 
+    @property
+    def has_fit(self) -> bool:
+        """Whether its decisions rest on work that a copy made by `holding` would have to do again."""
+        return False
+
+    def refresh(self) -> None:
+        """Do any such work that is due."""
+
     def posterior(self, context: NumpyArray | None, n_decisions: int) -> Posterior:
         """For that many decisions. Its columns are the runs or, in a live bandit, any rows of the context."""
         raise NotImplementedError(f"{type(self).__name__} needs the method posterior.")
@@ -183,6 +191,10 @@ class Engine:
         self, generator: np.random.Generator, minimize: bool, retired: NumpyArray
     ) -> Callable[[], int] | None:
         """A quicker way to Thompson sampling's next arm than through `posterior`, if it has one."""
+        return None
+
+    def quick_draw(self, context: NumpyArray | None, generator: np.random.Generator) -> NumpyArray | None:
+        """One draw of each arm's worth, if it has a quicker way to that than through `posterior`."""
         return None
 
     def describe(self) -> list[str]:

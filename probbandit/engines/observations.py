@@ -1,7 +1,8 @@
 """What is kept of rewards. It is plain data that merges, and is all that an engine saves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self, TypeAlias
 
 import jax
@@ -24,6 +25,16 @@ class KeptRows:
     """What all their counts are to be multiplied by, so that forgetting need not touch each."""
     n_unsorted: int = 0
     n_sorted: int = 0
+    is_folded: bool = False
+    """Whether some stand in for others, which holds only for the model that folded them."""
+
+    @property
+    def most_rows(self) -> int:
+        """About the most that may be distinct, without sorting them."""
+        return max(self.n_sorted + self.n_unsorted, len(self.latest.arm))
+
+    def sorted(self) -> "KeptRows":
+        return KeptRows(self.rows, n_sorted=len(self.rows.arm), is_folded=self.is_folded)
 
     @cached_property
     def rows(self) -> Rows:
@@ -41,17 +52,17 @@ class KeptRows:
     def merged(self, other: "KeptRows") -> "KeptRows":
         more = other.latest if other.earlier is None and other.scale == 1 else other.rows
         # Once its rows are sorted, the chain behind them is let go.
-        past = KeptRows(self.rows, n_sorted=len(self.rows.arm)) if "rows" in vars(self) else self
-        grown = KeptRows(more, past, 1.0, past.n_unsorted + len(more.arm), past.n_sorted)
+        past = self.sorted() if "rows" in vars(self) else self
+        grown = KeptRows(more, past, 1.0, past.n_unsorted + len(more.arm), past.n_sorted, self.is_folded)
         # Sorting once the rows have doubled keeps the mean cost constant.
         is_long = grown.n_unsorted > max(grown.n_sorted, 64)
-        return KeptRows(grown.rows, n_sorted=len(grown.rows.arm)) if is_long else grown
+        return grown.sorted() if is_long else grown
 
     def discounted(self, kept: float) -> Self:
         return replace(self, scale=self.scale * kept)
 
-    def __reduce__(self) -> tuple[type, tuple[Rows]]:
-        return KeptRows, (self.rows,)
+    def __reduce__(self) -> tuple[Callable[[Rows], "KeptRows"], tuple[Rows]]:
+        return partial(KeptRows, is_folded=self.is_folded), (self.rows,)
 
 
 def distinct(
@@ -80,6 +91,12 @@ def equal_rows(arm: NumpyArray, reward: NumpyArray) -> tuple[NumpyArray, NumpyAr
     return order, np.flatnonzero(is_new)
 
 
+def first_of_each(rows: NumpyArray, columns: NumpyArray | slice) -> NumpyArray:
+    """Those that differ from every earlier one in these columns."""
+    order, first = equal_rows(np.zeros(len(rows), int), rows[:, columns])
+    return rows[np.sort(np.minimum.reduceat(order, first))] if len(rows) else rows
+
+
 Detail: TypeAlias = Statistics | Design | KeptRows
 
 
@@ -103,6 +120,10 @@ class Observations:
         """An estimate or a weighted reward may be worth less than one, and is seen all the same."""
         return cls(np.maximum(np.rint(statistics.count), statistics.count > 0), statistics, detail)
 
+    @property
+    def is_folded(self) -> bool:
+        return isinstance(self.detail, KeptRows) and self.detail.is_folded
+
     def discounted(self, kept: float) -> Self:
         return type(self)(
             self.seen, self.statistics.discounted(kept), self.detail and self.detail.discounted(kept)
@@ -118,7 +139,9 @@ class Observations:
 
     def as_saved(self) -> Self:
         """So that later sums are rounded as they are in a copy that was loaded."""
-        return replace(self, detail=KeptRows(self.detail.rows)) if isinstance(self.detail, KeptRows) else self
+        if not isinstance(kept := self.detail, KeptRows):
+            return self
+        return replace(self, detail=KeptRows(kept.rows, is_folded=kept.is_folded))
 
     def with_new_arms(self, n_new: int) -> Self:
         def grown(leaf: NumpyArray, axis: int = -1) -> NumpyArray:

@@ -9,9 +9,17 @@ import numpy as np
 from probbandit.arrays import Array, Numbers
 from probbandit.checks import ModelError
 from probbandit.families import Conjugacy, Statistics
+from probbandit.structure import BoundModel
 from probbandit.variates import NumpyVariates, Variates
 
 DRAWS_FOR_A_BOUND = 64
+LEAST_RETAINED = 0.9
+"""Under forgetting, a fit is made again when less than this is left of what it was given."""
+_TRANSFORMED = (
+    "the mean of the transformed reward that the model observes. That is not in the rewards' units, and may "
+    "rank the arms otherwise than their mean rewards do. To say what they are worth, add an "
+    '"expected_reward" site'
+)
 
 
 class Posterior(ABC):
@@ -151,3 +159,9 @@ class RewardMoments:
 
 def draws_for_moments(n_arms: int) -> int:
     return int(np.clip(2_000_000 // n_arms, 2, 1024))
+
+
+def describe_model_worth(bound: BoundModel) -> str:
+    worth = "the mean reward" if bound.observes_reward_itself else _TRANSFORMED
+    worth = worth if bound.reference.expected_reward is None else '"expected_reward"'
+    return f"Worth: {worth}."

@@ -14,10 +14,11 @@ import numpyro.distributions as dist
 from probbandit import models
 from probbandit.arrays import Array, Numbers
 from probbandit.checks import ModelError
-from probbandit.engines.mcmc.pseudo_observations import completed
+from probbandit.engines.pseudo_observations import completed
 from probbandit.families import Estimable, NormalGamma, Rewards
 from probbandit.fitting.closed_form import ClosedForm, closed_form
 from probbandit.fitting.conjugate import Problem, fit_conjugate
+from probbandit.fitting.gaussian import GaussianEvidence
 from probbandit.fitting.integrated import Evidence, fit_integrated
 from probbandit.fitting.linear import LinearEvidence
 from probbandit.fitting.params import Estimate, Params
@@ -32,6 +33,7 @@ from probbandit.structure import (
     BoundModel,
     Model,
     NotConjugate,
+    NotLatentGaussian,
     Trace,
     WithInputs,
     bind,
@@ -211,6 +213,12 @@ def _estimate(
         with suppress(NotConjugate):
             linear = LinearEvidence(bound, params, sample)
             return fit_integrated(linear, params, regularize, is_one_experiment), None, linear.n_arms
+    with suppress(NotLatentGaussian):
+        if form is None:
+            gaussian = GaussianEvidence(bound, params, sample)
+            estimate = fit_integrated(gaussian, params, regularize, is_one_experiment)
+            estimate = replace(estimate, log_evidence=estimate.log_evidence + gaussian.rest(estimate.point))
+            return estimate, gaussian.approximation, gaussian.n_arms
     terms = conjugate_terms(form, params, sample) if form else general_terms(bound, params, sample)
     evidence = Evidence(terms, sample.sizes)
     estimate = fit_integrated(evidence, params, regularize, is_one_experiment)

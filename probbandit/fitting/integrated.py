@@ -2,15 +2,15 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from probbandit.arrays import NumpyArray
+from probbandit.arrays import NumpyArray, members
 from probbandit.checks import ModelError
-from probbandit.fitting.linear import LinearEvidence
 from probbandit.fitting.newton import find_mode, probe
 from probbandit.fitting.params import Estimate, Params
-from probbandit.fitting.quadrature import GRADIENT, Batched, Integral, Sum, members, summed
+from probbandit.fitting.quadrature import GRADIENT, Batched, Integral, Sum, summed
 from probbandit.fitting.terms import Terms
 
 MAX_INTEGRATED_PARAMS = 50
@@ -18,6 +18,19 @@ _ONE_ERROR = 0.5
 """How far the log likelihood falls in one standard error."""
 _DISTANCES = (1, 2, 4, 7, 11, 16, 22, 30, 40)
 """From the peak, in the log of a bounded param."""
+
+
+class MarginalLikelihood(Protocol):
+    """What a search needs. `Evidence` says what each part is."""
+
+    def __call__(self, points: NumpyArray) -> tuple[NumpyArray, NumpyArray]: ...
+
+    @property
+    def is_sound(self) -> bool: ...
+
+    def refine(self) -> bool: ...
+
+    def concerns_arms(self, point: NumpyArray) -> NumpyArray: ...
 
 
 class Evidence:
@@ -102,7 +115,7 @@ class Evidence:
 
 
 def fit_integrated(
-    evidence: Evidence | LinearEvidence, params: Params, regularize: bool, one_experiment: bool
+    evidence: MarginalLikelihood, params: Params, regularize: bool, one_experiment: bool
 ) -> Estimate:
     if len(params.start) > MAX_INTEGRATED_PARAMS:
         raise ModelError(
@@ -141,13 +154,13 @@ def fit_integrated(
 
 @dataclass(frozen=True)
 class _Search:
-    evidence: Evidence | LinearEvidence
+    evidence: MarginalLikelihood
     params: Params
     free: NumpyArray
     """The coordinates that have any effect."""
 
     @classmethod
-    def of(cls, evidence: Evidence | LinearEvidence, params: Params) -> "_Search":
+    def of(cls, evidence: MarginalLikelihood, params: Params) -> "_Search":
         nudged = params.start + 0.01 * np.where(params.bounded | (params.start == 0), 1, params.start)
         value, gradient = evidence(np.array([nudged, params.start]))
         if not np.isfinite(value[1]):

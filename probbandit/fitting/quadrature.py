@@ -12,7 +12,7 @@ from typing import Self, TypeAlias
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from probbandit.arrays import NumpyArray
+from probbandit.arrays import NumpyArray, members
 from probbandit.fitting.newton import fit_gaussians
 
 Batched: TypeAlias = Callable[[NumpyArray, NumpyArray], NumpyArray]
@@ -55,13 +55,6 @@ class Rule:
         # The middle comes last, and so is what an inner integral remembers.
         order = np.argsort(-radii)
         return cls(nodes[order], log_weights[order], weights.sum() ** 2 / (weights**2).sum(), name)
-
-
-def members(sizes: NumpyArray, groups: NumpyArray) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
-    """For groups of consecutive units: their units, the entry of `groups` for each, and where each starts."""
-    own = sizes[groups]
-    starts, owner = own.cumsum() - own, np.repeat(np.arange(len(groups)), own)
-    return ((sizes.cumsum() - sizes)[groups] - starts)[owner] + np.arange(len(owner)), owner, starts
 
 
 def summed(function: Batched, sizes: NumpyArray) -> Batched:

@@ -1,12 +1,15 @@
 """The table behind `Prior.shrinkage`."""
 
+from contextlib import suppress
+
 import jax
 import numpy as np
 import pandas as pd
 
 from probbandit.arrays import NumpyArray
-from probbandit.engines.mcmc.pseudo_observations import completed
+from probbandit.engines.pseudo_observations import completed
 from probbandit.fitting.closed_form import closed_form
+from probbandit.fitting.gaussian import GaussianEvidence
 from probbandit.fitting.integrated import Evidence
 from probbandit.fitting.params import Params
 from probbandit.fitting.prior import Prior, applied
@@ -18,6 +21,7 @@ from probbandit.logs import Encoding
 from probbandit.logs.features import size_of
 from probbandit.structure import (
     Model,
+    NotLatentGaussian,
     bind,
     implied_variance,
     plain_likelihood,
@@ -61,5 +65,8 @@ def _posterior_means(model: Model, sample: Sample, n_features: int | None) -> Nu
     with jax.enable_x64(True), np.errstate(all="ignore"):
         bound = bind(model, sample.n_arms, n_features)
         params, form = Params(bound.reference), None if bound.is_contextual else closed_form(bound, sample)
+        with suppress(NotLatentGaussian):
+            if form is None:
+                return GaussianEvidence(bound, params, sample).arm_means(params.start)
         terms = conjugate_terms(form, params, sample) if form else general_terms(bound, params, sample)
         return Evidence(terms, sample.sizes).arm_means(params.start)

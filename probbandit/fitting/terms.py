@@ -18,7 +18,7 @@ import numpyro.distributions as dist
 
 from probbandit.arrays import Array, Numbers, NumpyArray, blocks_of, map_leaves, usable_cores
 from probbandit.checks import ModelError
-from probbandit.engines.mcmc import pseudo_observations
+from probbandit.engines import pseudo_observations
 from probbandit.engines.observations import distinct
 from probbandit.families import Rewards, Statistics
 from probbandit.families.base import unknown_noise
@@ -146,7 +146,7 @@ def general_terms(bound: BoundModel, params: Params, sample: Sample) -> Terms:
     """Where arms are alike and independent given the shared latents, the model is run with one arm."""
     check_many_rows(bound)
     position, own = np.zeros(len(sample), int), set[str]()
-    if (single := _single_arm(bound)) is None:
+    if (single := single_arm(bound)) is None:
         position = sample.positions("The model's arms differ from each other, or depend on each other")
     else:
         bound, own = single
@@ -198,7 +198,7 @@ def general_terms(bound: BoundModel, params: Params, sample: Sample) -> Terms:
         )
         return is_first * log_prior + count @ log_prob, is_first * mean
 
-    rows, constant = _observed_rows(bound, params, sample, position)
+    rows, constant = observed_rows(bound, params, sample, position)
     arm, reward, count = _in_pieces(rows)
     data = (
         position[arm],
@@ -233,7 +233,7 @@ def _states(values: list[range]) -> NumpyArray:
     return np.array(list(itertools.product(*values)), float)
 
 
-def _single_arm(bound: BoundModel) -> tuple[BoundModel, set[str]] | None:
+def single_arm(bound: BoundModel) -> tuple[BoundModel, set[str]] | None:
     """The model of one arm and the sites that are that arm's own, if that is the whole story."""
     with suppress(ModelError):
         if are_copies(bound, single := resized(bound, 1)):
@@ -242,7 +242,7 @@ def _single_arm(bound: BoundModel) -> tuple[BoundModel, set[str]] | None:
     return None
 
 
-def _observed_rows(
+def observed_rows(
     bound: BoundModel, params: Params, sample: Sample, position: NumpyArray
 ) -> tuple[Rows, float]:
     """Rewards as the likelihood sees them; and 0, or NaN if their log density lacks a constant."""

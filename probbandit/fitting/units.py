@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 from scipy.special import gammaln
 
 from probbandit.arrays import Array, NumpyArray
-from probbandit.engines.mcmc.pseudo_observations import BY_LIKELIHOOD
+from probbandit.engines.pseudo_observations import BY_LIKELIHOOD
 from probbandit.families import Rewards, Statistics
 from probbandit.fitting.sample import Sample
 from probbandit.logs import Log, Rows

@@ -25,6 +25,7 @@ def linear(
     *,
     noise: Literal["arm", "shared"] = "arm",
     reward_sd: ByArm = None,
+    pooled: bool = False,
 ) -> Callable[..., None]:
     """Normal rewards whose mean is linear in the features. Without features it is `normal_gamma`.
 
@@ -34,6 +35,7 @@ def linear(
             Give one number, or one for each feature. If it is fitted, the features are standardised.
         noise: Whether each "arm" has its own unknown variance, or one is "shared".
         reward_sd: The noise, if it is known. It takes the place of `alpha` and `beta`.
+        pooled: As in `logistic`. The slopes' prior then follows the typical noise, and not each arm's own.
     """
     if noise not in ("arm", "shared"):
         raise ValueError(f'noise must be "arm" or "shared", not {noise!r}.')
@@ -46,6 +48,16 @@ def linear(
     reward_sd_for = hyperparameter("reward_sd", reward_sd)
     ridge_for = _for_slopes("ridge", ridge, lambda n_features: n_features)
 
+    if _is_on("pooled", pooled) and any(
+        np.size(np.array(own, object)) > 1 or hasattr(own, "keys") for own in (alpha, beta, reward_sd)
+    ):
+        raise ValueError(
+            "Pooled slopes need one typical noise, so alpha, beta and reward_sd are one number each."
+        )
+
+    def typical_sd() -> Numbers:
+        return (beta_for(1) / alpha_for(1)) ** 0.5 if reward_sd is None else reward_sd_for(1)
+
     def linear(n_arms: int, arm: Array, reward: Array | None = None, context: Array | None = None) -> None:
         mu, kappa, (features, ridge) = mu_for(n_arms), kappa_for(n_arms), ridge_for(context)
         if reward_sd is not None:
@@ -57,7 +69,8 @@ def linear(
             with numpyro.plate("arms", n_arms):
                 sd = numpyro.sample("precision", prior) ** -0.5
         sd = sd * np.ones(n_arms)
-        mean = _line(n_arms, arm, features, dist.Normal(mu, sd / kappa**0.5), sd[:, None] / ridge**0.5)
+        slope_sd = (typical_sd() if pooled else sd[:, None]) / ridge**0.5
+        mean = _line(n_arms, arm, features, dist.Normal(mu, sd / kappa**0.5), slope_sd, pooled)
         numpyro.sample("reward", dist.Normal(mean, by_row(sd, arm)), obs=reward)
 
     return linear
@@ -65,7 +78,11 @@ def linear(
 
 @ready_made
 def logistic(
-    slope_sd: ArrayLike | None = None, typical_rate: float | None = None, intercept_sd: float | None = None
+    slope_sd: ArrayLike | None = None,
+    typical_rate: float | None = None,
+    intercept_sd: float | None = None,
+    *,
+    pooled: bool = False,
 ) -> Callable[..., None]:
     """Rewards of 0 or 1 whose log odds are linear in the features.
 
@@ -74,23 +91,47 @@ def logistic(
             feature. If it is fitted, the features are standardised.
         typical_rate: The rate where all features are 0; 1/2 until it is given or fitted.
         intercept_sd: How far an arm's log odds there are apt to be from those; likewise 2.5.
+        pooled: Each slope is one that all arms share plus the arm's own. The bandit learns from its rewards
+            how large each part is, starting from about `slope_sd` for the two together.
     """
+    _is_on("pooled", pooled)
     slope_sd_for = _for_slopes("slope_sd", slope_sd, lambda n_features: n_features**-0.5)
     log_odds_for = log_odds("typical_rate", typical_rate, 0.5, lambda log: log.statistics.total.sum())
     intercept_sd_for = spread_of("intercept_sd", intercept_sd, 2.5)
 
     def logistic(n_arms: int, arm: Array, reward: Array | None = None, context: Array | None = None) -> None:
         features, slope_sd = slope_sd_for(context)
-        logits = _line(n_arms, arm, features, dist.Normal(log_odds_for(), intercept_sd_for()), slope_sd)
+        logits = _line(
+            n_arms, arm, features, dist.Normal(log_odds_for(), intercept_sd_for()), slope_sd, pooled
+        )
         numpyro.sample("reward", dist.Bernoulli(logits=logits), obs=reward)
 
     return logistic
 
 
-def _line(n_arms: int, arm: Array, features: Array, intercept_prior: dist.Normal, slope_sd: Numbers) -> Array:
-    with numpyro.plate("arms", n_arms):
+def _is_on(name: str, flag: object) -> bool:
+    if flag not in (True, False):
+        raise ValueError(f"{name} must be True or False, not {flag!r}.")
+    return bool(flag)
+
+
+def _line(
+    n_arms: int, arm: Array, features: Array, intercept_prior: dist.Normal, slope_sd: Numbers, pooled: bool
+) -> Array:
+    slope_sd, arms = slope_sd * np.ones(features.shape[1]), numpyro.plate("arms", n_arms)
+    with arms:
         intercept: Array = numpyro.sample("intercept", intercept_prior)
-        slopes = numpyro.sample("slopes", dist.Normal(0, slope_sd * np.ones(features.shape[1])).to_event(1))
+    if pooled:
+        shared_scale, own_scale = (
+            numpyro.sample(name, dist.LogNormal(-0.7, 1.0)) for name in ("shared_scale", "own_scale")
+        )
+        shared = numpyro.sample("shared_slopes", dist.Normal(0, shared_scale * slope_sd).to_event(1))
+        with arms:
+            own = numpyro.sample("own_slopes", dist.Normal(0, 1).expand(slope_sd.shape).to_event(1))
+            slopes = numpyro.deterministic("slopes", shared + own_scale * slope_sd * own)
+    else:
+        with arms:
+            slopes = numpyro.sample("slopes", dist.Normal(0, slope_sd).to_event(1))
     return intercept[arm] + namespace(slopes, features).vecdot(slopes[arm], features)
 
 

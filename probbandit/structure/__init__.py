@@ -7,6 +7,7 @@ from probbandit.structure.contract import bind, check_many_rows, for_outcome, re
 from probbandit.structure.dependence import implied_variance, known_noise, plain_likelihood
 from probbandit.structure.hierarchy import Hierarchy
 from probbandit.structure.inputs import encoding_for
+from probbandit.structure.latent_gaussian import LatentGaussian, NotLatentGaussian
 from probbandit.structure.latents import Coordinates, is_bounded, map_prior
 from probbandit.structure.likelihood import Likelihood, RowModel, describe_rows, draw_rewards, latent_values
 from probbandit.structure.linear import recognise_linear

@@ -43,6 +43,23 @@ class Operation:
         """The programs of a loop or a branch."""
         return [Jaxpr(part) for part in jax.tree.leaves(self.params) if _is_jaxpr(part)]
 
+    @property
+    def carried(self) -> range:
+        """The places of the operands that a `scan` carries from step to step. Its first results are those."""
+        body = _open(self.bodies[0]._program)
+
+        def count_whole(outer: list[jax.ShapeDtypeStruct], inner: list[Any]) -> int:
+            return sum(one.shape == other.aval.shape for one, other in zip(outer, inner, strict=True))
+
+        end = count_whole(self.inputs, body.invars)
+        return range(end - count_whole(self.outputs, body.outvars), end)
+
+    def bind(self, operands: Sequence[Array], **changes: object) -> list[Array]:
+        """Run it under JAX, with these params in place of its own."""
+        primitive = self._equation.primitive
+        results = primitive.bind(*operands, **self.params | changes)
+        return list(results) if primitive.multiple_results else [results]
+
     def apply(
         self, operands: Sequence[Array], body: Callable[["Jaxpr"], Callable[..., object]]
     ) -> list[Array]:
@@ -54,11 +71,9 @@ class Operation:
             inputs = [atom.aval for atom in _open(part).invars]
             return jax.make_jaxpr(body(Jaxpr(part)))(*inputs)
 
-        primitive, params = self._equation.primitive, self.params
-        for name in {"jaxpr", "branches", "cond_jaxpr", "body_jaxpr"} & params.keys():
-            params[name] = jax.tree.map(replaced, params[name])
-        results = primitive.bind(*operands, **params)
-        return list(results) if primitive.multiple_results else [results]
+        params = self.params
+        names = {"jaxpr", "branches", "cond_jaxpr", "body_jaxpr"} & params.keys()
+        return self.bind(operands, **{name: jax.tree.map(replaced, params[name]) for name in names})
 
 
 @dataclass(frozen=True)
@@ -80,6 +95,10 @@ class Jaxpr:
     @property
     def identity(self) -> int:
         return id(self._program)
+
+    @property
+    def outputs(self) -> list[jax.ShapeDtypeStruct]:
+        return [atom.aval for atom in _open(self._program).outvars]
 
     def propagate(
         self,

@@ -8,6 +8,7 @@ allowed.
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import jax
@@ -134,9 +135,9 @@ def _rests_on_strays(
     def constant(array: Array) -> _Value:
         return _Value(array, frozenset({"arm"} if n_rows in np.shape(array) else ()))
 
-    def evaluate(traced: Jaxpr, inputs: list[_Value], spoil: bool) -> list[Array]:
+    def evaluate(traced: Jaxpr, inputs: list[_Value], spoil: Array | bool) -> list[Array]:
         def rule(operation: Operation, operands: list[_Value]) -> list[_Value]:
-            def body(traced: Jaxpr) -> Callable[..., list[Array]]:
+            def body(spoil: bool, traced: Jaxpr) -> Callable[..., list[Array]]:
                 def call(*arrays: Array) -> list[Array]:
                     origins = [operand.origin for operand in operands[len(operands) - len(arrays) :]]
                     return evaluate(traced, list(map(_Value, arrays, origins)), spoil)
@@ -144,21 +145,27 @@ def _rests_on_strays(
                 return call
 
             arrays = [operand.array for operand in operands]
-            results, less = operation.apply(arrays, body), None
+            results, less = operation.apply(arrays, partial(body, False)), None
+            if operation.bodies and spoil is not False:  # A body can take no further input, so it runs twice.
+                pairs = zip(results, operation.apply(arrays, partial(body, True)), strict=True)
+                results = [jnp.where(spoil & ~_is_near(one, other), other, one) for one, other in pairs]
             step = operation.inputs[1] if operation.name == "add" else None
             if step is not None and not step.shape and step.dtype.kind == "i":
                 less = None if isinstance(arrays[1], jax.Array) else operands[0]
             elif operation.name == "select_n" and operands[-1].less is operands[1] and operands[1].origin:
                 # This is how JAX counts a negative index from the end.
                 results = [jnp.where(arrays[1] < 0, arrays[1], results[0])]
-            elif spoil and operation.name in _LOOKUPS and matters(_origin(operands[1:])):
-                results = [jnp.where(_is_outside(operation, arrays[1:]), _spoilt(results[0]), results[0])]
+            elif operation.name in _LOOKUPS and matters(_origin(operands[1:])):
+                results = [
+                    jnp.where(spoil & _is_outside(operation, arrays[1:]), _spoilt(results[0]), results[0])
+                ]
             return [_Value(result, _origin(operands), less) for result in results]
 
         return [value.array for value in traced.propagate(inputs, constant, rule)]
 
-    pairs = zip(evaluate(traced, inputs, False), evaluate(traced, inputs, True), strict=True)
-    return jnp.array([~jnp.array_equal(*pair, equal_nan=True) for pair in pairs]).any()
+    # Both runs are one piece of compiled code. Two would be fused, and so rounded, in different ways.
+    pairs = jax.lax.map(lambda spoil: evaluate(traced, inputs, spoil), jnp.array([False, True]))
+    return jnp.array([~jnp.array_equal(pair[0], pair[1], equal_nan=True) for pair in pairs]).any()
 
 
 def _is_outside(operation: Operation, indices: list[Array]) -> Array | bool:
@@ -172,6 +179,12 @@ def _is_outside(operation: Operation, indices: list[Array]) -> Array | bool:
     numbers = params["dimension_numbers"]
     is_outside = (indices[0] < 0) | (indices[0] > last[list(numbers.start_index_map)])
     return jnp.expand_dims(is_outside.any(axis=-1), numbers.offset_dims)
+
+
+def _is_near(one: Array, other: Array) -> Array:
+    return (
+        jnp.isclose(one, other, 1e-9, 0, equal_nan=True) if jnp.issubdtype(one.dtype, float) else one == other
+    )
 
 
 def _spoilt(array: Array) -> Array:

@@ -18,7 +18,7 @@ NAMES = ["age", "visits", "hour"]
 AT = np.array([0.3, -1.0, 2.0])
 NAMED = dict(zip(NAMES, AT.tolist(), strict=True))
 BACKWARDS = dict(reversed(NAMED.items()))
-ENGINES = ["exact", "mcmc"]
+ENGINES = ["exact", "gaussian", "mcmc"]
 
 
 def learnt(n_rows=12, **options):

@@ -33,7 +33,7 @@ def test_an_engine_that_cannot_serve_the_model_is_an_error():
         pb.Bandit(normal, 3, engine="exact")
     with pytest.raises(pb.ModelError, match="no latent that the arms share"):
         pb.Bandit(outliers, 3, engine="collapsed")
-    assert "because no conjugate family has StudentT rewards" in pb.Bandit(outliers, 3).explain()
+    assert "because its StudentT likelihood is not log-concave" in pb.Bandit(outliers, 3).explain()
 
 
 @both_engines
@@ -46,12 +46,14 @@ def test_before_any_reward_it_draws_from_the_prior_with_equal_shares(model):
 
 
 @both_engines
-def test_many_decisions_match_prob_best_from_a_pool_that_is_refreshed(model):
+def test_many_decisions_match_prob_best_and_only_refresh_renews_their_pool(model):
     bandit = trained(model, HISTORY)
-    np.testing.assert_allclose(
-        shares(bandit.choose_many(10_000), HISTORY), bandit.summary()["prob_best"], atol=0.045
-    )
-    assert refits(bandit) >= 4
+    chosen = []
+    for n_refits in range(1, 5):
+        bandit.refresh()
+        chosen += [*bandit.choose_many(2500), bandit.choose()]
+        assert refits(bandit) == n_refits
+    np.testing.assert_allclose(shares(chosen, HISTORY), bandit.summary()["prob_best"], atol=0.045)
 
 
 @both_engines

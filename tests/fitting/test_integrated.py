@@ -249,7 +249,7 @@ def test_arms_that_depend_on_each_other_need_their_order():
         bounds=(0.01, 2),
     )
     prior = pb.fit_prior(walk, log[::-1], arms=list("abcdef"))
-    assert "importance sampling" in prior.approximation
+    assert prior.log_evidence == pytest.approx(-best.fun, abs=1e-3)
     assert prior.params["step"] == pytest.approx(best.x, rel=2e-3)
 
 

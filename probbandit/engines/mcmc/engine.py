@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array, NumpyArray
+from probbandit.display import fitting_bar
 from probbandit.engines.base import Engine, Unsuitable
 from probbandit.engines.mcmc.collapsed import CollapsedTarget
 from probbandit.engines.mcmc.general import ContextTarget, GeneralTarget
@@ -19,13 +20,17 @@ from probbandit.engines.mcmc.particles import ParticlePosterior, Particles
 from probbandit.engines.mcmc.sampler import Fit, Sampler, unstarted
 from probbandit.engines.mcmc.target import Target
 from probbandit.engines.observations import Detail, Observations
-from probbandit.engines.posterior import RewardMoments, draws_for_moments
+from probbandit.engines.posterior import (
+    LEAST_RETAINED,
+    RewardMoments,
+    describe_model_worth,
+    draws_for_moments,
+)
 from probbandit.logs import Rows
 from probbandit.structure import BoundModel, NotConjugate, Trace, check_many_rows, recognise_mixed_hierarchy
 from probbandit.structure.sites import require_working_jax
 
 _LEAST_EFFECTIVE_SHARE = 0.25
-_LEAST_RETAINED = 0.9
 _USES_OF_A_DRAW = 2
 _MOST_SURPRISE = 15.0, 0.02
 """In log likelihood, and the further allowance for each reward that the arm has."""
@@ -33,11 +38,6 @@ _MOST_REWEIGHTED = 256
 """Rewards a run. More than this between decisions go straight to a refit."""
 _SUMMARY_BLOCKS = 4
 _MOST_BLOCKS = 32
-_TRANSFORMED = (
-    "the mean of the transformed reward that the model observes. That is not in the rewards' units, and may "
-    "rank the arms otherwise than their mean rewards do. To say what they are worth, add an "
-    '"expected_reward" site'
-)
 
 
 class _Effort(NamedTuple):
@@ -127,7 +127,20 @@ class MCMCEngine(Engine):
             other._filter = replace(now, recent=(*now.recent, observed))
         return other
 
+    @property
+    def has_fit(self) -> bool:
+        return self._filter.particles is not None
+
+    def refresh(self) -> None:
+        self._caught_up(may_renew=True)
+
     def posterior(self, context: NumpyArray | None, n_decisions: int) -> ParticlePosterior:
+        # Without a new reward, worn particles wait for `refresh`, so that no decision stalls.
+        particles = self._caught_up(may_renew=bool(self._filter.recent) or self.n_runs > 1)
+        self._uses += n_decisions
+        return ParticlePosterior(self._target, particles, self._observations.statistics, context)
+
+    def _caught_up(self, may_renew: bool) -> Particles:
         now = self._filter = self._reweighted()
         count = self._observations.seen.reshape(-1, self.n_runs).sum(axis=0)
         # Heavy tails can keep the weights even while the mass moves to another mode, which only new chains
@@ -136,16 +149,13 @@ class MCMCEngine(Engine):
         if now.surprise is not None:
             most = _MOST_SURPRISE[0] + _MOST_SURPRISE[1] * self._observations.statistics.count
             is_cold |= (now.surprise.max(axis=1) > most).reshape(-1, self.n_runs).any(axis=0)
-        is_due = is_cold | (self._uses >= _USES_OF_A_DRAW * self._effort.n_chains * self._effort.n_slots)
+        is_worn = self._uses >= _USES_OF_A_DRAW * self._effort.n_chains * self._effort.n_slots
+        is_due = is_cold | (is_worn & may_renew)
         if self.discount:  # Reweighting takes new rewards in, but cannot let old ones go.
-            is_due |= self.discount ** (count - now.fitted_count) < _LEAST_RETAINED
+            is_due |= self.discount ** (count - now.fitted_count) < LEAST_RETAINED
         if now.particles is not None:
             is_due |= ~(now.particles.effective_share >= _LEAST_EFFECTIVE_SHARE)
-        particles = (
-            self._refit(is_due, is_cold, count) if now.particles is None or is_due.any() else now.particles
-        )
-        self._uses += n_decisions
-        return ParticlePosterior(self._target, particles, self._observations.statistics, context)
+        return self._refit(is_due, is_cold, count) if now.particles is None or is_due.any() else now.particles
 
     def inspect(self, context: NumpyArray | None, n_draws: int = 0) -> ParticlePosterior:
         particles, n_blocks = self._inspection()[0], min(-(-n_draws // _BLOCK), _MOST_BLOCKS)
@@ -161,9 +171,7 @@ class MCMCEngine(Engine):
         if (fit := self.fit()) is not None:
             found = fit.diagnostics[0]
             health = f"good ({found})." if found.is_good else f"poor ({found}). {found.advice()}"
-        worth = "the mean reward" if bound.observes_reward_itself else _TRANSFORMED
-        worth = worth if bound.reference.expected_reward is None else '"expected_reward"'
-        return [f"Health: {health}", f"Worth: {worth}."]
+        return [f"Health: {health}", describe_model_worth(bound)]
 
     def reward_moments(self, generator: np.random.Generator, of_prior: bool) -> RewardMoments | None:
         return next(iter(self.outcome_moments(generator, of_prior)), None)
@@ -272,9 +280,9 @@ class MCMCEngine(Engine):
         require_working_jax()
         with jax.enable_x64(True):
             data = jax.device_put(self._target.data(self._observations, runs))
-        fit = Sampler(self._target, data, self._effort.n_slots, generator).fit(
-            chains, n_blocks, self._effort.n_retries
-        )
+        with fitting_bar(self.is_quiet) as bar:
+            sampler = Sampler(self._target, data, self._effort.n_slots, generator, bar.update)
+            fit = sampler.fit(chains, n_blocks, self._effort.n_retries)
         fit = replace(fit, draws=self._target.completed(fit.draws, data, generator))
         found = fit.diagnostics[0]
         is_news = not (found.is_good or self._has_warned.get(n_blocks))

@@ -8,16 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import constraints
 
 from probbandit.arrays import Array, NumpyArray, as_columns, blocks_of, record
 from probbandit.checks import ModelError
-from probbandit.engines.mcmc import pseudo_observations
+from probbandit.engines.intake import Intake
 from probbandit.engines.mcmc.target import Target, at_cells
-from probbandit.engines.observations import Detail, KeptRows, Observations, equal_rows
+from probbandit.engines.observations import Detail, Observations, equal_rows, first_of_each
 from probbandit.engines.posterior import RewardMoments
-from probbandit.families import Categories, Rewards, Statistics
-from probbandit.families.support import REAL
+from probbandit.engines.row_moments import moments_over, sampled_rows
+from probbandit.families import Statistics
 from probbandit.logs import Rows
 from probbandit.structure import (
     BoundModel,
@@ -31,12 +30,10 @@ from probbandit.structure import (
     latent_values,
     map_draws,
 )
-from probbandit.structure.bound_model import changed_model
 from probbandit.variates import Variates
 
 _MOMENTS = "worth", "mean", "variance"
 _REFERENCE_DRAWS = 128
-_SAMPLED_ROWS = 512
 _BLOCK = 16
 _CHUNKS = 32
 _FEWEST_BLOCKS = 8
@@ -129,15 +126,8 @@ class GeneralTarget(Target):
         program, distribution = Program.of(describe, np.zeros(len(coordinates.sites))), bound.reference.reward
         super().__init__(bound, coordinates, program, generator)
         self._set_density(_Density(program, self._likelihood))
-        self._type = int if distribution.support.is_discrete else float
-        self._probes = None if bound.observes_reward_itself else bound.observed_at_probes()
-        pseudo_observe, support = pseudo_observations.BY_LIKELIHOOD.get(type(distribution), (None, REAL))
-        self._pseudo_observe = pseudo_observe if bound.values is None else pseudo_observations.categories
-        self.rewards = Rewards.checked(REAL if self._probes else support, bound.values)
-        self.needs_rows = self._pseudo_observe is None or self._probes is not None
-        self._is_support_known = not self._probes and (
-            not self.needs_rows or distribution.support is constraints.real
-        )
+        self._intake = intake = Intake(bound)
+        self._type, self.rewards, self.needs_rows = intake.type, intake.rewards, intake.needs_rows
         # The later half lie far out, for a support that moves with the latents.
         reach = np.append(np.ones(_REFERENCE_DRAWS // 2), np.geomspace(2, 100, _REFERENCE_DRAWS // 2))
         self._reference = self.table(
@@ -151,16 +141,9 @@ class GeneralTarget(Target):
             )
 
     def observed(self, rows: Rows) -> tuple[NumpyArray, NumpyArray]:
-        reward = self.rewards.for_model(rows.reward)
-        if self._is_support_known:
-            return reward, np.ones(len(reward), bool)
-        allowed = (reward % 1 == 0) | (self._type is float)
-        if self._probes is not None:
-            if self.bound.observed_at_probes() != self._probes:
-                raise changed_model()
-            given = np.where(allowed, reward, 0).astype(self._type)
-            reward = np.asarray(self.bound.trace(self.bound.point, rows.arm, given).observed, float)
-            allowed &= np.isfinite(reward)
+        reward, allowed = self._intake.observed(rows)
+        if self._intake.is_support_known and not self.bound.is_contextual:
+            return reward, allowed
         # One reward with no finite density would spoil every later fit, so some draw must give it one.
         packed, kept = replace(rows, reward=reward).packed, np.flatnonzero(allowed)
         order, first = equal_rows(rows.arm[kept], packed[kept])
@@ -174,23 +157,16 @@ class GeneralTarget(Target):
         return reward, allowed
 
     def detail_of(self, observed: Rows, n_cells: int) -> Detail | None:
-        if self._pseudo_observe is None:
-            return KeptRows(observed)
-        if not self.needs_rows:
-            return None
-        values = self.bound.values
-        categories = None if values is None else Categories(np.arange(len(values)))
-        return Statistics.of_rows(n_cells, observed.arm, observed.reward, categories, observed.count)
+        return self._intake.detail_of(observed, n_cells)
 
     def data(self, observations: Observations, runs: Array) -> Any:
-        if self._pseudo_observe is not None:
-            return self._pseudo_observe(super().data(observations, runs))
+        if self._intake.pseudo_observe is not None:
+            return self._intake.pseudo_observe(super().data(observations, runs))
         distribution = self._likelihood.distribution([leaf[..., 0, 0] for leaf in self._reference["leaves"]])
         filler = np.asarray(distribution.support.feasible_like(np.zeros(1)), self._type)[0]
         filler = filler if self.bound.context is None else np.append(self.bound.context, filler)
-        kept = observations.detail or KeptRows(Rows(np.zeros(0, int), np.zeros(0)))
-        assert isinstance(kept, KeptRows)
-        return _in_chunks(kept.rows, runs, len(observations.seen) // self.n_arms, filler)
+        rows = self._intake.rows(observations)
+        return _in_chunks(rows, runs, len(observations.seen) // self.n_arms, filler)
 
     def trace(self, inputs: Mapping[str, Array]) -> Trace:
         return self.coordinates.trace(inputs["position"])[0]
@@ -281,8 +257,6 @@ class ContextTarget(GeneralTarget):
         self._model = RowModel.of(bound)
         self._set_density(_ContextDensity(self._program, self._model, self._type))
         self.is_log_concave = bound.is_ready_made
-        # Whether a reward has a finite density depends on its context too.
-        self._pseudo_observe, self.needs_rows, self._is_support_known = None, True, False
 
     def draw(
         self,
@@ -299,8 +273,7 @@ class ContextTarget(GeneralTarget):
 
     def check_contexts(self, contexts: NumpyArray, names: Sequence[object] | None) -> None:
         if self._model.lookups.strays is not None and not self._is_usual(contexts):
-            order, first = equal_rows(np.zeros(len(contexts), int), contexts)
-            self._model.lookups.check(contexts[np.sort(order[first])], names)
+            self._model.lookups.check(first_of_each(contexts, slice(None)), names)
 
     def _is_usual(self, context: Any) -> bool:
         """Whether it is the one for which a table has the arms' worth, as when decisions need no inputs."""
@@ -316,49 +289,12 @@ class ContextTarget(GeneralTarget):
     def outcome_moments(
         self, table: Any, held: Observations, generator: np.random.Generator
     ) -> list[RewardMoments]:
-        """Over a sample of each arm's rows."""
-        assert isinstance(held.detail, KeptRows)
-        rows, most = held.detail.rows, max(_SAMPLED_ROWS // self.n_arms, 12)
-        count = np.asarray(rows.count)
-        total, is_many = np.bincount(rows.arm, count), np.bincount(rows.arm) > most
-        places = (total.cumsum() - total)[is_many, None] + total[is_many, None] * (
-            np.arange(most) + generator.random()
-        ) / most
-        picked = np.minimum(count.cumsum().searchsorted(places.ravel(), "right"), len(count) - 1)
-        count = np.where(
-            is_many[rows.arm],
-            np.bincount(picked, minlength=len(count)) * np.minimum(total / most, 1)[rows.arm],
-            count,
-        )
-        rows = replace(rows, count=count).take(count > 0)
-        return [self._moments_of(name, table, rows) for name in self._outcomes]
-
-    def _moments_of(self, name: str, table: Any, rows: Rows) -> RewardMoments:
-        (bound, model), reward = self._outcomes[name], self.bound.encoding.values_of(name, rows)
-        by_row = model.at_rows(table["latents"], 0 * rows.arm, rows.arm, np.asarray(rows.context))
-        if bound is not self.bound and not bound.observes_reward_itself:
-            reward = np.asarray(bound.trace(bound.point, rows.arm, reward).observed, float)
-        is_seen = by_row["scale"][:, 0] > 0 if "scale" in by_row else np.ones(len(reward), bool)
-        rows, reward, by_row = (
-            rows.take(is_seen),
-            reward[is_seen],
-            {key: by_row[key][is_seen] for key in _MOMENTS},
-        )
-        reward = reward if bound.values is None else np.take(bound.values, reward.astype(int))
-        statistics = Statistics.of_rows(self.n_arms, rows.arm, reward, count=rows.count)
-
-        def average(by_row: Array) -> Array:
-            by_arm = np.zeros((self.n_arms, by_row.shape[1]))
-            np.add.at(
-                by_arm,
-                rows.arm,
-                by_row * np.divide(np.asarray(rows.count), statistics.count[rows.arm])[:, None],
-            )
-            return by_arm
-
-        mean, noise = average(by_row["mean"]), average(by_row["variance"])
-        variance = noise + average((by_row["mean"] - mean[rows.arm]) ** 2)
-        return RewardMoments(mean, variance, noise, statistics, name, bound.has_light_tails)
+        rows = sampled_rows(self._intake.rows(held), self.n_arms, generator)
+        arguments = table["latents"], 0 * rows.arm, rows.arm, np.asarray(rows.context)
+        return [
+            moments_over(name, bound, rows, model.at_rows(*arguments))
+            for name, (bound, model) in self._outcomes.items()
+        ]
 
     def _by_arm(self, table: Any, context: Array | None) -> dict[str, Array]:
         assert context is not None

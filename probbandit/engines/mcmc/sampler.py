@@ -1,5 +1,6 @@
 """From wherever the chains were to healthy draws: tuning, checking and retrying."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -56,6 +57,8 @@ class Sampler:
     n_slots: int
     """Draws from each chain in one block."""
     generator: np.random.Generator
+    tick: Callable[[], object]
+    """It hears of each stretch of transitions."""
 
     def fit(self, chains: Chains, n_blocks: int, n_retries: int) -> Fit:
         is_cold = np.isnan(chains.position).any()
@@ -108,6 +111,7 @@ class Sampler:
         return fit, again
 
     def _advance(self, chains: Chains, plan: Plan) -> Stretch:
+        self.tick()
         seeds = seed_words(self.generator, chains.step.shape)
 
         def run(which: slice) -> Stretch:

@@ -1,0 +1,3 @@
+"""The engine for latent Gaussian models."""
+
+from probbandit.engines.gaussian.engine import GaussianEngine

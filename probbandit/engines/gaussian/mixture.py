@@ -1,0 +1,220 @@
+"""The posterior between refits: a Gaussian at each node, which every reward moves by a rank-one update."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from probbandit.arrays import NumpyArray
+from probbandit.engines.gaussian.gaussians import Gaussians, Update, loadings
+from probbandit.engines.gaussian.hyperparameters import Fit
+from probbandit.engines.gaussian.live import LiveTables
+from probbandit.engines.gaussian.newton import joined, put, taken
+from probbandit.engines.gaussian.quadrature import tilted, tilted_exactly
+from probbandit.structure import LatentGaussian
+from probbandit.structure.predictors import Predictors
+
+_VALUES_AT_ONCE = 4_000_000
+_PROBED_ROWS = 128
+_NEAR_ENOUGH = 0.05
+"""An error in a deviation, or half of one in a mean, as a share of the deviation."""
+_LEAST_KEPT = 0.4
+"""Of the nodes' effective number."""
+
+
+@dataclass
+class Loadings:
+    """Some rows' predictors in standard normal variates, as problems by rows by predictors by variates."""
+
+    own: NumpyArray
+    shared: NumpyArray
+    """With the mean last."""
+    block: NumpyArray
+    knowns: NumpyArray
+
+    def moments(self) -> tuple[NumpyArray, NumpyArray]:
+        """Each predictor's mean and deviation."""
+        shared = self.shared[..., :-1]
+        return self.shared[..., -1], np.sqrt(np.vecdot(self.own, self.own) + np.vecdot(shared, shared))
+
+    def narrowed(self) -> "Loadings":
+        """The same joint distribution from fewer variates, for the sake of many draws."""
+        (n_problems, n_rows, n_predictors, n_own), own, shared = self.own.shape, self.own, self.shared
+        if not np.ptp(self.block, axis=1).any():
+            own, shared = own[..., :0], np.concatenate([own, shared], axis=-1)
+        elif n_own > n_predictors and np.diff(np.sort(self.block)).all():
+            own = _narrowed(own)
+        if shared.shape[-1] > n_rows * n_predictors + 1:
+            root = _narrowed(shared[..., :-1].reshape(n_problems, n_rows * n_predictors, -1))
+            shared = np.concatenate([root.reshape(*own.shape[:3], -1), shared[..., -1:]], axis=-1)
+        return Loadings(own, shared, self.block, self.knowns)
+
+    def draw(self, n_draws: int, generator: np.random.Generator) -> list[NumpyArray]:
+        """What an expression takes, each as rows by problems by draws."""
+        n_problems, n_rows, n_predictors, n_own = self.own.shape
+        variates = generator.standard_normal((n_problems, self.shared.shape[-1], n_draws))
+        variates[:, -1] = 1
+        drawn = self.shared.reshape(n_problems, n_rows * n_predictors, variates.shape[1]) @ variates
+        drawn = drawn.reshape(n_problems, n_rows, n_predictors, n_draws)
+        if n_own:
+            if (self.block == self.block[0]).all():
+                blocks, slot = np.unique(self.block[0], return_inverse=True)
+                noise = generator.standard_normal((n_problems, len(blocks), n_own, n_draws))
+                noise = noise if len(blocks) == n_rows else noise[:, slot]
+            else:
+                apart = self.block + (self.block.max() + 1) * np.arange(n_problems)[:, None]
+                blocks, slot = np.unique(apart, return_inverse=True)
+                noise = generator.standard_normal((len(blocks), n_own, n_draws))[slot]
+            drawn += self.own * noise if n_own == 1 else self.own @ noise
+        return [*drawn.transpose(2, 1, 0, 3), *self.knowns.T[..., None]]
+
+
+class Mixture:
+    """Arrays start with runs by nodes. Its Gaussians are node after node of each run, and change in place."""
+
+    def __init__(
+        self, model: LatentGaussian, position: NumpyArray, shares: NumpyArray, gaussians: Gaussians
+    ) -> None:
+        self.model, self.position, self.gaussians = model, position, gaussians
+        self.n_runs, self.n_nodes = shares.shape
+        self._set_shares(shares)
+        self._most_squares = (shares**2).sum(axis=1) / _LEAST_KEPT
+        self.is_worn = False
+        """Whether the rewards have left few of the nodes any weight, or have been too much for an update."""
+        self._tables, self._row = LiveTables(model, position[0], gaussians), np.ones(model.width + 1)
+        self._terms: list[Callable[..., NumpyArray] | None] = [
+            None if is_quadratic else model.term(at) for at, is_quadratic in enumerate(model.is_quadratic)
+        ]
+
+    @classmethod
+    def of(cls, fit: Fit) -> Self:
+        model, found = fit.cells.model, fit.solution.gaussians
+        # A node that has no weight may have no Gaussian either.
+        best = fit.shares.argmax(axis=1)[:, None]
+        node = np.where(np.isfinite(fit.log_weight), np.arange(fit.shares.shape[1]), best)
+        problem = (node + node.shape[1] * np.arange(len(node))[:, None]).ravel()
+        gaussians = Gaussians.standard(model.blocks, len(problem))
+        gaussians.own[:, fit.cells.active], gaussians.shared[:] = found.own[problem], found.shared[problem]
+        return cls(model, np.take_along_axis(fit.position, node[..., None], 1), fit.shares, gaussians)
+
+    def thinned(self, rows: NumpyArray, generator: np.random.Generator) -> "Mixture":
+        """One node for each run, if that says the same of the arms' worth at packed rows like these.
+
+        So once the hyperparameters are well known, they cost a decision nothing.
+        """
+        model, shares = self.model, self.shares[..., None, None]
+        if self.n_nodes == 1 or any(model.worth.moves):
+            return self
+        arm, rows = model.probes(rows[generator.integers(len(rows), size=_PROBED_ROWS)], generator)
+        found = self.loadings(model.worth, np.arange(shares.size), arm, rows[None]).moments()
+        mean, sd = (own.reshape(*shares.shape[:2], *own.shape[1:]) for own in found)
+        gap = mean - (shares * mean).sum(axis=1, keepdims=True)
+        whole = np.sqrt((shares * (sd**2 + gap**2)).sum(axis=1, keepdims=True)) + 1e-300
+        error = np.maximum(abs(gap / whole) / 2, abs((sd + 1e-300) / whole - 1)).max(axis=(2, 3), initial=0)
+        if not (error.min(axis=1) < _NEAR_ENOUGH).all():
+            return self
+        run, node = np.arange(self.n_runs), error.argmin(axis=1)
+        gaussians = Gaussians.standard(model.blocks, self.n_runs)
+        put(gaussians, run, taken(self.gaussians, run * self.n_nodes + node))
+        return Mixture(model, self.position[run, node, None], np.ones((self.n_runs, 1)), gaussians)
+
+    def _set_shares(self, shares: NumpyArray) -> None:
+        self.shares, self._passed = shares, shares.cumsum()
+
+    # Drawing
+
+    def nodes(self, run: NumpyArray, generator: np.random.Generator) -> NumpyArray:
+        """A problem of each of these runs, drawn by the nodes' weights."""
+        found = self._passed.searchsorted(run + generator.random(len(run)))
+        return np.clip(found, run * self.n_nodes, (run + 1) * self.n_nodes - 1)
+
+    def loadings(
+        self, predictors: Predictors, problem: NumpyArray, arm: NumpyArray, rows: NumpyArray
+    ) -> Loadings:
+        """For the same arms in each problem. `rows` is problems by arms by columns, or broadcasts to that."""
+        blocks, (own, shared) = self.model.blocks, (self.gaussians.own, self.gaussians.shared)
+        position = self.position.reshape(len(shared), -1)
+        size = max(_VALUES_AT_ONCE // (blocks.n_local * (len(arm) * (blocks.n_own + 1) + blocks.n_shared)), 1)
+
+        def part(at: slice) -> Loadings:
+            which = problem[at]
+            table = predictors.table(
+                blocks, position[which], arm[None], rows[at] if len(rows) > 1 else rows, False
+            )
+            local, block = table.local[..., 0, :], table.block
+            if np.ptp(which) == 0:
+                which, block = which[:1], block[:1] if (block == block[0]).all() else block
+            found = loadings(local, own[which[:, None], block], shared[which])
+            return Loadings(*found, table.block, table.knowns[:, :, 0])
+
+        return joined([part(slice(start, start + size)) for start in range(0, len(problem), size)])
+
+    def draw_one(self, context: NumpyArray | None, generator: np.random.Generator) -> NumpyArray | None:
+        """The arms' worth for one decision of one run, unless it is unusual. NumPy may warn."""
+        node = 0
+        if self.n_nodes > 1:
+            node = min(int(self._passed.searchsorted(generator.random())), self.n_nodes - 1)
+        (row := self._row.copy())[1:-1] = context
+        worth = self.model.worth.expressions[0](*self._tables.draw(node, row, generator))
+        is_usual = type(worth) is np.ndarray and worth.size == self.model.bound.n_arms
+        return worth if is_usual and worth.dot(worth) < math.inf else None
+
+    def latents(self, n_draws: int, generator: np.random.Generator) -> tuple[NumpyArray, NumpyArray]:
+        """One run's positions and weights, with the draws last."""
+        blocks, node = self.model.blocks, self.nodes(np.zeros(n_draws, int), generator)
+        weights = np.empty((blocks.n_weights, n_draws))
+        for at, count in zip(*np.unique(node, return_counts=True), strict=True):
+            one = Gaussians(self.gaussians.own[at : at + 1], self.gaussians.shared[at : at + 1])
+            own, shared = one.draw(*one.variates(count, generator))
+            weights[:, node == at] = blocks.in_order(own[0], shared[0])
+        return self.position[0, node].T, weights
+
+    # Learning
+
+    def learn_one(self, arm: int, row: NumpyArray, count: float) -> None:
+        """From a live row."""
+        block, values = self._tables.of_reward(arm, self.model.filled(row))
+        own, shared, n_knowns = self.gaussians.own, self.gaussians.shared, self.model.likelihood.n_knowns
+        if self.n_nodes == 1:
+            self._learn(values, own[0, block], shared[0], values[-n_knowns:].tolist(), count)
+        else:
+            values = values.reshape(self.n_nodes, -1)
+            self._learn(values, own[:, block], shared, list(values.T[-n_knowns:]), count)
+
+    def learn_round(self, arm: NumpyArray, packed: NumpyArray) -> None:
+        """One row in each run."""
+        model, gaussians, problem = self.model, self.gaussians, np.arange(self.n_runs * self.n_nodes)
+        run, position = problem // self.n_nodes, self.position.reshape(len(problem), -1)
+        table = model.likelihood.table(model.blocks, position, arm[run, None], packed[run, None], False)
+        own = gaussians.own[problem, table.block[:, 0]]
+        self._learn(
+            table.local.reshape(len(own), -1), own, gaussians.shared, list(table.knowns[:, 0, 0].T), 1.0
+        )
+        gaussians.own[problem, table.block[:, 0]] = own
+
+    def _learn(
+        self, local: NumpyArray, own: NumpyArray, shared: NumpyArray, knowns: list[NumpyArray], count: float
+    ) -> None:
+        """Assumed density filtering of each predictor. `local` starts with their vectors, end to end."""
+        gain, size = count * knowns[1], own.shape[-1]
+        for at, term in enumerate(self._terms):
+            update = Update(local[..., at * size : (at + 1) * size], own, shared)
+            if term is None:
+                found = tilted_exactly(count, update.mean, update.variance)
+            else:
+                found = tilted(term, knowns, count, update.mean, update.variance)
+            update.apply(found[1], found[2])
+            gain = gain + found[0]
+        if not (np.isfinite(gain).all() if own.ndim > 2 else math.isfinite(gain)):
+            self.is_worn = True
+        elif self.n_nodes > 1:
+            gain = gain.reshape(self.shares.shape)
+            shares = self.shares * np.exp(gain - gain.max(axis=1, keepdims=True))
+            self._set_shares(shares / shares.sum(axis=1, keepdims=True))
+            self.is_worn |= not (np.vecdot(self.shares, self.shares) <= self._most_squares).all()
+
+
+def _narrowed(root: NumpyArray) -> NumpyArray:
+    return np.asarray(np.linalg.qr(root.mT, mode="r")).mT
