@@ -213,13 +213,23 @@ def _estimate(
         with suppress(NotConjugate):
             linear = LinearEvidence(bound, params, sample)
             return fit_integrated(linear, params, regularize, is_one_experiment), None, linear.n_arms
+    failure = None
     with suppress(NotLatentGaussian):
         if form is None:
             gaussian = GaussianEvidence(bound, params, sample)
-            estimate = fit_integrated(gaussian, params, regularize, is_one_experiment)
-            estimate = replace(estimate, log_evidence=estimate.log_evidence + gaussian.rest(estimate.point))
-            return estimate, gaussian.approximation, gaussian.n_arms
-    terms = conjugate_terms(form, params, sample) if form else general_terms(bound, params, sample)
+            try:
+                estimate = fit_integrated(gaussian, params, regularize, is_one_experiment)
+            except ValueError as error:  # Quadrature may yet serve, as NUTS does for a bandit.
+                failure = error
+            else:
+                estimate = replace(
+                    estimate, log_evidence=estimate.log_evidence + gaussian.rest(estimate.point)
+                )
+                return estimate, gaussian.approximation, gaussian.n_arms
+    try:
+        terms = conjugate_terms(form, params, sample) if form else general_terms(bound, params, sample)
+    except ModelError as error:
+        raise failure or error from None
     evidence = Evidence(terms, sample.sizes)
     estimate = fit_integrated(evidence, params, regularize, is_one_experiment)
     estimate = replace(estimate, log_evidence=estimate.log_evidence + terms.constant)

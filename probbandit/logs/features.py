@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg.blas import ddot
 
 from probbandit.arrays import NumpyArray
 from probbandit.checks import MAX_FEATURE, MAX_FEATURES, whole_number
@@ -146,6 +147,8 @@ class Features:
                     return self._with_indicators(numbers, given) if len(given) == size else None
             elif self.indicators:
                 return None
+            elif type(given) is np.ndarray and given.dtype.char == "d" and given.shape == (self.size,):
+                return given[None] if self.size and ddot(given, given) <= MAX_FEATURE**2 else None
             elif type(given) is np.ndarray and given.dtype.kind in "biuf":
                 numbers = given.tolist()
             elif type(given) is list:

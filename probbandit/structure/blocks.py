@@ -82,6 +82,14 @@ class Blocks:
             raise CrossesBlocks("A few rows read weights that all the others keep apart.")
         return block
 
+    def local_vectors(self, index: NumpyArray, coefficient: NumpyArray) -> NumpyArray:
+        """From terms on the last axis. The coefficients have one more axis before that."""
+        shape, size = coefficient.shape[:-1], coefficient[..., 0].size
+        places = (np.arange(size) * self.n_local).reshape(*shape, 1) + self.place[index][..., None, :]
+        return np.bincount(places.ravel(), coefficient.ravel(), size * self.n_local).reshape(
+            *shape, self.n_local
+        )
+
     def in_order(self, own: NumpyArray, shared: NumpyArray) -> NumpyArray:
         """Weights by draws, from blocks by their weights by draws and the shared weights by draws."""
         both = np.concatenate([own.reshape(self.n_blocks * self.n_own, shared.shape[-1]), shared])

@@ -63,6 +63,8 @@ class LatentGaussian:
         those two; each predictor's term; whether a row is possible; and each outcome's scale."""
         self.terms = self.likelihood.expressions[2 : 2 + len(kinds)]
         self.worth = Predictors(self.row, lambda parts: [parts.worth])
+        if not (self.likelihood.has_fixed_indices and self.worth.has_fixed_indices):
+            raise NotLatentGaussian("a hyperparameter decides which weights a row reads")
         self.has_moments = not any(isinstance(form, Opaque) for form in _moments(parts))
         rows = np.column_stack([bound.made_up(_PROBED_ROWS), bound.rows(_PROBED_ROWS)[1]])
         arm, rows = self.probes(rows, np.random.default_rng(0))

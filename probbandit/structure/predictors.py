@@ -65,6 +65,8 @@ class Predictors:
         """The most weights that a predictor reads."""
         inputs = [Reading(), Reading(), *(Reading(frozenset({name})) for name in row.columns)]
         index, coefficient, known = read_program(self._traced, inputs)
+        self.has_fixed_indices = not self._traced.inputs_of(0)[0]
+        """Whatever the position is."""
         curved = index.reads | coefficient.curved | known.curved
         self.keys = self._places(curved)
         features = self._places(coefficient.reads - curved)
@@ -136,20 +138,17 @@ class Predictors:
         self, blocks: Blocks, position: NumpyArray, arm: NumpyArray, rows: NumpyArray, has_slopes: bool
     ) -> Table:
         index, coefficient, knowns = self.terms(position, arm, rows, has_slopes)
-        shape, size = coefficient.shape[:-1], coefficient[..., 0].size
-        places = (np.arange(size) * blocks.n_local).reshape(*shape, 1) + blocks.place[index][..., None, :]
-        local = np.bincount(places.ravel(), coefficient.ravel(), size * blocks.n_local)
-        block = blocks.block_of(index.reshape(*shape[:2], -1))
-        return Table(block, local.reshape(*shape, blocks.n_local), knowns)
+        block = blocks.block_of(index.reshape(*index.shape[:2], -1))
+        return Table(block, blocks.local_vectors(index, coefficient), knowns)
 
 
 def _stacked(predictors: list[Affine]) -> tuple[Array, Array]:
-    """Predictors by terms. An offset is a term whose index is 0."""
+    """Predictors by terms. The last is the offset, and its index is 0."""
     size = 1 + max((own.index.size for own in predictors), default=0)
 
     def padded(terms: Array, last: Array | float) -> Array:
         return jnp.concatenate(
-            [terms.ravel(), jnp.ravel(last), jnp.zeros(size - 1 - terms.size, terms.dtype)]
+            [terms.ravel(), jnp.zeros(size - 1 - terms.size, terms.dtype), jnp.ravel(last)]
         )
 
     index = [padded(own.index, 0) for own in predictors]

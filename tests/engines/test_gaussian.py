@@ -11,6 +11,7 @@ from scipy.special import expit
 
 import probbandit as pb
 from probbandit.bandit import contexts
+from probbandit.engines.gaussian import cells, design
 from probbandit.engines.gaussian import engine as gaussian
 from probbandit.posterior import draws
 from tests.bandit.engines import HISTORY, MODELS
@@ -135,6 +136,48 @@ def test_every_way_of_drawing_has_the_joint_distribution():
         white = np.linalg.solve(np.linalg.cholesky(covariance), (found - mean).T)
         np.testing.assert_allclose(white.mean(axis=1), 0, atol=0.03)
         np.testing.assert_allclose(np.cov(white), np.eye(3), atol=0.04)
+
+
+def test_crossed_effects_on_many_levels_are_exact():
+    def model(n_arms, arm, n_shops, shop, n_days, day, age, reward=None):
+        mean = (
+            normal("own", (n_arms,))[arm] * age
+            + normal("of_shop", (n_shops,))[shop]
+            + normal("of_day", (n_days,))[day]
+        )
+        numpyro.sample("reward", dist.Normal(mean, 1.0), obs=reward)
+
+    generator, log = np.random.default_rng(0), regression_log(900)
+    log = log.assign(shop=generator.permutation(900) % 90, day=np.arange(900) % 60)
+    bandit = pb.Bandit(model, 3, seed=0)
+    bandit.update_many(log)
+    design = np.hstack(
+        [np.eye(3)[log["arm"]] * log[["age"]].to_numpy(), np.eye(90)[log["shop"]], np.eye(60)[log["day"]]]
+    )
+    covariance = np.linalg.inv(design.T @ design + np.eye(153))
+    at = np.hstack([2 * np.eye(3), np.eye(90)[[7] * 3], np.eye(60)[[5] * 3]])
+    summary = bandit.summary(context={"shop": 7, "day": 5, "age": 2.0})
+    np.testing.assert_allclose(summary["mean"], at @ covariance @ design.T @ log["reward"].to_numpy())
+    np.testing.assert_allclose(summary["sd"], np.diag(at @ covariance @ at.T) ** 0.5)
+
+
+@pytest.mark.parametrize(
+    "make", [cases.overdispersed_counts, cases.purchases_and_amounts, cases.pooled_slopes]
+)
+@pytest.mark.slow_after_first
+def test_the_sparse_and_the_dense_design_give_one_fit(make, monkeypatch):
+    case, found = make(np.random.default_rng(0)), []
+    for choose in (
+        lambda blocks, index, _: design._Sparse(blocks, index),
+        lambda *both: design._Dense(*both[:2], 4),
+    ):
+        monkeypatch.setattr(cells, "design_for", choose)
+        bandit = case.bandit()
+        bandit.update_many(case.log)
+        fit, divergences = bandit._state.engine._checked_fit(False)
+        found.append([fit.log_weight, fit.solution.gaussians.own, fit.solution.gaussians.shared, divergences])
+    for one, other in zip(*found, strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-6)
 
 
 def test_forgetting_weighs_each_reward_by_its_age():

@@ -46,7 +46,7 @@ def divergence(fit: Fit, generator: np.random.Generator) -> NumpyArray:
             # A mean absolute deviation, since the variance would be that of a few draws past a steep wall.
             gaps = abs(logs - np.median(logs, axis=3, keepdims=True)) / np.sqrt(np.maximum(leverage, 1))
             gaps = np.minimum(gaps, 4)
-            luck = np.sqrt(2 * np.log(len(cells.active)) / n_draws) * gaps.std(axis=(1, 3))
+            luck = np.sqrt(2 * np.log(len(cells.design.active)) / n_draws) * gaps.std(axis=(1, 3))
             found.append(np.pi / 4 * np.maximum(gaps.mean(axis=(1, 3)) - luck, 0) ** 2)
     return np.where(fit.is_integrated[:, None], np.nan_to_num(np.concatenate(found), nan=np.inf), np.inf)
 
@@ -86,8 +86,8 @@ def _log_ratios(
         likelihood, residual = _log_likelihood(cells, problems, solution, weights, is_curved)
         squares = [(part**2).reshape(len(owner), -1, n_draws).sum(1) for part in (own, shared, *weights)]
         whole = likelihood.sum(axis=1) + (squares[0] + squares[1] - squares[2] - squares[3]) / 2
-        logs = np.concatenate([whole[:, None], cells.sum_by_block(residual)], axis=1)
-        leverage = cells.sum_by_block(solution.leverage)
+        logs = np.concatenate([whole[:, None], cells.design.sum_by_block(residual)], axis=1)
+        leverage = cells.design.sum_by_block(solution.leverage)
         leverage = np.hstack([leverage.sum(axis=1, keepdims=True), leverage])
         yield logs.reshape(len(runs), n_checked, -1, n_draws), leverage.reshape(len(runs), n_checked, -1, 1)
 
@@ -117,9 +117,11 @@ def corrected(
     cells, blocks = fit.cells, fit.cells.model.blocks
     is_off = divergences[0, 1:] > NEGLIGIBLE / 2
     is_off |= blocks.n_shared > 0 and divergences[0, 0] > NEGLIGIBLE
-    is_rough = (fit.shares[0] @ fit.solution.sites.roughness.max(axis=2) > _SMOOTH) & is_off[cells.block]
+    is_rough = (fit.shares[0] @ fit.solution.sites.roughness.max(axis=2) > _SMOOTH) & is_off[
+        cells.design.block
+    ]
     is_rough = is_rough[None]
-    n_rough = np.count_nonzero(cells.sum_by_block(1 * is_rough))
+    n_rough = np.count_nonzero(cells.design.sum_by_block(1 * is_rough))
     n_tries = int(np.clip(n_rough, 1, 16))
     work = n_tries * (cells.n_rows_in(is_rough[0]) + _n_values_of_draw(cells) + 10)
     most = int(min(_MOST_WORK / work, _MOST_KEPT / blocks.n_weights, 16 * _WANTED_DRAWS))
@@ -152,7 +154,7 @@ def corrected(
     picked = np.minimum(shares.cumsum().searchsorted((np.arange(n_kept) + 0.5) / n_kept), n_drawn - 1)
     picked = picked[nodes[picked].argsort(kind="stable")]
     every = generator.standard_normal((blocks.n_blocks, blocks.n_own, n_kept))
-    every[cells.active] = own[..., picked]
+    every[cells.design.active] = own[..., picked]
     return Particles(nodes[picked], every, shared[:, picked], effective)
 
 
@@ -172,8 +174,8 @@ def _proposed(
     )
     weights = gaussians.draw(own, shared.repeat(n_tries, axis=-1))
     residual = _log_likelihood(cells, problems, solution, weights, is_rough)[1]
-    is_smooth = cells.sum_by_block(1 * is_rough)[0] == 0
-    logs = (cells.sum_by_block(residual) + of_own)[0].reshape(-1, n_draws, n_tries)
+    is_smooth = cells.design.sum_by_block(1 * is_rough)[0] == 0
+    logs = (cells.design.sum_by_block(residual) + of_own)[0].reshape(-1, n_draws, n_tries)
     logs = np.where(np.isnan(logs), -np.inf, logs)
     choice = (logs + generator.gumbel(size=logs.shape)).argmax(axis=-1)
     tries = weights[0][0].reshape(*own.shape[1:3], n_draws, n_tries)
@@ -197,8 +199,8 @@ def _widened(variates: NumpyArray, generator: np.random.Generator) -> tuple[Nump
 
 def _n_values_of_draw(cells: Cells) -> int:
     blocks = cells.model.blocks
-    of_cells = cells.n_cells * len(cells.model.terms) * cells.n_coefficients
-    return of_cells + len(cells.active) * blocks.n_own + blocks.n_shared
+    of_cells = cells.n_cells * len(cells.model.terms) * cells.n_coefficients * 2
+    return of_cells + len(cells.design.active) * blocks.n_own + blocks.n_shared
 
 
 def _log_likelihood(
@@ -210,7 +212,7 @@ def _log_likelihood(
 ) -> tuple[NumpyArray, NumpyArray]:
     """Problems by cells by draws. It is the true one where rows are visited; with what the sites lack."""
     model, (problem, cell) = cells.model, np.nonzero(is_visited)
-    drawn = cells.coefficients(problems.local, *weights)
+    drawn = cells.design.coefficients(problems.local, *weights)
     of_sites = (drawn * (solution.pull[..., None] - solution.gram @ drawn / 2)).sum(axis=3)
     likelihood = of_sites.copy()
     for at in np.flatnonzero(~model.is_quadratic).tolist():

@@ -258,9 +258,11 @@ class GaussianEngine(StatisticsEngine):
 
     def _refit(self) -> Mixture | None:
         found, n_fitted = self._checked_fit(False), self._current().seen.sum() / self.n_runs
-        is_poor = np.ones(1, bool) if found is None else found[1].max(axis=1) > self._most_divergence
+        is_poor = np.ones(1, bool)
+        if found is not None and np.isfinite(found[0].log_weight).any(axis=1).all():
+            is_poor = found[1].max(axis=1) > self._most_divergence
         patience = max(n_fitted, _FEWEST_BETWEEN_FITS)
-        if found is None or is_poor.mean() > _MOST_POOR_RUNS or not np.isfinite(found[1]).all():
+        if found is None or is_poor.mean() > _MOST_POOR_RUNS:
             sampler, mixture = self._sampler or self._handed_over(), None
         else:
             mixture = Mixture.of(found[0]).thinned(found[0].cells.some_rows, np.random.default_rng(self.seed))

@@ -20,7 +20,7 @@ def folded(rows: Rows, fit: Fit, n_kept: int, generator: np.random.Generator) ->
     """About this many of the rows that the fit was given."""
     cells, node, count = fit.cells, fit.shares.argmax(axis=1), np.asarray(rows.count)
     problems, cell = cells.problems(np.zeros(1, int), fit.position[0, node]), np.arange(cells.n_cells)
-    mean, covariance = cells.marginals(problems.local, taken(fit.solution.gaussians, node))
+    mean, covariance = cells.design.marginals(problems.local, taken(fit.solution.gaussians, node))
     influence, scores = np.zeros(len(count)), []
     for at in range(len(cells.model.terms)):
         for piece in cells.pieces(problems, 0 * cell, cell):
@@ -39,7 +39,9 @@ def folded(rows: Rows, fit: Fit, n_kept: int, generator: np.random.Generator) ->
             piece.add(lack[0, :, at], np.vecmat((count - kept)[row] * slope, piece.features))
             weighted = piece.features * ((kept * (1 - chance))[row] * slope**2)[..., None]
             piece.add(gram[0, :, at], weighted.mT @ piece.features)
-        shift = cells.marginals(problems.local, cells.solve(problems.local, gram, lack)[0])[0][0]
+        shift = cells.design.marginals(problems.local, cells.design.solve(problems.local, gram, lack)[0])[0][
+            0
+        ]
         for at, piece, row, slope in scores:
             np.add.at(change, row, slope * np.matvec(piece.features, shift[piece.pair, at]))
         kept *= np.exp(np.clip((1 - chance) * change, -1, 1))

@@ -56,6 +56,20 @@ class Gaussians:
         divergence = (squares - n_blocks * n_own - n_shared) / 2 + log_det + of_root
         return cls(np.concatenate([inverse.mT, slopes], axis=-1), shared), divergence
 
+    def moments(self) -> tuple[NumpyArray, NumpyArray]:
+        """For each weight of each block, each shared one and the 1: its mean, and its covariance with a local
+        vector. A shared weight's with a block's is left at 0."""
+        (n_problems, n_blocks, n_own, n_local), root = self.own.shape, self.shared[..., :-1]
+        through = self.own[..., n_own:].reshape(n_problems, n_blocks * n_own, n_local - n_own) @ self.shared
+        both = np.concatenate([through, self.shared], axis=1)
+        covariance = np.zeros((*both.shape[:2], n_local))
+        covariance[..., n_own:] = both[..., :-1] @ root.mT
+        own, loading = self.own[..., :n_own], through[..., :-1].reshape(*self.own.shape[:3], root.shape[2])
+        covariance[:, : n_blocks * n_own, :n_own] = (own @ own.mT + loading @ loading.mT).reshape(
+            n_problems, n_blocks * n_own, n_own
+        )
+        return both[..., -1], covariance
+
     def variates(self, n_draws: int, generator: np.random.Generator) -> list[NumpyArray]:
         shapes = self.own.shape[:-1], (len(self.shared), self.shared.shape[1] - 1)
         return [generator.standard_normal((*shape, n_draws)) for shape in shapes]

@@ -51,7 +51,8 @@ class Decision:
             drawn *= generator.standard_normal(len(own))
             if shared is None:
                 drawn += through[:, -1]
-                drawn += local.item(-1)
+                if offset := local.item(-1):
+                    drawn += offset
             else:
                 drawn += through[:, n_own:] @ shared
                 drawn += local[n_own:].dot(shared)

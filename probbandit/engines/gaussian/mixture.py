@@ -96,7 +96,10 @@ class Mixture:
         node = np.where(np.isfinite(fit.log_weight), np.arange(fit.shares.shape[1]), best)
         problem = (node + node.shape[1] * np.arange(len(node))[:, None]).ravel()
         gaussians = Gaussians.standard(model.blocks, len(problem))
-        gaussians.own[:, fit.cells.active], gaussians.shared[:] = found.own[problem], found.shared[problem]
+        gaussians.own[:, fit.cells.design.active], gaussians.shared[:] = (
+            found.own[problem],
+            found.shared[problem],
+        )
         return cls(model, np.take_along_axis(fit.position, node[..., None], 1), fit.shares, gaussians)
 
     def thinned(self, rows: NumpyArray, generator: np.random.Generator) -> "Mixture":

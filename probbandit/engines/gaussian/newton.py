@@ -128,8 +128,8 @@ def _step(
     cells: Cells, problems: Problems, sites: Sites, pull: NumpyArray, gram: NumpyArray, tolerance: float
 ) -> tuple[Solution, NumpyArray]:
     """With whether each problem's sites are still those that gave its Gaussian."""
-    gaussians, divergence = cells.solve(problems.local, gram, pull)
-    mean, covariance = cells.marginals(problems.local, gaussians)
+    gaussians, divergence = cells.design.solve(problems.local, gram, pull)
+    mean, covariance = cells.design.marginals(problems.local, gaussians)
     design, shift, knowns = cells.gram[problems.run], mean - sites.mean, _moving_knowns(cells, problems)
     variance = _trace(design, covariance)
     moved = np.vecdot(shift, np.matvec(design, shift)) + abs(variance - sites.variance)
