@@ -23,10 +23,10 @@ ADF = "--cb_explore_adf --squarecb -q ca"
 def clicks(n_arms, n_features, n_rows, seed):
     """Contexts, and every arm's reward at each."""
     generator = np.random.default_rng(seed)
-    contexts = generator.normal(size=(n_rows, n_features))
     slopes = generator.normal(0, 0.35, (n_features, 1)) + generator.normal(0, 0.2, (n_features, n_arms))
+    contexts = np.random.default_rng([seed, n_rows]).normal(size=(n_rows, n_features))
     chances = expit(-3.2 + contexts @ slopes)
-    return contexts, 1.0 * (generator.random(chances.shape) < chances)
+    return contexts, 1.0 * (np.random.default_rng([seed, n_rows, 1]).random(chances.shape) < chances)
 
 
 def large_log(seed, n_rows=200_000):

@@ -22,13 +22,23 @@ from probbandit.fitting.gaussian import GaussianEvidence
 from probbandit.fitting.integrated import Evidence, fit_integrated
 from probbandit.fitting.linear import LinearEvidence
 from probbandit.fitting.params import Estimate, Params
-from probbandit.fitting.prior import Prior, applied, arms_of, for_arms, prior_moments, specimen
+from probbandit.fitting.prior import (
+    Prior,
+    applied,
+    arms_of,
+    for_arms,
+    prior_moments,
+    specimen,
+    unwrapped,
+    with_model,
+)
 from probbandit.fitting.reading import encoded, read_for_model, sample_for
 from probbandit.fitting.sample import Sample
 from probbandit.fitting.terms import conjugate_terms, general_terms
 from probbandit.fitting.units import Units, in_units
 from probbandit.logs import Encoding, Log
 from probbandit.logs.features import size_of
+from probbandit.models.ready_made import ReadyMade
 from probbandit.structure import (
     BoundModel,
     Model,
@@ -74,6 +84,10 @@ def fit_prior(
     if method not in ("marginal", "moments"):
         raise ValueError(f'method must be "marginal" or "moments", not {method!r}.')
     arms = list(arms) if isinstance(arms, Iterator) else arms
+    if isinstance(declared := unwrapped(model)[0], ReadyMade) and declared.fitted_as is not declared:
+        options: dict[str, Any] = {"arms": arms, "context": context, "arm_features": arm_features}
+        simpler = with_model(model, declared.fitted_as) if isinstance(model, Prior) else declared.fitted_as
+        return with_model(fit_prior(simpler, log, method=method, regularize=regularize, **options), declared)
     encoding, log = read_for_model(model, log, context, arms, arm_features)
     is_order_given = arms is not None or (isinstance(model, Prior) and model.arms is not None)
     sample = sample_for(model, encoding, log, arms)

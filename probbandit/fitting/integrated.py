@@ -145,7 +145,8 @@ def fit_integrated(
     if not (np.isfinite(value) and evidence.is_sound):
         raise ValueError(
             "The latents' posterior is too far from Normal for the marginal likelihood to be trusted. Try "
-            "another parameterisation, or priors that are less vague."
+            "another parameterisation, or priors that are less vague. If the features all but separate the "
+            "rewards, the slopes' spread has no best value, so give it one, such as slope_sd=1."
         )
     whole_factor = np.zeros((len(params.start), len(point)))
     whole_factor[search.free] = search.error_factor(point, cov_factor)

@@ -235,6 +235,12 @@ class Prior:
         return display.as_html(repr(self)[1:-1], self.summary())
 
 
+def with_model(prior: Prior, model: Model) -> Prior:
+    """The same values for another model that has those params. The evidence was the first one's."""
+    facts = {name: getattr(prior, name) for name in ("method", "approximation", "arms", "n_arms")}
+    return Prior(model, prior.params, errors=prior._errors, encoding=prior._encoding, **facts)
+
+
 def unwrapped(model: Model) -> tuple[Model, dict[str, Numbers]]:
     """The function that declares the sites, and the values that its params have been given."""
     return (model.model, model.params) if isinstance(model, Prior) else (model, {})

@@ -184,7 +184,8 @@ class Log:
         if not self.has_rewards:
             raise ModelError(
                 "This needs the rewards themselves, and the log has only their means and spreads. Those "
-                "serve Normal, Bernoulli, Poisson and Exponential rewards, without binarize."
+                "are enough only to learn or fit from, with Normal, Bernoulli, Poisson or Exponential "
+                "rewards and without binarize."
             )
         return self.detail.rows(self)
 

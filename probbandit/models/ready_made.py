@@ -47,6 +47,14 @@ class ReadyMade:
         ordered = all_in_order(self._labelled, labels)
         return MAKERS[self.__name__](**self.arguments | ordered) if ordered else self
 
+    @property
+    def fitted_as(self) -> "ReadyMade":
+        """The one whose fit gives its params. How far slopes are pooled is left to the bandit to learn."""
+        others = {
+            name: value for name, value in (self.arguments | self._labelled).items() if name != "pooled"
+        }
+        return MAKERS[self.__name__](**others) if self.arguments.get("pooled") else self
+
     def __call__(self, n_arms: int, arm: Array, *args: Array | None, **kwargs: Array | None) -> None:
         self.__wrapped__(n_arms, arm, *args, **kwargs)
 

@@ -104,6 +104,7 @@ def _n_values(n_blocks: int, n_own: int, n_shared: int) -> int:
 def _pinned_axes(shape: tuple[int, ...], index: NumpyArray) -> dict[tuple[int, bytes], int]:
     """A site's axes along which each row reads one place, by their lengths and those places."""
     is_read, found = (index >= 0) & (index < math.prod(shape)), {}
+    shape = shape if is_read.any() else ()
     for axis, along in enumerate(np.unravel_index(np.where(is_read, index, 0), shape) if shape else ()):
         place = along.max(axis=1, initial=-1, where=is_read)
         if (~is_read | (along == place[:, None])).all() and np.ptp(place):

@@ -61,7 +61,8 @@ class LatentGaussian:
         self.likelihood = Predictors(self.row, _of_likelihood)
         """Its first known values are the log prior and the rest of a row's log density. Its expressions are
         those two; each predictor's term; whether a row is possible; and each outcome's scale."""
-        self.terms = self.likelihood.expressions[2 : 2 + len(kinds)]
+        self.of_terms = slice(2, 2 + len(kinds))
+        self.terms = self.likelihood.expressions[self.of_terms]
         self.worth = Predictors(self.row, lambda parts: [parts.worth])
         if not (self.likelihood.has_fixed_indices and self.worth.has_fixed_indices):
             raise NotLatentGaussian("a hyperparameter decides which weights a row reads")

@@ -48,7 +48,7 @@ class Predictors:
             knowns = list(dict.fromkeys(own for form in forms for own in knowns_in(form)))
             self.expressions = [Expression.of(form, [*predictors, *knowns]) for form in forms]
             self.n_predictors, self.n_knowns = len(predictors), len(knowns)
-            self.moves = [
+            self._moves = [
                 [
                     at
                     for at, own in enumerate(knowns)
@@ -56,7 +56,6 @@ class Predictors:
                 ]
                 for form in forms
             ]
-            """For each expression, its known values that change with the position."""
             values = [jnp.asarray(own.value, float).reshape(()) for own in knowns]
             return *_stacked(predictors), jnp.array(values, float)
 
@@ -76,6 +75,10 @@ class Predictors:
         self.known_columns = self._places(known.reads)
         self._is_linear = [name in (coefficient.reads | known.reads) - curved for name in row.columns]
         self._compiled = functools.cache(self._compile)
+
+    def moving(self, expressions: slice) -> list[int]:
+        """The known values of these expressions that change with the position."""
+        return sorted({at for own in self._moves[expressions] for at in own})
 
     def _places(self, names: frozenset[str]) -> NumpyArray:
         places, columns = np.arange(len(self._row.example[2])), self._row.columns

@@ -27,6 +27,7 @@ def contaminated(n_arms, arm, reward=None):
         observe(dist.Normal(jnp.array([0.0, 3.0])[is_keen], 1.0), reward)
 
 
+@pytest.mark.slow
 def test_a_rows_own_latent_makes_a_mixture():
     rng, share = np.random.default_rng(0), np.linspace(0.0005, 0.9995, 1000)
     rewards = rng.normal(3 * (rng.random((2, 40)) < [[0.2], [0.5]]))

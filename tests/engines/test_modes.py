@@ -49,6 +49,7 @@ def split_rewards(tie_breaker):
     return np.r_[noise, 12 + noise, tie_breaker]
 
 
+@pytest.mark.slow
 def test_two_modes_get_their_own_weights():
     rewards = split_rewards(6.4)
     bandit = trained(robust, {0: rewards, 1: 6 + rewards[:20]})

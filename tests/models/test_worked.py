@@ -96,6 +96,7 @@ def test_a_price_off_the_demand_curve_is_found():
     assert summary["prob_best"][9.99] > 0.99
 
 
+@pytest.mark.slow
 def test_each_arms_counts_have_their_own_dispersion():
     levels = (np.arange(1000) + 0.5) / 1000
     counts = {"steady": stats.poisson(4).ppf(levels), "bursty": stats.nbinom(0.3, 0.3 / 4.3).ppf(levels)}

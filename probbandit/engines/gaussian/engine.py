@@ -46,6 +46,8 @@ _FEWEST_BETWEEN_FITS = 16
 _MOST_UNLEARNT = 256
 """Rows a run. More than this between decisions go straight to a refit, unless that would take far longer."""
 _MOST_RECENT = 4096
+_MOST_DRIFT = 0.25
+_FREE_REFITS, _FREE_ROWS = 20, 600_000
 _MOST_POOR_RUNS = 0.05
 _VALUES_IN_A_SIMULATION = 8_000_000
 
@@ -61,6 +63,7 @@ class _Filter:
     n_fitted: float
     patience: float
     """The rewards a run after which it is refitted."""
+    most_drift: float
     n_learnt: float = 0
     """It changes in place, so this tells a copy of the engine that it has been left behind."""
 
@@ -115,6 +118,8 @@ class GaussianEngine(StatisticsEngine):
         """What reports come from, and the fit's divergence."""
         self._fit: tuple[Fit, NumpyArray] | None = None
         """With its divergence. Decisions and reports share it until the next reward."""
+        self._refits_since = 0.0, 0
+        """The rewards when they last doubled, and the refits since."""
         self._of_prior: tuple[float, list[RewardMoments]] = -1, []
 
     @property
@@ -142,7 +147,7 @@ class GaussianEngine(StatisticsEngine):
     def prepare(self, batch: Observations, observed: Rows | None = None) -> Self:
         other = self.holding(self._followed_by(batch))
         other._fold_if_full()
-        other._of_prior = self._of_prior
+        other._of_prior, other._refits_since = self._of_prior, self._refits_since
         other._sampler = self._sampler and self._sampler.prepare(batch, observed)
         if other._sampler or (observed is not None and self._can_filter(len(observed.arm) // self.n_runs)):
             other._filter, other._n_learnt, other.name = self._filter, self._n_learnt, self.name
@@ -241,7 +246,7 @@ class GaussianEngine(StatisticsEngine):
                     mixture.learn_one(*rows) if type(rows) is tuple else self._learn(mixture, rows)
             except CrossesBlocks:
                 mixture.is_worn = True
-            if mixture.is_worn:
+            if mixture.is_worn or mixture.drift.most > now.most_drift:
                 return self._refit()
             self._filter = now
         return now.mixture
@@ -261,6 +266,13 @@ class GaussianEngine(StatisticsEngine):
         is_poor = np.ones(1, bool)
         if found is not None and np.isfinite(found[0].log_weight).any(axis=1).all():
             is_poor = found[1].max(axis=1) > self._most_divergence
+        # If many levels keep drifting, ever more is allowed, so that refits are a bounded share of the work.
+        n_rows = 0 if found is None else found[0].cells.n_rows
+        doubled_at, n_refits = self._refits_since if n_fitted < 2 * self._refits_since[0] else (n_fitted, 0)
+        self._refits_since = doubled_at, n_refits + 1
+        most_drift = _MOST_DRIFT * 1.5 ** np.clip(
+            n_refits - _FREE_REFITS - _FREE_ROWS / (n_rows + 3000), 0, 100
+        )
         patience = max(n_fitted, _FEWEST_BETWEEN_FITS)
         if found is None or is_poor.mean() > _MOST_POOR_RUNS:
             sampler, mixture = self._sampler or self._handed_over(), None
@@ -273,7 +285,10 @@ class GaussianEngine(StatisticsEngine):
             self.n_refits += self.n_runs
             self.n_poor_refits += int(is_poor.sum())
         self._filter, self._sampler, self._unlearnt, self._n_learnt, self._n_new = None, sampler, [], 0, 0
-        self._filter, self.name = _Filter(mixture, n_fitted, patience), "gaussian" if mixture else "mcmc"
+        self._filter, self.name = (
+            _Filter(mixture, n_fitted, patience, most_drift),
+            "gaussian" if mixture else "mcmc",
+        )
         return mixture
 
     def _checked_fit(self, is_for_report: bool) -> tuple[Fit, NumpyArray] | None:

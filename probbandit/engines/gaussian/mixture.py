@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from probbandit.arrays import NumpyArray
+from probbandit.engines.gaussian.drift import Drift
 from probbandit.engines.gaussian.gaussians import Gaussians, Update, loadings
 from probbandit.engines.gaussian.hyperparameters import Fit
 from probbandit.engines.gaussian.live import LiveTables
@@ -84,6 +85,8 @@ class Mixture:
         self.is_worn = False
         """Whether the rewards have left few of the nodes any weight, or have been too much for an update."""
         self._tables, self._row = LiveTables(model, position[0], gaussians), np.ones(model.width + 1)
+        self._followed = int(shares[0].argmax())
+        self.drift = Drift(model, gaussians, self._followed)
         self._terms: list[Callable[..., NumpyArray] | None] = [
             None if is_quadratic else model.term(at) for at, is_quadratic in enumerate(model.is_quadratic)
         ]
@@ -103,19 +106,34 @@ class Mixture:
         return cls(model, np.take_along_axis(fit.position, node[..., None], 1), fit.shares, gaussians)
 
     def thinned(self, rows: NumpyArray, generator: np.random.Generator) -> "Mixture":
-        """One node for each run, if that says the same of the arms' worth at packed rows like these.
+        """One node for each run, if that says the same of worth and of new rewards at packed rows like these.
 
         So once the hyperparameters are well known, they cost a decision nothing.
         """
-        model, shares = self.model, self.shares[..., None, None]
-        if self.n_nodes == 1 or any(model.worth.moves):
+        model, shares, n_arms = self.model, self.shares[..., None, None], self.model.bound.n_arms
+        if self.n_nodes == 1:
             return self
-        arm, rows = model.probes(rows[generator.integers(len(rows), size=_PROBED_ROWS)], generator)
-        found = self.loadings(model.worth, np.arange(shares.size), arm, rows[None]).moments()
-        mean, sd = (own.reshape(*shares.shape[:2], *own.shape[1:]) for own in found)
-        gap = mean - (shares * mean).sum(axis=1, keepdims=True)
-        whole = np.sqrt((shares * (sd**2 + gap**2)).sum(axis=1, keepdims=True)) + 1e-300
-        error = np.maximum(abs(gap / whole) / 2, abs((sd + 1e-300) / whole - 1)).max(axis=(2, 3), initial=0)
+        rows = model.probes(rows[generator.integers(len(rows), size=_PROBED_ROWS)], generator)[1]
+        arm, errors = generator.permutation(max(n_arms, _PROBED_ROWS))[:_PROBED_ROWS] % n_arms, []
+
+        def around_mean(values: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
+            values = values.reshape(*shares.shape[:2], *values.shape[1:])
+            return values, (shares * values).sum(axis=1, keepdims=True)
+
+        for predictors, used in ((model.worth, slice(None)), (model.likelihood, model.of_terms)):
+            found = self.loadings(predictors, np.arange(shares.size), arm, rows[None])
+            (mean, centre), (sd, _) = map(around_mean, found.moments())
+            # A standardised residual's mean follows its noise, for which its deviation speaks.
+            gap = (mean - centre) * (predictors is model.worth)
+            whole = np.sqrt((shares * (sd**2 + gap**2)).sum(axis=1, keepdims=True))
+            errors += [gap / (2 * whole), sd / whole - 1]
+            # A node that happens to match would still be unable to learn what is left in doubt.
+            for values, usual in map(
+                around_mean, (found.moments()[1], found.knowns[..., predictors.moving(used)])
+            ):
+                spread = np.sqrt((shares * (values - usual) ** 2).sum(axis=1, keepdims=True))
+                errors.append(np.maximum(abs(values - usual), spread) / (3 * usual))
+        error = np.nan_to_num(abs(np.concatenate(errors, axis=3))).max(axis=(2, 3), initial=0)
         if not (error.min(axis=1) < _NEAR_ENOUGH).all():
             return self
         run, node = np.arange(self.n_runs), error.argmin(axis=1)
@@ -181,10 +199,13 @@ class Mixture:
         block, values = self._tables.of_reward(arm, self.model.filled(row))
         own, shared, n_knowns = self.gaussians.own, self.gaussians.shared, self.model.likelihood.n_knowns
         if self.n_nodes == 1:
-            self._learn(values, own[0, block], shared[0], values[-n_knowns:].tolist(), count)
+            step, sd = self._learn(values, own[0, block], shared[0], values[-n_knowns:].tolist(), count)
         else:
             values = values.reshape(self.n_nodes, -1)
-            self._learn(values, own[:, block], shared, list(values.T[-n_knowns:]), count)
+            found = self._learn(values, own[:, block], shared, list(values.T[-n_knowns:]), count)
+            values, (step, sd) = values[self._followed].copy(), (own.item(self._followed) for own in found)
+        if step:
+            self.drift.add(arm, block, values, count, step, sd)
 
     def learn_round(self, arm: NumpyArray, packed: NumpyArray) -> None:
         """One row in each run."""
@@ -199,15 +220,21 @@ class Mixture:
 
     def _learn(
         self, local: NumpyArray, own: NumpyArray, shared: NumpyArray, knowns: list[NumpyArray], count: float
-    ) -> None:
-        """Assumed density filtering of each predictor. `local` starts with their vectors, end to end."""
+    ) -> tuple[Any, Any]:
+        """Assumed density filtering of each predictor. `local` starts with their vectors, end to end.
+
+        It gives how far that moved those for which it is not exact, and their deviation afterwards.
+        """
         gain, size = count * knowns[1], own.shape[-1]
+        step = variance = 0 * gain
         for at, term in enumerate(self._terms):
             update = Update(local[..., at * size : (at + 1) * size], own, shared)
             if term is None:
                 found = tilted_exactly(count, update.mean, update.variance)
             else:
                 found = tilted(term, knowns, count, update.mean, update.variance)
+                left = update.variance / (1 + found[2] * update.variance)
+                step, variance = step + found[1] * left, variance + left
             update.apply(found[1], found[2])
             gain = gain + found[0]
         if not (np.isfinite(gain).all() if own.ndim > 2 else math.isfinite(gain)):
@@ -217,6 +244,7 @@ class Mixture:
             shares = self.shares * np.exp(gain - gain.max(axis=1, keepdims=True))
             self._set_shares(shares / shares.sum(axis=1, keepdims=True))
             self.is_worn |= not (np.vecdot(self.shares, self.shares) <= self._most_squares).all()
+        return step, variance**0.5
 
 
 def _narrowed(root: NumpyArray) -> NumpyArray:

@@ -118,10 +118,7 @@ def _first_sites(cells: Cells, problems: Problems) -> tuple[Sites, NumpyArray]:
 
 
 def _moving_knowns(cells: Cells, problems: Problems) -> NumpyArray:
-    model = cells.model
-    return problems.knowns[
-        ..., sorted({at for own in model.likelihood.moves[2:][: len(model.terms)] for at in own})
-    ]
+    return problems.knowns[..., cells.model.likelihood.moving(cells.model.of_terms)]
 
 
 def _step(
