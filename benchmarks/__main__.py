@@ -21,6 +21,8 @@ NAMES = [
     "checks",
     "revenue",
     "context",
+    "gaussian",
+    "classification",
     "inputs",
     "noise",
     "evaluation",

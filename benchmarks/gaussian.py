@@ -3,12 +3,14 @@
 import subprocess
 import sys
 import time
+import warnings
 from functools import partial
 
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+from bayesianbandits import LaplaceApproximator
 from scipy.special import expit
 
 import probbandit as pb
@@ -63,8 +65,8 @@ def fits():
     for name, pooled in [("Pooled slopes, learnt scales", True), ("Each arm's own slopes", False)]:
         cold = in_new_process(f"first_decision(0, pooled={pooled})")
         warm = np.median([first_decision(seed, pooled=pooled) for seed in range(4)][1:])
-        most = int(110 * cold)
-        nuts = in_new_process(f"first_decision(0, 'mcmc', {pooled})", most + 10)
+        most = int(105 * cold) + 1
+        nuts = in_new_process(f"first_decision(0, 'mcmc', {pooled})", most + 5)  # With time to import.
         verdict = f"Stopped at {most} s" if nuts is None else f"{shown(nuts)} ({shown_ratio(nuts / cold)})"
         row(name, shown(cold), shown(warm), verdict)
 
@@ -79,6 +81,21 @@ def between_refits(n_arms, n_features, seed, model):
     return np.array, lambda x: bandit.choose(context=x), lambda arm, y, x: bandit.update(arm, y, context=x)
 
 
+def from_arrays(contender):
+    """With the time that it takes to write each context as text, once a round."""
+
+    def timed(*size):
+        (prepare, choose, update), last = contender(*size), {}
+
+        def choose_at(x):
+            last["text"] = prepare(x)
+            return choose(last["text"])
+
+        return np.array, choose_at, lambda arm, y, _: update(arm, y, last["text"])
+
+    return timed
+
+
 def rounds():
     plain, pooled = (pb.models.logistic(0.5, pooled=flag) for flag in (False, True))
     contenders = {
@@ -88,13 +105,19 @@ def rounds():
         "probbandit, pooled, from no rewards": (partial(ours, model=pooled), ROUNDS),
         "Vowpal Wabbit, `--cb_explore`": (with_vowpal_wabbit, ROUNDS),
         "Vowpal Wabbit, SquareCB": (partial(with_vowpal_wabbit, options=ADF), ROUNDS),
-        "bayesianbandits' GLM": (with_glm, 1000),
+        "Vowpal Wabbit, `--cb_explore`, from an array": (from_arrays(with_vowpal_wabbit), ROUNDS),
+        "Vowpal Wabbit, SquareCB, from an array": (
+            from_arrays(partial(with_vowpal_wabbit, options=ADF)),
+            ROUNDS,
+        ),
+        "bayesianbandits' GLM": (partial(with_glm, approximator=LaplaceApproximator(n_iter=1)), 1000),
     }
 
     def setup(contender, n_rounds, seed):
         return player(contender, *clicks(10, 24, n_rounds, seed), seed)
 
-    times = side_by_side(*(partial(setup, *each) for each in contenders.values()), repeats=3)
+    with warnings.catch_warnings(action="ignore"):  # The GLM's one step does not converge.
+        times = side_by_side(*(partial(setup, *each) for each in contenders.values()))
     header("10 arms, 24 features", "Choose and update")
     for (name, (_, n_rounds)), taken in zip(contenders.items(), times, strict=True):
         row(name, shown(taken / n_rounds))
@@ -138,7 +161,23 @@ def many_weights():
         row(name, shown(fit), shown(alone), shown(both))
 
 
+def others():
+    log, names = large_log(0, 20_000)
+    model, visits = pb.models.logistic(0.5, 0.1, 1.0), log[names[:5]][:2000]
+    bandits = {"logistic": pb.Bandit(model, 5, features=names[:5])}
+    race = partial(pb.simulate, model, bandits, horizon=1000, runs=200, contexts=visits, progress=False)
+    header("Task", "Cold", "Warm")
+    for name, work in [
+        (
+            "`fit_prior` of `logistic` to 20,000 of those rows",
+            partial(pb.fit_prior, pb.models.logistic(), log, context=names),
+        ),
+        ("`simulate`: 200 runs of 1,000 rounds, with 5 arms and 5 features", race),
+    ]:
+        row(name, shown(seconds(work)), shown(seconds(work)))
+
+
 def main():
-    for table in (fits, rounds, many_weights):
+    for table in (others, rounds, many_weights, fits):
         table()
         print()

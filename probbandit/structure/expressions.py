@@ -12,6 +12,8 @@ import scipy.special
 from probbandit.arrays import Numbers, NumpyArray
 from probbandit.structure.forms import Affine, Curve, Form, Known, constant, nodes
 
+_LOG_EXPIT: Callable[[NumpyArray], NumpyArray] = scipy.special.log_expit
+
 
 def _selected(choice: Numbers, *cases: Numbers) -> NumpyArray:
     if len(cases) == 2:
@@ -22,7 +24,7 @@ def _selected(choice: Numbers, *cases: Numbers) -> NumpyArray:
 def _log_logistic(value: NumpyArray) -> NumpyArray:
     """SciPy's takes one call, but on a large array NumPy's vectorised functions are quicker."""
     if getattr(value, "size", 1) < 256:
-        return np.asarray(scipy.special.log_expit(value))
+        return _LOG_EXPIT(value)
     return np.minimum(value, 0) - np.log1p(np.exp(-abs(value)))
 
 

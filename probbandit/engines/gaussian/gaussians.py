@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg.blas import dger
+from scipy.linalg.blas import ddot, dger
 
 from probbandit.arrays import NumpyArray
 from probbandit.structure.blocks import Blocks
@@ -96,6 +96,7 @@ class Update:
     """One row's rank-one update, by Potter's method. The arrays may start with an axis of problems."""
 
     __slots__ = (
+        "_loading",
         "_of_own",
         "_of_shared",
         "_own",
@@ -111,7 +112,8 @@ class Update:
         n_own, self._own, self._shared = own.shape[-2], own, shared
         times, _, square, last, _ = self._products = _OF_ONE if own.ndim == 2 else _OF_MANY
         self._step = step = times(local[..., :n_own], own)
-        self._of_own = square(step[..., :n_own])
+        self._loading = step[..., :n_own]
+        self._of_own = square(self._loading)
         if shared.shape[-1] == 1:
             self._turn, self.mean, self.variance = None, last(step) + last(local), self._of_own
             return
@@ -125,7 +127,7 @@ class Update:
         own, step, turn, (_, onto, _, last, subtract) = self._own, self._step, self._turn, self._products
         n_own, growth = own.shape[-2], 1 + curvature * self._of_own
         if n_own:
-            loading, offset = step[..., :n_own], 0.0
+            loading, offset = self._loading, 0.0
             direction = onto(own[..., :n_own], loading)
             if turn is not None:
                 offset = last(step) - self.mean
@@ -154,7 +156,7 @@ def _subtract_outer(matrix: NumpyArray, left: NumpyArray, right: NumpyArray) -> 
 _OF_ONE: tuple[Any, ...] = (
     np.ndarray.dot,
     np.ndarray.dot,
-    lambda own: own.dot(own).item(),
+    lambda own: ddot(own, own) if len(own) else 0.0,
     lambda own: own.item(-1),
     _subtract_outer,
 )

@@ -47,12 +47,10 @@ class Decision:
             terms = local[:n_own]
             through = terms @ own if self._flat is None else terms.dot(self._flat).reshape(self._size)
             loading = through[:, :n_own]
-            drawn = np.sqrt(np.vecdot(loading, loading))
-            drawn *= generator.standard_normal(len(own))
+            drawn = np.sqrt(np.vecdot(loading, loading)) * generator.standard_normal(len(own))
             if shared is None:
-                drawn += through[:, -1]
-                if offset := local.item(-1):
-                    drawn += offset
+                drawn = drawn + through[:, -1]
+                drawn = drawn + offset if (offset := local.item(-1)) else drawn
             else:
                 drawn += through[:, n_own:] @ shared
                 drawn += local[n_own:].dot(shared)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg.blas import ddot
 
 from probbandit.arrays import NumpyArray
 from probbandit.engines.gaussian.drift import Drift
@@ -180,7 +181,7 @@ class Mixture:
         (row := self._row.copy())[1:-1] = context
         worth = self.model.worth.expressions[0](*self._tables.draw(node, row, generator))
         is_usual = type(worth) is np.ndarray and worth.size == self.model.bound.n_arms
-        return worth if is_usual and worth.dot(worth) < math.inf else None
+        return worth if is_usual and ddot(worth, worth) < math.inf else None
 
     def latents(self, n_draws: int, generator: np.random.Generator) -> tuple[NumpyArray, NumpyArray]:
         """One run's positions and weights, with the draws last."""
