@@ -1,6 +1,7 @@
 """Maximum marginal likelihood where it has no closed form, with the latents integrated out numerically."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from probbandit.arrays import NumpyArray, members
 from probbandit.checks import ModelError
+from probbandit.display import fitting_bar
 from probbandit.fitting.newton import find_mode, probe
 from probbandit.fitting.params import Estimate, Params
 from probbandit.fitting.quadrature import GRADIENT, Batched, Integral, Sum, summed
@@ -122,7 +124,12 @@ def fit_integrated(
             f"The model has {len(params.start):,} values to fit. For such a model the limit is "
             f"{MAX_INTEGRATED_PARAMS}."
         )
-    search = _Search.of(evidence, params)
+    with fitting_bar(is_quiet=False) as bar:
+        return _maximum(_Search.of(evidence, params, bar.update), regularize, one_experiment)
+
+
+def _maximum(search: "_Search", regularize: bool, one_experiment: bool) -> Estimate:
+    evidence, params = search.evidence, search.params
     peak, cov_factor, edges = search.summit(params.start[search.free], np.eye(search.free.sum()))
     search.value(peak)
     if evidence.refine():
@@ -137,7 +144,7 @@ def fit_integrated(
                 warnings.warn(
                     f"One experiment cannot show how experiments differ, so {search.names[axis]} keeps its "
                     "declared value. Read the log with experiment= to fit it.",
-                    stacklevel=4,
+                    stacklevel=5,
                 )
             elif abs(point[axis] - peak[axis]) < abs(move[axis]) / 2:
                 point = point + move
@@ -159,9 +166,10 @@ class _Search:
     params: Params
     free: NumpyArray
     """The coordinates that have any effect."""
+    tick: Callable[[], object]
 
     @classmethod
-    def of(cls, evidence: MarginalLikelihood, params: Params) -> "_Search":
+    def of(cls, evidence: MarginalLikelihood, params: Params, tick: Callable[[], object]) -> "_Search":
         nudged = params.start + 0.01 * np.where(params.bounded | (params.start == 0), 1, params.start)
         value, gradient = evidence(np.array([nudged, params.start]))
         if not np.isfinite(value[1]):
@@ -171,7 +179,7 @@ class _Search:
             )
         if not (free := (gradient != 0).any(axis=0)).any():
             raise ModelError("No param changes the likelihood of the rewards, so there is nothing to fit.")
-        return cls(evidence, params, free)
+        return cls(evidence, params, free, tick)
 
     @property
     def names(self) -> list[str]:
@@ -183,6 +191,7 @@ class _Search:
         return whole
 
     def objective(self, _: NumpyArray, points: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
+        self.tick()
         value, gradient = self.evidence(self.whole(points))
         return value, gradient[:, self.free]
 

@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit
+from tqdm import tqdm
 
 import probbandit as pb
+from probbandit import display
 from probbandit.bandit import contexts
 from probbandit.engines.gaussian import cells, design
 from probbandit.engines.gaussian import engine as gaussian
@@ -318,6 +320,28 @@ def test_no_decision_refits_without_a_new_reward(engine, tmp_path):
         before = refits(bandit)
         bandit.choose_many(5000), bandit.choose(), bandit.decide()
         assert refits(bandit) == before > 0
+
+
+@pytest.mark.parametrize("engine", ["gaussian", "collapsed"])
+def test_a_long_fit_shows_a_progress_bar(engine, monkeypatch, capsys):
+    bandit = pb.Bandit(MODELS[engine], list(HISTORY), seed=0)
+    bandit.update_many(table(HISTORY))
+    monkeypatch.setattr(display, "tqdm", lambda **options: tqdm(**options | {"delay": 0}))
+    bandit.refresh()
+    assert "Fitting" in capsys.readouterr().err
+
+
+def test_worth_may_rest_on_the_hyperparameters_alone():
+    def steadiness(n_arms, arm, reward=None):
+        noise = numpyro.sample("noise", dist.LogNormal(0.0, 1.0).expand([n_arms]).to_event(1))
+        numpyro.deterministic("expected_reward", -noise[arm])
+        numpyro.sample("reward", dist.Normal(normal("mean"), noise[arm]), obs=reward)
+
+    bandit = pb.Bandit(steadiness, 2, seed=0)
+    bandit.update_many({"arm": [0, 1], "count": [5000] * 2, "mean": [0.0] * 2, "sd": [3.0, 2.0]})
+    assert (bandit.engine, bandit.choose()) == ("gaussian", 1)
+    np.testing.assert_allclose(bandit.summary()["mean"], [-3, -2], rtol=0.002)
+    np.testing.assert_allclose(bandit.summary()["sd"], [0.03, 0.02], rtol=0.05)
 
 
 def test_refits_come_as_the_rewards_double_and_refresh_does_them():

@@ -1,7 +1,10 @@
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import scipy.optimize
+import scipy.stats
 
 import probbandit as pb
 from tests.support import textbook_regression
@@ -80,6 +83,42 @@ def test_a_logistic_fit_is_the_maximum_of_the_evidence_on_a_grid():
     best = scipy.optimize.minimize_scalar(loss, bounds=(0.3, 2))
     assert prior.params["slope_sd"] == pytest.approx(best.x, rel=0.01)
     assert prior.log_evidence == pytest.approx(-best.fun, abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_latent_gaussian_fit_over_experiments_is_the_maximum_of_the_closed_form():
+    def model(n_arms, arm, age, reward=None):
+        spread = numpyro.param("spread", 1.0, constraint=dist.constraints.positive)
+        slope = numpyro.sample("slope", dist.Normal(numpyro.param("usual", 0.0), 0.5))
+        with numpyro.plate("arms", n_arms):
+            level = numpyro.sample("level", dist.Normal(0, spread))
+        numpyro.sample("reward", dist.Normal(level[arm] + slope * age, 1.0), obs=reward)
+
+    generator, arm = np.random.default_rng(0), np.arange(30) % 3
+    age, same = generator.normal(size=30), 1.0 * (arm[:, None] == arm)
+
+    def rewards(spread, usual):
+        return scipy.stats.multivariate_normal(
+            usual * age, spread**2 * same + np.outer(age, age) / 4 + np.eye(30)
+        )
+
+    drawn = rewards(0.7, 2.0).rvs(20, random_state=generator)
+    log = pd.DataFrame(
+        {
+            "experiment": np.arange(600) // 30,
+            "arm": np.tile(arm, 20),
+            "age": np.tile(age, 20),
+            "reward": drawn.ravel(),
+        }
+    )
+    best = scipy.optimize.minimize(lambda point: -rewards(*point).logpdf(drawn).sum(), [1.0, 1.0])
+    prior = pb.fit_prior(model, log, regularize=False)
+    np.testing.assert_allclose([prior.params["spread"], prior.params["usual"]], abs(best.x), rtol=1e-3)
+    assert prior.log_evidence == pytest.approx(-best.fun, abs=1e-3)
+    fitted = rewards(*best.x)
+    means = drawn - np.linalg.solve(fitted.cov, (drawn - fitted.mean).T).T
+    expected = means.reshape(20, 10, 3).mean(axis=1).ravel()
+    np.testing.assert_allclose(prior.shrinkage(log)["posterior"], expected, atol=1e-3)
 
 
 def test_a_contextual_model_needs_its_values_and_a_log_with_contexts():

@@ -64,6 +64,7 @@ class _Filter:
     patience: float
     """The rewards a run after which it is refitted."""
     most_drift: float
+    """Likewise, in the terms of `Drift`."""
     n_learnt: float = 0
     """It changes in place, so this tells a copy of the engine that it has been left behind."""
 
@@ -192,19 +193,16 @@ class GaussianEngine(StatisticsEngine):
         kept = self._current().detail
         if not isinstance(kept, KeptRows) or kept.most_rows <= self._most_rows or self.n_runs > 1:
             return
-        if (
-            len(kept.rows.arm) > self._most_rows
-            and (found := self._checked_fit(False))
-            and found[1].max() <= self._most_divergence
-        ):
-            generator = np.random.default_rng([self.seed, len(kept.rows.arm)])
-            with np.errstate(all="ignore"):
-                rows = folded(kept.rows, found[0], self._most_rows // 2, generator)
-            self._kept, self._fit = _Kept(KeptRows(rows, is_folded=True)), None
-        else:  # Trying again would cost a fit each time.
-            self._most_rows = max(
-                self._most_rows, 2 * len(kept.rows.arm) * (len(kept.rows.arm) > self._most_rows)
+        if (n_rows := len(kept.rows.arm)) <= self._most_rows:
+            return
+        if (found := self._checked_fit(False)) is None or found[1].max() > self._most_divergence:
+            self._most_rows = 2 * n_rows  # Trying again would cost a fit each time.
+            return
+        with np.errstate(all="ignore"):
+            rows = folded(
+                kept.rows, found[0], self._most_rows // 2, np.random.default_rng([self.seed, n_rows])
             )
+        self._kept, self._fit = _Kept(KeptRows(rows, is_folded=True)), None
 
     # Deciding
 

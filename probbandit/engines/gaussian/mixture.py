@@ -48,7 +48,7 @@ class Loadings:
             own, shared = own[..., :0], np.concatenate([own, shared], axis=-1)
         elif n_own > n_predictors and np.diff(np.sort(self.block)).all():
             own = _narrowed(own)
-        if shared.shape[-1] > n_rows * n_predictors + 1:
+        if 0 < n_rows * n_predictors < shared.shape[-1] - 1:
             root = _narrowed(shared[..., :-1].reshape(n_problems, n_rows * n_predictors, -1))
             shared = np.concatenate([root.reshape(*own.shape[:3], -1), shared[..., -1:]], axis=-1)
         return Loadings(own, shared, self.block, self.knowns)
