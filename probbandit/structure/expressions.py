@@ -11,6 +11,7 @@ import scipy.special
 
 from probbandit.arrays import Numbers, NumpyArray
 from probbandit.structure.forms import Affine, Curve, Form, Known, constant, nodes
+from probbandit.structure.jaxprs import SPECIAL_FUNCTIONS
 
 _LOG_EXPIT: Callable[[NumpyArray], NumpyArray] = scipy.special.log_expit
 
@@ -43,7 +44,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _as_numbers(test) for name, test in _TESTS.items()},
     **{name: getattr(np, name) for name in _SAME_NAME},
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
-    **{name: getattr(scipy.special, name) for name in ("digamma", "erf", "erfc")},
+    **{name: getattr(scipy.special, name) for name in ("digamma", "erf", "erfc", *SPECIAL_FUNCTIONS)},
     "add_any": operator.add,
     "div": np.divide,
     "rem": np.fmod,

@@ -49,7 +49,7 @@ def forms_of(traced: Jaxpr, inputs: Sequence[Form], elementwise: Sequence[str], 
         opaque = Opaque(blocked[0].operation if blocked else name, sites)
         return found or [opaque] * len(operation.outputs)
 
-    return jax.tree.unflatten(traced.structure, traced.propagate(inputs, constant, rule))
+    return jax.tree.unflatten(traced.structure, traced.propagate(inputs, constant, rule, elementwise))
 
 
 def _varies(form: Form) -> bool:

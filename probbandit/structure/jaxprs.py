@@ -1,6 +1,6 @@
 """Tracing a function, and walking the program that results. Only this file knows how JAX holds one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -14,6 +14,8 @@ from probbandit.arrays import Array
 Fact = TypeVar("Fact")
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "remat2": "jaxpr"}
 """Primitives that do nothing but call the program in this param."""
+SPECIAL_FUNCTIONS = ("betaln", "log_ndtr", "ndtr")
+"""Elementwise ones that JAX traces as calls, and whose insides may work on the bits of a float."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,9 @@ class Operation:
 
     @property
     def name(self) -> str:
-        return str(self._equation.primitive.name)
+        """That of its primitive, or of the special function that it calls."""
+        primitive, called = self._equation.primitive.name, str(self._equation.params.get("name")).lstrip("_")
+        return called if primitive == "jit" and called in SPECIAL_FUNCTIONS else str(primitive)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -105,8 +109,12 @@ class Jaxpr:
         inputs: Sequence[Fact],
         constant: Callable[[Array], Fact],
         rule: Callable[[Operation, list[Fact]], Sequence[Fact]],
+        whole: Container[str] = (),
     ) -> list[Fact]:
-        """The fact about each output, given those about the inputs and a rule for one operation."""
+        """The fact about each output, given those about the inputs and a rule for one operation.
+
+        The rule gets the special functions that are named in `whole`, instead of their insides.
+        """
         jaxpr = _open(self._program)
         facts = dict(zip(jaxpr.invars, inputs, strict=True))
         facts.update(zip(jaxpr.constvars, map(constant, getattr(self._program, "consts", ())), strict=True))
@@ -117,8 +125,8 @@ class Jaxpr:
         for equation in jaxpr.eqns:
             operands = list(map(read, equation.invars))
             results: Sequence[Fact]
-            if callee := _CALLS.get(equation.primitive.name):
-                results = Jaxpr(equation.params[callee]).propagate(operands, constant, rule)
+            if (callee := _CALLS.get(equation.primitive.name)) and Operation(equation).name not in whole:
+                results = Jaxpr(equation.params[callee]).propagate(operands, constant, rule, whole)
             else:
                 results = rule(Operation(equation), operands)
             facts.update(zip(equation.outvars, results, strict=True))
