@@ -65,10 +65,16 @@ def _all_known(operation: Operation, operands: Sequence[Form]) -> list[Known] | 
     if len(known) < len(operands):
         return None
     is_copy = len(known) == 1 and (data_operands(operation) or operation.name == "convert_element_type")
-    number = known[0].number if is_copy and (known[0].number or 0) % 1 == 0 else None
+    number = known[0].number if is_copy and known[0].number in (0, 1) else None
     if operation.name == "mul" and any(own.number == 0 for own in known):
         return [constant(np.zeros(operation.outputs[0].shape, operation.outputs[0].dtype))]
-    return [Known(value, _reads(known), number) for value in operation.bind([own.value for own in known])]
+    values = [_typed(own.value, kind) for own, kind in zip(known, operation.inputs, strict=True)]
+    return [Known(value, _reads(known), number) for value in operation.bind(values)]
+
+
+def _typed(value: Array, kind: jax.ShapeDtypeStruct) -> Array:
+    """A literal may have lost its precision on the way through NumPy."""
+    return value.astype(kind.dtype) if isinstance(value, np.ndarray) else value
 
 
 def _apply(operation: Operation, operands: list[Form]) -> Sequence[Form] | None:
@@ -195,12 +201,16 @@ def _moved(operation: Operation, operands: list[Form], places: list[int]) -> Seq
     """Operations that only pick and place the elements of the operands at `places`."""
     indices = {at: own for at, own in enumerate(operands) if at not in places and isinstance(own, Known)}
     fill = operation.params.get("fill_value")
-    if len(indices) + len(places) < len(operands) or not (fill is None or fill == 0 or fill != fill):
+    # Filling a curve's operands with 0 would not fill the curve with it.
+    is_filled = fill is not None and fill == fill and (fill != 0 or isinstance(operands[0], Curve))
+    if len(indices) + len(places) < len(operands) or is_filled:
         return None
     reads, results = _reads(list(indices.values())), range(len(operation.outputs))
 
     def move(result: int, *data: Array) -> Array:
-        given = {at: own.value for at, own in indices.items()} | dict(zip(places, data, strict=True))
+        given = {at: _typed(own.value, operation.inputs[at]) for at, own in indices.items()} | dict(
+            zip(places, data, strict=True)
+        )
         changes = {"fill_value": 0} if fill is not None and data[0].dtype.kind != "f" else {}
         return operation.bind([given[at] for at in range(len(operands))], **changes)[result]
 

@@ -75,6 +75,22 @@ class LatentGaussian:
         indices = index, self.worth.terms(self.start[None], arm[None], rows[None], False)[0]
         self.blocks = Blocks.of(self.row.weights, np.hstack([own.reshape(len(arm), -1) for own in indices]))
         _require_room(self.blocks)
+        if not bound.is_ready_made:
+            self._require_agreement(arm, rows)
+
+    def _require_agreement(self, arm: NumpyArray, rows: NumpyArray) -> None:
+        """Fits are checked against the density that was read off the model, so that must be the model's."""
+        generator, found = np.random.default_rng(0), []
+        position = self.start + generator.uniform(0.05, 0.15, len(self.start))
+        weights = np.append(1, generator.normal(0, 0.3, self.blocks.n_weights))
+        for predictors, parts in ((self.likelihood, slice(1, self.of_terms.stop)), (self.worth, slice(1))):
+            index, coefficient, knowns = predictors.terms(position[None], arm[None], rows[None], False)
+            inputs = [*np.vecdot(coefficient[0, :, :, 0], weights[index[0]]).T, *knowns[0, :, 0].T]
+            with np.errstate(all="ignore"):
+                found.append(sum(own(*inputs) for own in predictors.expressions[parts]))
+        for own, expected in zip(found, self.row.by_model(position, weights[1:], arm, rows), strict=True):
+            if not (np.isclose(own, expected, 1e-5, 1e-8) | ~np.isfinite(expected)).all():
+                raise NotLatentGaussian("its linear predictors could not be read off it")
 
     @functools.cached_property
     def moments(self) -> Predictors:

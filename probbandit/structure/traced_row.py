@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Generic, TypeAlias, TypeVar
 
 import jax
@@ -15,12 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, NumpyArray, record
+from probbandit.arrays import Array, NumpyArray, as_columns, record
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.expressions import ELEMENTWISE
 from probbandit.structure.form_rules import forms_of
 from probbandit.structure.forms import Form, Known, sealed, weights
 from probbandit.structure.jaxprs import Jaxpr
+from probbandit.structure.program import Program, map_last_axis
 from probbandit.structure.sites import (
     Latent,
     Outcome,
@@ -122,6 +123,23 @@ class TracedRow:
         """Their values, from a position and a vector of all the weights."""
         trace = self._trace(_unpacked(weights, self.weights) | _unpacked(position, self.given), self._bound)
         return {name: jnp.asarray(trace.values[name]) for name in trace.latents}
+
+    def by_model(
+        self, position: Array, weights: Array, arm: NumpyArray, rows: NumpyArray
+    ) -> list[NumpyArray]:
+        """The log density and the worth of some packed rows, straight from the model."""
+
+        def at(values: dict[str, Array]) -> list[Array]:
+            bound = replace(self._bound, context=rows[:, :-1]) if self._bound.is_contextual else self._bound
+            trace = self._trace(values, bound, arm)
+            reward = jax.tree.map(lambda leaf: leaf, trace.reward)
+            log_prob = row_log_prob(reward, trace.reward_scale, jnp.asarray(rows[:, -1]))
+            return [log_prob + trace.other_log_prob(), trace.worth(bound.values)]
+
+        values = _unpacked(weights, self.weights) | _unpacked(position, self.given)
+        with jax.enable_x64(True):
+            found = map_last_axis(Program.of(at, values), as_columns(values))
+        return [np.asarray(own)[..., 0] for own in found]
 
     def _trace(self, values: Mapping[str, Array], bound: BoundModel, arm: Array | None = None) -> Trace:
         def source(name: str, latent: Latent) -> Array:

@@ -94,6 +94,11 @@ PREDICTORS = {
     "einsum": lambda k, arm, n, day, age: jnp.einsum(
         "rf,rf->r", normal("slopes", (2, k)).T[arm], jnp.stack([age, 1 - age], axis=1)
     ),
+    "single precision": lambda k, arm, n, day, age: (
+        normal("slope") * (2.0 * jnp.asarray(PRICES, jnp.float32) + 1)[(arm.astype(jnp.int32) + 1) % k]
+    ),
+    "a read with a fill": lambda k, arm, n, day, age: jnp.take(normal("own", (n,)), day + 1, fill_value=0),
+    "vmap": lambda k, arm, n, day, age: jax.vmap(jnp.dot)(normal("own", (k, 2))[arm], jnp.c_[age, age**2]),
     "a flat index": lambda k, arm, n, day, age: normal("cell", (k * n,))[arm * n + day],
 }
 LIKELIHOODS = {
