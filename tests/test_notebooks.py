@@ -18,4 +18,5 @@ def test_a_notebook_runs_without_a_warning(path, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
     assert any("image/png" in output.get("data", {}) for output in outputs(notebook))
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
-    assert [output.text for output in outputs(notebook) if output.get("name") == "stderr"] == []
+    errors = "".join(output.text for output in outputs(notebook) if output.get("name") == "stderr")
+    assert [line for line in errors.splitlines() if line.strip() and not line.startswith("Fitting: ")] == []

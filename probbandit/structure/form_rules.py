@@ -56,6 +56,11 @@ def _varies(form: Form) -> bool:
     return isinstance(form, Affine) or (isinstance(form, Known) and form.number is None)
 
 
+def _is_infinite(form: Form) -> bool:
+    """As the worth of an arm that is ruled out."""
+    return isinstance(form, Known) and math.isinf(form.number or 0)
+
+
 def _reads(forms: Sequence[Form | None]) -> frozenset[str]:
     return _NONE.union(*(form.reads for form in forms if isinstance(form, Known)))
 
@@ -107,7 +112,7 @@ def _apply(operation: Operation, operands: list[Form]) -> Sequence[Form] | None:
         found = _product(first, operands[1], shape)
     elif name == "div" and isinstance(divisor := operands[1], Known):
         found = _scaled(first, Known(1 / jnp.asarray(divisor.value), divisor.reads), shape)
-    elif name == "select_n" and isinstance(first, Known):
+    elif name == "select_n" and isinstance(first, Known) and not any(map(_is_infinite, operands)):
         found = _added([_where(first, at, case, shape) for at, case in enumerate(operands[1:])], shape)
     elif name == "cumsum":
         found = _accumulated(first, shape, params["axis"], params["reverse"])

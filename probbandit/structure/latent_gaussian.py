@@ -20,6 +20,7 @@ from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.expressions import by_predictor, knowns_in, predictors_in
 from probbandit.structure.forms import Affine, Curve, Form, Known, Opaque, constant, nodes
 from probbandit.structure.predictors import Predictors
+from probbandit.structure.sites import Trace
 from probbandit.structure.traced_row import FreeParams, OutcomeParts, RowParts, TracedRow, is_gaussian
 
 MAX_HYPERPARAMETERS = 6
@@ -141,6 +142,11 @@ def _traced(bound: BoundModel, params: FreeParams | None) -> tuple[TracedRow, Ro
     reference = bound.reference
     if bound.summed or any(own.is_discrete for own in reference.latents.values()):
         raise NotLatentGaussian("it has a discrete latent")
+    for outcome in (reference.reward, *(own.distribution for own in reference.outcomes.values())):
+        if Trace(reward=outcome).n_categories:
+            raise NotLatentGaussian(
+                f"its {type(outcome).__name__} likelihood is no function of one predictor"
+            )
     for name, site in reference.sites.items():
         if name in reference.other_observed or name in reference.reweighted:
             raise NotLatentGaussian(f"the site {name!r} is a factor, or is observed, scaled or masked")
@@ -149,7 +155,13 @@ def _traced(bound: BoundModel, params: FreeParams | None) -> tuple[TracedRow, Ro
     hyperparameters = [name for name, own in reference.latents.items() if not is_gaussian(own)]
     found: list[RowParts[Form]] = []
     while len(hyperparameters) < len(reference.latents):
-        (row := TracedRow(bound, hyperparameters, params)).over_forms(found.append)
+        try:
+            (row := TracedRow(bound, hyperparameters, params)).over_forms(found.append)
+        except (TypeError, ValueError, NotImplementedError, AttributeError, IndexError) as error:
+            # A likelihood may need its parameters as they came, such as an index or a flag. NUTS leaves them so.
+            raise NotLatentGaussian(
+                f"its likelihood could not be taken apart ({type(error).__name__})"
+            ) from error
         if not (scales := _scales_among_weights(found[-1])):
             return row, found[-1]
         hyperparameters += scales

@@ -453,7 +453,7 @@ def test_an_optional_category_follows_the_first_rewards(tmp_path):
     for bandit in with_days, without:
         bandit.save(tmp_path / f"{bandit.engine}.json")
     with_days, without = (
-        pb.Bandit.load(tmp_path / f"{name}.json", perhaps_by_day) for name in ("mcmc", "exact")
+        pb.Bandit.load(tmp_path / f"{name}.json", perhaps_by_day) for name in ("gaussian", "exact")
     )
     assert_posterior(with_days.summary(), *gaussian_posterior(days, log))
     for call in [

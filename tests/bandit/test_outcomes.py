@@ -148,14 +148,15 @@ def linked(n_arms, arm, clicks=None, reward=None):
     numpyro.sample("clicks", dist.Poisson(jnp.exp(quality[arm])), obs=clicks)
 
 
+@pytest.mark.parametrize(("wanted", "engine"), [("auto", "gaussian"), ("mcmc", "mcmc")])
 @pytest.mark.slow
-def test_outcomes_that_share_a_latent_agree_with_nuts():
+def test_outcomes_that_share_a_latent_agree_with_nuts(wanted, engine):
     rng, arm = np.random.default_rng(0), np.arange(40) % 2
     clicks = rng.poisson(1 + arm)
     log = {"arm": arm, "clicks": clicks, "reward": np.where(clicks, rng.lognormal(-arm), np.nan)}
-    bandit = pb.Bandit(linked, 2, seed=0)
+    bandit = pb.Bandit(linked, 2, engine=wanted, seed=0)
     bandit.update_many(log)
-    assert "distribution of 'reward' depends on an input" in bandit.explain()
+    assert bandit.engine == engine
     assert_draws(
         bandit.summary(), nuts(linked, 2, **log | {"reward": np.nan_to_num(log["reward"], nan=1)})["quality"]
     )

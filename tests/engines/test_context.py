@@ -70,14 +70,15 @@ def test_the_linear_posterior_matches_nuts():
     assert_like(learnt(model, log).summary(context=AT), by_nuts(model, log), 0.1)
 
 
+@pytest.mark.parametrize("engine", ["gaussian", "mcmc"])
 @pytest.mark.slow
-def test_the_logistic_posterior_matches_nuts_and_follows_single_rewards():
+def test_the_logistic_posterior_matches_nuts_and_follows_single_rewards(engine):
     model, log = pb.models.logistic(1.0), regression_rows(150)
     log["reward"] = 1.0 * (log["reward"] > 0)
-    bandit = learnt(model, {name: column[:140] for name, column in log.items()})
+    bandit = learnt(model, {name: column[:140] for name, column in log.items()}, engine=engine)
     play(bandit, {name: column[140:] for name, column in log.items()})
     draws = 1 / (1 + np.exp(-by_nuts(model, log)))
-    assert bandit.engine == "mcmc"
+    assert bandit.engine == engine
     assert_like(bandit.summary(context=AT), draws, 0.12)
     np.testing.assert_allclose(
         bandit.weights(context=AT), np.bincount(draws.argmax(1), None, 3) / 3000, atol=0.07

@@ -1,6 +1,7 @@
 import copy
 import pickle
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -342,6 +343,27 @@ def test_worth_may_rest_on_the_hyperparameters_alone():
     assert (bandit.engine, bandit.choose()) == ("gaussian", 1)
     np.testing.assert_allclose(bandit.summary()["mean"], [-3, -2], rtol=0.002)
     np.testing.assert_allclose(bandit.summary()["sd"], [0.03, 0.02], rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    "rule_out",
+    [
+        lambda worth, is_out: jnp.where(is_out, -jnp.inf, worth),
+        lambda worth, is_out: worth + jnp.log(1.0 - is_out),
+    ],
+)
+@pytest.mark.slow_after_first
+def test_an_arm_may_be_ruled_out_by_an_infinite_worth(rule_out):
+    def model(n_arms, arm, age, reward=None):
+        mean = normal("level", (n_arms,))[arm] + normal("slope") * age
+        numpyro.deterministic("expected_reward", rule_out(mean, (age > 65) & (arm == 0)))
+        numpyro.sample("reward", dist.Normal(mean, 1.0), obs=reward)
+
+    bandit, old = pb.Bandit(model, 3, seed=0), {"age": 70}
+    assert bandit.engine == "gaussian"
+    assert {bandit.choose(context=old) for _ in range(50)} == {1, 2}
+    np.testing.assert_allclose(bandit.weights(context=old), [0, 0.5, 0.5], atol=0.04)
+    np.testing.assert_allclose(bandit.weights(context={"age": 30}), 1 / 3, atol=0.04)
 
 
 def test_refits_come_as_the_rewards_double_and_refresh_does_them():

@@ -197,6 +197,11 @@ def with_factor(k, arm, n, day, age):
     return own[arm]
 
 
+def ordinal(value):
+    numpyro.deterministic("reward_values", np.arange(3))
+    return dist.OrderedLogistic(value, np.array([-1.0, 1.0]))
+
+
 def drawn(name, prior, size):
     return numpyro.sample(name, prior.expand([size]).to_event(1))
 
@@ -226,6 +231,7 @@ NEAR_MISSES = {
     "a linear rate": of_likelihood(lambda value, k, arm: dist.Poisson(value + 20)),
     "a curved Normal mean": of_likelihood(lambda value, k, arm: dist.Normal(jnp.exp(value), 1.0)),
     "noise that follows the mean": of_likelihood(lambda value, k, arm: dist.Normal(value, jnp.exp(value))),
+    "three categories": of_likelihood(lambda value, k, arm: ordinal(value)),
     "Student-t rewards": of_likelihood(lambda value, k, arm: dist.StudentT(30.0, value, 1e6)),
 }
 

@@ -89,7 +89,9 @@ def loadings(local: NumpyArray, own: NumpyArray, shared: NumpyArray) -> tuple[Nu
     through = local[..., :n_own] @ own
     rest = through[..., n_own:] + local[..., n_own:]
     flat = rest.reshape(len(shared), rest.size // shared[:, 0].size, rest.shape[-1])
-    return through[..., :n_own], (flat @ shared).reshape(rest.shape)
+    found = flat[..., :-1] @ shared[:, :-1]
+    found[..., -1] += flat[..., -1]  # An offset may be infinite, so it is kept out of the product.
+    return through[..., :n_own], found.reshape(rest.shape)
 
 
 class Update:

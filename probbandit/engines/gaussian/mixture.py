@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg.blas import ddot
 
 from probbandit.arrays import NumpyArray
+from probbandit.checks import ModelError
 from probbandit.engines.gaussian.drift import Drift
 from probbandit.engines.gaussian.gaussians import Gaussians, Update, loadings
 from probbandit.engines.gaussian.hyperparameters import Fit
@@ -53,6 +54,7 @@ class Loadings:
             shared = np.concatenate([root.reshape(*own.shape[:3], -1), shared[..., -1:]], axis=-1)
         return Loadings(own, shared, self.block, self.knowns)
 
+    @np.errstate(all="ignore")
     def draw(self, n_draws: int, generator: np.random.Generator) -> list[NumpyArray]:
         """What an expression takes, each as rows by problems by draws."""
         n_problems, n_rows, n_predictors, n_own = self.own.shape
@@ -152,6 +154,7 @@ class Mixture:
         found = self._passed.searchsorted(run + generator.random(len(run)))
         return np.clip(found, run * self.n_nodes, (run + 1) * self.n_nodes - 1)
 
+    @np.errstate(all="ignore")
     def loadings(
         self, predictors: Predictors, problem: NumpyArray, arm: NumpyArray, rows: NumpyArray
     ) -> Loadings:
@@ -166,6 +169,8 @@ class Mixture:
                 blocks, position[which], arm[None], rows[at] if len(rows) > 1 else rows, False
             )
             local, block = table.local[..., 0, :], table.block
+            if not np.isfinite(local[..., :-1]).all():
+                raise ModelError("The model gives an arm a NaN or infinite worth at this context.")
             if np.ptp(which) == 0:
                 which, block = which[:1], block[:1] if (block == block[0]).all() else block
             found = loadings(local, own[which[:, None], block], shared[which])

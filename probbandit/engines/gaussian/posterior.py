@@ -86,6 +86,8 @@ class GaussianPosterior(Posterior):
         if self._n_columns > 1 or worth.n_predictors != 1 or worth.expressions[0].steps:
             return None
         mean, sd = self._of_worth.moments()
+        if not np.isfinite(mean).all():
+            return None
         return mean[..., 0], sd[..., 0]
 
     @cached_property
@@ -152,6 +154,7 @@ def draws_from(
     return [np.hstack(own)[..., 0] for own in zip(*parts, strict=True)]
 
 
+@np.errstate(all="ignore")
 def at_particles(
     mixture: Mixture, particles: Particles, predictors: Predictors, arm: NumpyArray, rows: NumpyArray
 ) -> list[NumpyArray]:

@@ -302,7 +302,8 @@ def _whitened(cov_factor: Array, draws: Array) -> tuple[Array, Any]:
     if not dense:
         return cov_factor * scale, fits
     # Where constant rewards drive a noise to 0, rounding alone may be far past that clip.
-    white = white / np.maximum(np.sqrt((white**2).mean(axis=1)), scale)[:, None]
+    size_of_white = np.sqrt((white**2).mean(axis=1))
+    white = white / np.where(size_of_white > 1e3, size_of_white, scale)[:, None]
     # Few draws overstate correlations, so those are shrunk.
     trust = n_chains * n_draws / (n_chains * n_draws + 2 * size)
     correlation = trust * (white.mT @ white) / white.shape[1] + (1 - trust) * np.eye(size)
