@@ -158,7 +158,7 @@ def _traced(bound: BoundModel, params: FreeParams | None) -> tuple[TracedRow, Ro
         try:
             (row := TracedRow(bound, hyperparameters, params)).over_forms(found.append)
         except (TypeError, ValueError, NotImplementedError, AttributeError, IndexError) as error:
-            # A likelihood may need its parameters as they came, such as an index or a flag. NUTS leaves them so.
+            # A likelihood may need its parameters as they came, such as an index, and NUTS leaves them so.
             raise NotLatentGaussian(
                 f"its likelihood could not be taken apart ({type(error).__name__})"
             ) from error

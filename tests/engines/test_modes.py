@@ -57,10 +57,11 @@ def test_two_modes_get_their_own_weights():
     assert bandit.weights()[0] == pytest.approx(chance_above(6, rewards), abs=0.08)
 
 
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.slow
-def test_more_modes_than_chains_get_their_own_weights():
+def test_more_modes_than_chains_get_their_own_weights(seed):
     rewards = {arm: split_rewards(tie_breaker) for arm, tie_breaker in enumerate(np.linspace(4.5, 7.5, 12))}
-    above = trained(robust, rewards).draws(4096) > 6
+    above = trained(robust, rewards, seed=seed).draws(4096) > 6
     np.testing.assert_allclose(
         above.mean(axis=0), [chance_above(6, own) for own in rewards.values()], atol=0.05
     )

@@ -203,6 +203,7 @@ class Sampler:
 
     def _regrouped(self, chains: Chains, modes: list[list[Modes]]) -> Chains:
         """Move the chains out of modes that have no weight."""
+        before = chains.position
         for turn in range(max(map(len, modes))):
             own = [found[turn] if turn < len(found) else None for found in modes]
             for to in range(max(len(each) for each in own if each)):
@@ -211,7 +212,14 @@ class Sampler:
         is_stranded = self._lags(density, density.max(axis=1, keepdims=True))
         leader = np.where(is_stranded, density.argmax(axis=1, keepdims=True), np.arange(density.shape[1]))
         runs = np.arange(len(leader))[:, None]
-        return Chains(chains.position[runs, leader], chains.step[runs, leader], chains.cov_factor)
+        chains = Chains(chains.position[runs, leader], chains.step[runs, leader], chains.cov_factor)
+        # A chain that was light as a whole may have been the only one in some arm's mode, which gets one back.
+        place = np.broadcast_to(np.arange(leader.shape[1]), leader.shape)
+        for turn in () if np.array_equal(before, chains.position) else range(max(map(len, modes)) - 1):
+            own = [found[turn] if turn < len(found) - 1 else None for found in modes]
+            is_moved = place < np.array([[len(each) if each else 0] for each in own])
+            chains = self._jumped(chains, own, place, np.where(is_moved, -self._negligible, np.inf))
+        return chains
 
     def _jumped(self, chains: Chains, modes: list[Modes | None], to: NumpyArray, least: Numbers) -> Chains:
         """Each chain jumps to a mode of its run if the log of its acceptance ratio is above `least`."""
