@@ -1,5 +1,6 @@
 """What `Bandit.to_arviz` draws."""
 
+import math
 import warnings
 from dataclasses import replace
 
@@ -17,6 +18,8 @@ from probbandit.structure import BoundModel, Likelihood, RowModel, Trace, bind, 
 MAX_EXPORTED_VALUES = 25_600_000
 """In one array."""
 _DRAWS = (4096, 2048, 1024)
+_FEWEST_DRAWS = 64
+"""For a model with a great many latents."""
 _MOST_ENTRIES = MAX_EXPORTED_VALUES // _DRAWS[-1]
 
 
@@ -31,6 +34,9 @@ def export(state: State, log: Log | None) -> xarray.DataTree:
     bound = bind(model, len(arms), state.analysis.n_features)
     size = max(len(arms), 0 if rows is None else len(rows.arm))
     n_draws = next(n_draws for n_draws in _DRAWS if n_draws * size <= MAX_EXPORTED_VALUES)
+    n_latents = sum(math.prod(latent.shape) for latent in bound.reference.latents.values())
+    while n_latents > _MOST_ENTRIES and n_draws * n_latents > MAX_EXPORTED_VALUES and n_draws > _FEWEST_DRAWS:
+        n_draws //= 2
     likelihood, names = Likelihood.of(bound), exported_sites(bound)
 
     def describe(trace: Trace) -> tuple[list[Array], list[Array]]:

@@ -366,6 +366,21 @@ def test_an_arm_may_be_ruled_out_by_an_infinite_worth(rule_out):
     np.testing.assert_allclose(bandit.weights(context={"age": 30}), 1 / 3, atol=0.04)
 
 
+@pytest.mark.slow
+def test_a_hundred_thousand_weights_are_learnt_and_exported():
+    def model(n_arms, arm, reward=None, context=None):
+        mean = ((normal("shared", (10,)) + normal("own", (n_arms, 10))[arm]) * context).sum(axis=-1)
+        numpyro.sample("reward", dist.Normal(mean, 1.0), obs=reward)
+
+    bandit, first = pb.Bandit(model, 9999, features=10, seed=0), np.eye(10)[0]
+    bandit.choose(context=first)
+    bandit.update(7, 30.0, context=first)
+    assert bandit.choose(context=first) == 7
+    own = bandit.to_arviz()["posterior"]["own"].stack(sample=["chain", "draw"])
+    assert own.shape == (9999, 10, 256)
+    assert own[7, 0].mean() == pytest.approx(10, abs=0.2)
+
+
 def test_refits_come_as_the_rewards_double_and_refresh_does_them():
     case = cases.plenty_of_clicks(np.random.default_rng(0))
     bandit = case.bandit()

@@ -124,7 +124,8 @@ def corrected(
     n_rough = np.count_nonzero(cells.design.sum_by_block(1 * is_rough))
     n_tries = int(np.clip(n_rough, 1, 16))
     work = n_tries * (cells.n_rows_in(is_rough[0]) + _n_values_of_draw(cells) + 10)
-    most = int(min(_MOST_WORK / work, _MOST_KEPT / blocks.n_weights, 16 * _WANTED_DRAWS))
+    n_kept_values = max(blocks.n_weights, cells.model.bound.n_arms)
+    most = int(min(_MOST_WORK / work, _MOST_KEPT / n_kept_values, 16 * _WANTED_DRAWS))
     if most < _FEWEST_DRAWS or not is_rough.any():
         return None
     size, parts, effective = max(_VALUES_AT_ONCE // (n_tries * _n_values_of_draw(cells)), 1), [], 0.0

@@ -213,7 +213,7 @@ class Sampler:
         leader = np.where(is_stranded, density.argmax(axis=1, keepdims=True), np.arange(density.shape[1]))
         runs = np.arange(len(leader))[:, None]
         chains = Chains(chains.position[runs, leader], chains.step[runs, leader], chains.cov_factor)
-        # A chain that was light as a whole may have been the only one in some arm's mode, which gets one back.
+        # A chain that was light as a whole may have been alone in some arm's mode, which gets one back.
         place = np.broadcast_to(np.arange(leader.shape[1]), leader.shape)
         for turn in () if np.array_equal(before, chains.position) else range(max(map(len, modes)) - 1):
             own = [found[turn] if turn < len(found) - 1 else None for found in modes]
