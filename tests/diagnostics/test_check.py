@@ -62,7 +62,7 @@ def test_false_alarms_are_rare():
 def test_every_engine_passes_its_own_log(model):
     check = pb.check(model, drawn(model, 1)[0])
     assert check.passed, check
-    assert ("sampler health" in check.summary().index) == (model is not MODELS["exact"])
+    assert ("sampler health" in check.summary().index) == (model in (MODELS["collapsed"], MODELS["mcmc"]))
 
 
 @pytest.mark.parametrize("summaries", [False, True])
