@@ -26,17 +26,18 @@ def ours(n_arms, n_features, seed, model=MODEL, named=False):
     )
 
 
-def with_bayesianbandits(n_arms, n_features, seed, **prior):
-    arms = [
-        bayesianbandits.Arm(arm, learner=bayesianbandits.NormalInverseGammaRegressor(**prior))
-        for arm in range(n_arms)
-    ]
+def with_learners(make_learner, n_arms, seed):
+    arms = [bayesianbandits.Arm(arm, learner=make_learner()) for arm in range(n_arms)]
     agent = bayesianbandits.ContextualAgent(arms, bayesianbandits.ThompsonSampling(), random_seed=seed)
     return (
         lambda x: np.append(1, x)[None],
         lambda x: agent.pull(x)[0],
         lambda _, y, x: agent.update(x, np.array([y])),
     )
+
+
+def with_bayesianbandits(n_arms, n_features, seed, **prior):
+    return with_learners(partial(bayesianbandits.NormalInverseGammaRegressor, **prior), n_arms, seed)
 
 
 def with_mabwiser(n_arms, n_features, seed, **settings):

@@ -1,8 +1,12 @@
 """Vowpal Wabbit and bayesianbandits on rewards of 0 or 1, as contenders for `context.player`."""
 
+from functools import partial
+
 import bayesianbandits
 import numpy as np
 import vowpalwabbit
+
+from benchmarks.context import with_learners
 
 
 def with_vowpal_wabbit(n_arms, n_features, seed, options="--cb_explore {n_arms} --epsilon 0.05"):
@@ -35,15 +39,5 @@ def with_vowpal_wabbit(n_arms, n_features, seed, options="--cb_explore {n_arms} 
 
 
 def with_glm(n_arms, n_features, seed, alpha=1.0, approximator=None):
-    arms = [
-        bayesianbandits.Arm(
-            arm, learner=bayesianbandits.BayesianGLM(alpha=alpha, link="logit", approximator=approximator)
-        )
-        for arm in range(n_arms)
-    ]
-    agent = bayesianbandits.ContextualAgent(arms, bayesianbandits.ThompsonSampling(), random_seed=seed)
-    return (
-        lambda x: np.append(1, x)[None],
-        lambda x: agent.pull(x)[0],
-        lambda _, y, x: agent.update(x, np.array([y])),
-    )
+    learner = partial(bayesianbandits.BayesianGLM, alpha=alpha, link="logit", approximator=approximator)
+    return with_learners(learner, n_arms, seed)
