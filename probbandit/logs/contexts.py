@@ -15,6 +15,7 @@ import numpy as np
 
 from probbandit.arrays import NumpyArray
 from probbandit.checks import MAX_FEATURE, MAX_FEATURES, as_float, whole_number
+from probbandit.logs.durations import fault_of, in_days, without_intervals
 from probbandit.logs.levels import Levels, coded, is_missing, iso_time, ranked
 
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
@@ -29,6 +30,12 @@ class Kind(Enum):
     ANY = auto()
     """As its cells suggest."""
     CATEGORY = auto()
+    DURATION = auto()
+    """A length of time, which becomes a number of days."""
+
+    def is_met_by(self, other: "Kind | None") -> bool:
+        """Levels that are numbers can be turned back into them, so a category serves both."""
+        return other is self or (other is Kind.CATEGORY and self is not Kind.DURATION)
 
 
 @dataclass(frozen=True)
@@ -48,11 +55,13 @@ class Wanted:
 
     def is_met_by(self, other: Self) -> bool:
         """Whether a log that was read for the other has the inputs and the reward."""
-        is_read = all(other.inputs.get(name) in (kind, Kind.CATEGORY) for name, kind in self.inputs.items())
+        is_read = all(kind.is_met_by(other.inputs.get(name)) for name, kind in self.inputs.items())
         return is_read and self.outcomes[0] == other.outcomes[0]
 
     def __or__(self, other: Self) -> "Wanted":
-        """Levels that are numbers can be turned back into them, so a category serves both."""
+        for name in self.inputs.keys() & other.inputs.keys():
+            if (self.inputs[name] is Kind.DURATION) != (other.inputs[name] is Kind.DURATION):
+                raise ValueError(f"One model takes {name!r} as a duration and another does not.")
         inputs = {**self.inputs, **other.inputs}
         inputs |= {name: kind for name, kind in self.inputs.items() if kind is Kind.CATEGORY}
         needed = {name for each in (self, other) for name in each.inputs if name not in each.optional}
@@ -134,6 +143,11 @@ def _refusal(name: str | int, is_input: bool, place: str, cell: object) -> Value
     )
 
 
+def as_number(value: Any) -> float:
+    """NaN for a duration, which NumPy would give as a count of its unit."""
+    return np.nan if isinstance(value, np.timedelta64) else as_float(value)
+
+
 def as_feature(value: Any) -> float:
     """A date or time is a number of days, as in a spreadsheet. One that names no zone is in UTC."""
     value = value.astype("M8[us]").item() if isinstance(value, np.datetime64) else value
@@ -142,7 +156,7 @@ def as_feature(value: Any) -> float:
             return as_feature(typed) if (typed := iso_time(value)) else float(value)
         return TRUTH.get(value.casefold(), np.nan)
     if not isinstance(value, datetime.date) or value != value:
-        return np.nan if isinstance(value, np.timedelta64) else as_float(value)
+        return as_number(value)
     time = (
         value if isinstance(value, datetime.datetime) else datetime.datetime.combine(value, datetime.time())
     )
@@ -228,21 +242,28 @@ def read_contexts(
         if kind is Kind.CATEGORY or is_guessed:
             read[name], levels[str(name)] = coded(column, str(name))  # type: ignore[arg-type]
             continue
+        if kind is Kind.DURATION:
+            read[name] = in_days(column)
+            if (is_wrong := ~np.isfinite(read[name])).any():
+                cell = _cell(column, row := int(is_wrong.argmax()))
+                fault = "missing" if np.isnan(read[name][row]) else f"{cell!r:.60}, which {fault_of(cell)}"
+                raise ValueError(f"The input {name!r} in {found.place(row)} is {fault}.")
+            continue
         read[name] = _as_numbers(column)
         if (is_wrong := np.isinf(read[name]) | (np.isnan(read[name]) & (kind is Kind.NUMBER))).any():
             row = int(is_wrong.argmax())
-            raise _refusal(
-                name,
-                name in wanted.inputs,
-                found.place(row),
-                column[row] if column.dtype.kind == "m" else column.item(row),
-            )
+            raise _refusal(name, name in wanted.inputs, found.place(row), _cell(column, row))
     inputs = {name: read.pop(name) for name in wanted.inputs if name in read}
     read = read if wanted.takes_features else {}
     values = np.column_stack([found.values, *read.values()])
     return replace(
         found, values=values, names=(labels and tuple(map(str, read))) or None, inputs=inputs, levels=levels
     )
+
+
+def _cell(column: NumpyArray, row: int) -> Any:
+    """NumPy would give a time in nanoseconds as a whole number."""
+    return column[row] if column.dtype.kind in "mM" else column.item(row)
 
 
 def _columns(
@@ -296,6 +317,8 @@ def _of_column(given: Any, name: str) -> tuple[NumpyArray, bool]:
     if column.dtype in (nw.Categorical, nw.Enum):
         order = getattr(column.dtype, "categories", ())  # An ordered categorical comes as an Enum.
         return np.fromiter(ranked(column.to_list(), order, name), object, len(column)), True
+    if column.implementation.is_pyarrow() and column.dtype == nw.Unknown:
+        return without_intervals(column.to_native()).to_pandas().to_numpy(), False
     # As floats, large ids beside a missing one would lose their last digits.
     return _as_cells(
         np.array(column.to_list(), object)
@@ -309,12 +332,19 @@ def _is_numbered(series: Any) -> bool:
 
 
 def _as_cells(given: Any) -> NumpyArray:
+    if np.ma.isMA(given):
+        given = (
+            given.filled(np.timedelta64("NaT"))
+            if given.dtype.kind == "m"
+            else given.astype(float).filled(np.nan)
+        )
     try:
-        cells = np.ma.filled(given.astype(float), np.nan) if np.ma.isMA(given) else np.asarray(given)
+        cells = np.asarray(given)
     except ValueError:
         raise ValueError("The context's rows or columns differ in length.") from None
-    # NumPy would turn the numbers beside a text into text too.
-    return np.array(given, object) if cells.dtype.kind in "SU" else cells
+    # NumPy would turn the numbers beside a text or a duration into those too.
+    may_be_mixed = cells.dtype.kind == "m" and cells.ndim == 1 and isinstance(given, Sequence)
+    return np.array(given, object) if cells.dtype.kind in "SU" or may_be_mixed else cells
 
 
 def read_rows(given: Any, beside: Any, wanted: Wanted | None = None) -> Contexts:

@@ -44,14 +44,26 @@ def _parquet(path: str, opened: Opener, layout: Layout) -> Grid:
 
     def batches(names: list[str]) -> Iterator[pa.RecordBatch]:
         with opened() as file:
-            yield from pyarrow.parquet.ParquetFile(
-                file,
-                pre_buffer=False,
-                read_dictionary=[name for name in names if is_text(schema.field(name).type)],
-            ).iter_batches(ROWS_AT_ONCE, columns=names)
+            texts = [name for name in names if is_text(schema.field(name).type)]
+            reader = pyarrow.parquet.ParquetFile(file, pre_buffer=False, read_dictionary=texts)
+            intervals = {own.path for own in reader.schema if str(own.logical_type) == "Interval"}
+            for batch in reader.iter_batches(ROWS_AT_ONCE, columns=names):
+                yield pa.record_batch(
+                    {name: _intervals(batch[name]) if name in intervals else batch[name] for name in names}
+                )
 
     with opened() as file:
         return from_arrow(schema := pyarrow.parquet.read_schema(file), batches)
+
+
+def _intervals(stored: pa.Array) -> pa.Array:
+    """Arrow leaves Parquet's intervals as bytes, which are months, days and milliseconds."""
+    parts = np.frombuffer(stored.buffers()[1], "<u4,<u4,<u4", len(stored), 12 * stored.offset)
+    parts = parts.astype("i4,i4,i8")
+    parts["f2"] *= 1_000_000
+    return pa.Array.from_buffers(
+        pa.month_day_nano_interval(), len(stored), [stored.is_valid().buffers()[1], pa.py_buffer(parts)]
+    )
 
 
 def _feather(path: str, opened: Opener, layout: Layout) -> Grid:

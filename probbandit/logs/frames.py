@@ -14,6 +14,7 @@ import pandas as pd
 from probbandit.logs import totals
 from probbandit.logs.build import MAX_ROWS_HELD, too_many_rows
 from probbandit.logs.contexts import Kind
+from probbandit.logs.durations import has_no_length
 from probbandit.logs.layout import FEATURE, Layout, tidy
 from probbandit.logs.tables import ROWS_AT_ONCE, Checked, Grid, Labels, Table, as_column, checked, from_arrow
 
@@ -31,8 +32,10 @@ class Frame:
     @classmethod
     def of(cls, source: Any) -> "Frame":
         source = source.to_frame() if isinstance(source, pd.Series) else source
-        if isinstance(source, Mapping | pd.DataFrame):
-            return cls(pd.DataFrame(dict(source), copy=False) if isinstance(source, Mapping) else source)
+        if isinstance(source, Mapping):
+            source = pd.DataFrame({name: _as_given(cells) for name, cells in source.items()}, copy=False)
+        if isinstance(source, pd.DataFrame):
+            return cls(source)
         if not isinstance(frame := nw.from_native(source, pass_through=True), nw.DataFrame | nw.LazyFrame):
             advice = " For a list of rows, pass pandas.DataFrame(rows)." * isinstance(source, list)
             raise TypeError(
@@ -125,13 +128,23 @@ class Frame:
         return replace(table, dropped=dropped)
 
 
+def _as_given(cells: Any) -> Any:
+    """pandas would give a length to a month, and a unit to a timedelta that has none."""
+    is_at_risk = (
+        isinstance(cells, list | tuple | np.ndarray)
+        and np.iterable(cells)
+        and any(map(has_no_length, cells[:1]))
+    )
+    return pd.Series(list(cells), dtype=object) if is_at_risk else cells
+
+
 def _by_role(frame: Lazy, layout: Layout) -> "Lazy | None":
     """With its numbers as floats. None if some are text, or if its rows cannot simply be added up."""
     schema = frame.collect_schema()
     kinds = [schema[str(layout.columns[role])] for role in layout.numbers]
     if (
         layout.wide
-        or Kind.ANY in layout.kinds.values()
+        or {Kind.ANY, Kind.DURATION} & {layout.kinds[role] for role in layout.features}
         or any(
             schema[str(layout.columns[role])] in (nw.List, nw.Array, nw.Struct, nw.Duration)
             for role in layout.categories

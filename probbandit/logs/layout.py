@@ -241,7 +241,7 @@ class Layout:
 
     def gaps(self, column: Callable[[str], Any], is_empty: Callable[[str], Any]) -> dict[str, Any]:
         """For each role, the rows that need a value and have none. It takes arrays or expressions."""
-        needs_value = {Kind.NUMBER, Kind.ANY} if self.drop_missing else {Kind.NUMBER}
+        needs_value = [Kind.NUMBER, Kind.DURATION] + [Kind.ANY] * self.drop_missing
         roles = [role for role in self.columns if self.kinds.get(role, Kind.NUMBER) in needs_value]
         gaps = {role: is_empty(role) for role in roles if role not in self.unchecked + self.wide}
         if self.shape in ("summaries", "means"):

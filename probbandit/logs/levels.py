@@ -31,6 +31,8 @@ LOCAL_DATE = re.compile(rf"(?:{'|'.join(_DATES)})(?:[ T]\d\d?:.*)?", re.IGNORECA
 """A date in any notation, which a version such as 1.2.10 or 2024.1.2 is not."""
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,29})(\.\d+)?(e-\d\d)?", re.ASCII)
 _INTERVAL = re.compile(r"([(\[])(-?(?:inf|\d+\.?\d*)), (-?(?:inf|\d+\.?\d*))([)\]])")
+BLANKS = {"", "#n/a", "n/a", "na", "nan", "none", "null", "-", "--", "---", "\u2013", "\u2014"}
+"""Text that stands for an empty cell among numbers or durations."""
 _WORDS = {"true": True, "false": False} | dict.fromkeys(["", "null", "nan", "n/a", "#n/a", "\\n"])
 """NA is Namibia, and None may be a plan."""
 

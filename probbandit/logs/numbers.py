@@ -12,10 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from probbandit.arrays import NumpyArray
-from probbandit.checks import as_float
-from probbandit.logs.contexts import TRUTH, as_feature, is_category
+from probbandit.logs.contexts import TRUTH, as_feature, as_number, is_category
+from probbandit.logs.levels import BLANKS
 
-_NO_NUMBER = {"", "#n/a", "n/a", "na", "nan", "none", "null", "-", "--", "---", "\u2013", "\u2014"}
 _CURRENCY = (
     r"[a-z]{0,3}[$\u00a2-\u00a5\u20a0-\u20c0\u0e3f]|kr\.?|zł|kč|\u0440\u0443\u0431\.?|円|元"
     r"|usd|eur|gbp|jpy|cny|chf|cad|aud|nzd|inr|brl|mxn|sek|nok|dkk|pln|czk|rub"
@@ -62,9 +61,9 @@ class Notation:
             at: text
             for at, cell in enumerate(cells)
             if isinstance(cell, str)
-            and (text := normalize("NFKC", cell).strip().casefold().replace("\u2212", "-")) not in _NO_NUMBER
+            and (text := normalize("NFKC", cell).strip().casefold().replace("\u2212", "-")) not in BLANKS
         }
-        places, typed = list(texts), as_feature if self.takes_dates else as_float
+        places, typed = list(texts), as_feature if self.takes_dates else as_number
 
         def place(at: int) -> str:
             return f"{describe(int((codes == places[at]).argmax()))} is {cells[places[at]]!r}"
@@ -81,9 +80,7 @@ class Notation:
         None if it is empty.
         """
         cells = column.drop_duplicates().dropna().head(1000).tolist()
-        cells = [
-            cell for cell in cells if not (isinstance(cell, str) and cell.strip().casefold() in _NO_NUMBER)
-        ]
+        cells = [cell for cell in cells if not (isinstance(cell, str) and cell.strip().casefold() in BLANKS)]
         # Parquet's text, and a folder's name, come as a categorical whatever they hold.
         if isinstance(column.dtype, pd.CategoricalDtype) and not (
             self.path and any(isinstance(cell, str) for cell in cells)

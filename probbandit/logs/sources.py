@@ -64,10 +64,11 @@ def read_columns(
         columns = {
             role: np.array([*own.distinct, None], object)[own.codes] for role, own in found.labels.items()
         }
-        for role in roles.keys() & found.numbers.keys():  # An error shows an unreadable cell as it was typed.
-            columns[role] = np.where(
-                np.isinf(found.numbers[role]), table.cells[role].to_numpy(object), found.numbers[role]
-            )
+        for role in roles.keys() & found.numbers.keys():
+            numbers = found.numbers[role]
+            # A duration keeps its unit, and an error shows an unreadable cell as it was typed.
+            is_kept = ~np.isnan(numbers) if roles[role] is Kind.DURATION else np.isinf(numbers)
+            columns[role] = np.where(is_kept, table.cells[role].to_numpy(object), numbers)
         parts.append(
             pd.DataFrame({role.removeprefix(FEATURE): own for role, own in columns.items()}, dtype=object)
         )

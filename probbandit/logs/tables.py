@@ -17,6 +17,7 @@ from probbandit.arrays import NumpyArray
 from probbandit.logs import totals
 from probbandit.logs.arms import clean_label
 from probbandit.logs.contexts import Kind, as_time
+from probbandit.logs.durations import fault_of, in_days, is_duration, without_intervals
 from probbandit.logs.layout import FEATURE, WHOLE, Layout, tidy
 from probbandit.logs.levels import LOCAL_DATE, check_level_count, coded, iso_time, ranked
 from probbandit.logs.log import describe_row
@@ -106,7 +107,7 @@ def as_column(array: pa.Array) -> Column:
     """Labels keep their type, even beside nulls."""
     if is_text(array.type):
         return pd.Series(pd.arrays.ArrowExtensionArray(array))
-    return array.to_pandas(integer_object_nulls=True)
+    return without_intervals(array).to_pandas(integer_object_nulls=True)
 
 
 @dataclass(frozen=True)
@@ -259,6 +260,8 @@ class Reader:
             layout = replace(layout, kinds={**layout.kinds, **dict.fromkeys(texts, Kind.CATEGORY)})
 
         def read(role: str, column: Column) -> NumpyArray:
+            if layout.kinds.get(role) is Kind.DURATION:
+                return in_days(np.asarray(column))
             return self._notation(table, role).read(column, functools.partial(table.describe, role))
 
         labels = {key: Labels.of(table.cells[key], table.path is not None) for key in layout.keys}
@@ -317,11 +320,8 @@ def _complete(table: Table, found: Checked, earlier: NumpyArray) -> Checked:
     is_total = totals.find(layout, texts, numbers, kept, table.path, table.rows, earlier)
     kept[is_total] = False
 
-    def refuse(role: str, wrong: NumpyArray, reason: str) -> None:
-        if wrong.any() and (wrong := wrong & kept).any():
-            raise ValueError(
-                f"{table.describe(role, at := int(wrong.argmax()))} is {reason.format(table.cell(role, at))}."
-            )
+    def first(wrong: NumpyArray) -> int | None:
+        return int(wrong.argmax()) if wrong.any() and (wrong := wrong & kept).any() else None
 
     gaps, dropped = layout.gaps(numbers.__getitem__, is_empty.__getitem__), Counter[Hashable]()
     if layout.drop_missing:
@@ -332,25 +332,33 @@ def _complete(table: Table, found: Checked, earlier: NumpyArray) -> Checked:
     for role, gap in gaps.items():
         fill = "If that means 0, pass fill_missing=0. Otherwise fill" if role in layout.counted else "Fill"
         fill = "If it belongs with the row above, copy that down. Otherwise fill" if role in labels else fill
-        refuse(
-            role, gap, f"empty or NaN. {fill} it in, or pass drop_missing=True to read_log to skip such rows"
-        )
+        if (at := first(gap)) is not None:
+            raise ValueError(
+                f"{table.describe(role, at)} is empty or NaN. {fill} it in, or pass drop_missing=True to "
+                "read_log to skip such rows."
+            )
     if layout.shape in ("summaries", "means"):
         numbers |= {role: np.where(np.isnan(numbers[role]), 0, numbers[role]) for role in layout.measures}
     with np.errstate(invalid="ignore"):
         for role, wrong, reason in layout.faults(numbers.__getitem__):
-            if wrong.any():
-                refuse(
-                    role,
-                    np.isinf(numbers[role]),
-                    "{!r}, which is not a finite number" + " or a date" * role.startswith(FEATURE),
-                )
-                refuse(role, wrong, f"{{!r}}, which {reason}")
+            if wrong.any() and (at := first(np.isinf(numbers[role]))) is not None:
+                reason = _why_unreadable(table.cell(role, at), layout.kinds.get(role))
+            elif (at := first(wrong)) is None:
+                continue
+            raise ValueError(f"{table.describe(role, at)} is {table.cell(role, at)!r}, which {reason}.")
     return (
         found
         if kept.all()
         else replace(found.take(np.flatnonzero(kept)), dropped=dropped, n_totals=len(is_total))
     )
+
+
+def _why_unreadable(cell: object, kind: Kind | None) -> str:
+    if kind is Kind.DURATION:
+        return fault_of(cell)
+    if kind is not None and is_duration(cell):
+        return "is a duration. Give it as a number, in the model's unit"
+    return "is not a finite number" + " or a date" * (kind is not None)
 
 
 def _unpivoted(table: Checked) -> Checked:
