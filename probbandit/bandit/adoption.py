@@ -7,6 +7,7 @@ import numpy as np
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
 from probbandit.engines import Engine, KeptRows, Observations
+from probbandit.engines.observations import Detail
 from probbandit.families import Design, Rewards, Statistics
 from probbandit.logs import Encoding, Rows
 
@@ -30,11 +31,7 @@ def adopted(held: Observations, old: Keeping, new: Keeping, engine: Engine, rewa
     is_same_reward = (
         old.encoding.reward == new.encoding.reward or len(old.encoding.outcomes + new.encoding.outcomes) == 2
     )
-    rows = detail.rows if isinstance(detail, KeptRows) else None
-    rows = rows and replace(rows, context=new.encoding.translated(rows.context, old.encoding))
-    rows = (
-        rows if rows and is_same_reward and (rows.context is None) == (new.encoding.width is None) else None
-    )
+    rows = _usable_rows(detail, old.encoding, new.encoding, engine) if is_same_reward else None
     given = rows if old.transform is None else None
     if old.values is not None and given is not None:
         given = replace(given, reward=np.take(old.values, given.reward.astype(int)))
@@ -49,8 +46,9 @@ def adopted(held: Observations, old: Keeping, new: Keeping, engine: Engine, rewa
         is_same_kind = (statistics.category_counts is None) == (
             rewards.categories is None
         ) and has_same_values
-        kept = replace(again.detail, is_folded=held.is_folded) if isinstance(again.detail, KeptRows) else None
-        return Observations(held.seen, statistics if is_same_kind else again.statistics, kept or again.detail)
+        return Observations(
+            held.seen, statistics if is_same_kind else again.statistics, _like(held, again.detail)
+        )
     variance = statistics.m2 / np.maximum(statistics.count, 1e-300)
     if not np.all(rewards.support.can_give(statistics.mean, variance) | (statistics.count < 1e-200)):
         raise ModelError(f"The model needs rewards that are {rewards.description}, and the bandit's are not.")
@@ -63,20 +61,37 @@ def adopted(held: Observations, old: Keeping, new: Keeping, engine: Engine, rewa
         detail = (
             _resized(detail, old.encoding, new.encoding, engine) if rows is None else engine.detail_of(rows)
         )
-        detail = replace(detail, is_folded=held.is_folded) if isinstance(detail, KeptRows) else detail
         is_enough &= detail is not None and _same(old.transform, new.transform)
     if not is_enough:
         raise ModelError(
             "The model needs the rewards themselves, and the bandit has kept only what its own model "
             "needed. Make a new bandit, and give it the log with update_many."
         )
-    return Observations(held.seen, statistics, detail if engine.needs_rows else None)
+    return Observations(held.seen, statistics, _like(held, detail) if engine.needs_rows else None)
+
+
+def _usable_rows(detail: Detail | None, old: Encoding, new: Encoding, engine: Engine) -> Rows | None:
+    if not isinstance(detail, KeptRows):
+        return None
+    if detail.sufficient_for not in (None, getattr(_of_nothing(engine, new), "sufficient_for", None)):
+        return None
+    rows = replace(detail.rows, context=new.translated(detail.rows.context, old))
+    return rows if (rows.context is None) == (new.width is None) else None
+
+
+def _of_nothing(engine: Engine, encoding: Encoding) -> Detail | None:
+    """It shows what the engine keeps."""
+    context = None if encoding.width is None else np.zeros((0, encoding.width))
+    return engine.detail_of(engine.observed(Rows(np.zeros(0, int), np.zeros(0), None, context))[0])
+
+
+def _like(held: Observations, detail: Detail | None) -> Detail | None:
+    return replace(detail, is_folded=held.is_folded) if isinstance(detail, KeptRows) else detail
 
 
 def _resized(detail: object, old: Encoding, new: Encoding, engine: Engine) -> Design | Statistics | None:
     """Statistics of the same columns, if they are what the engine keeps. New features have been 0 so far."""
-    context = None if new.width is None else np.zeros((0, new.width))
-    wanted = engine.detail_of(engine.observed(Rows(np.zeros(0, int), np.zeros(0), None, context))[0])
+    wanted = _of_nothing(engine, new)
     columns = [([each.name for each in own.columns], own.outcomes[1:]) for own in (old, new)]
     if isinstance(detail, Design) and isinstance(wanted, Design) and columns[0] == columns[1]:
         places = [-1] * (wanted.factor.shape[-1] - detail.factor.shape[-1])

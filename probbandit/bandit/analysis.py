@@ -16,12 +16,13 @@ from probbandit.engines import Engine, StatisticsEngine, check_engine_name, sele
 from probbandit.engines.pseudo_observations import completed
 from probbandit.fitting import Prior
 from probbandit.fitting.prior import applied, encoding_of, specimen, unwrapped
-from probbandit.logs import Encoding, Log
+from probbandit.logs import Encoding, Input, Log
 from probbandit.logs.features import size_of
 from probbandit.models.ready_made import MAKERS, ReadyMade
 from probbandit.structure import (
     BoundModel,
     Model,
+    WithInputs,
     bind,
     implied_variance,
     known_noise,
@@ -75,6 +76,9 @@ def analyse(
         recipe = json.dumps(
             [function.__name__, function.arguments, params, n_features], default=np.ndarray.tolist
         )
+        if not encoding.is_plain:
+            sizes = tuple((name, encoding.size(name)) for name in encoding.levels)
+            return _analyse_timed(recipe, engine, n_arms, encoding.inputs, sizes)
         if (pair := _analyse_pair(recipe, engine)) and (resized := pair.engine.for_arms(n_arms)):
             return replace(
                 pair,
@@ -93,8 +97,7 @@ def analyse(
 @functools.lru_cache(maxsize=64)
 def _analyse_pair(recipe: str, engine: str) -> ModelAnalysis | None:
     """A ready-made model whose arms are alike reads the same for any number of them."""
-    name, arguments, params, n_features = json.loads(recipe)
-    model = Prior(MAKERS[name](**arguments), params)
+    model, params, n_features = _made(recipe)
     with suppress(ModelError):
         other = sketch(model, 3, n_features)  # Values by arm suit only one number of arms.
         if other.is_contextual or not other.shared_latents():
@@ -106,6 +109,22 @@ def _analyse_pair(recipe: str, engine: str) -> ModelAnalysis | None:
                 resizable=True,
             )
     return None
+
+
+@functools.lru_cache(maxsize=16)
+def _analyse_timed(
+    recipe: str, engine: str, n_arms: int, inputs: tuple[Input, ...], sizes: tuple[tuple[str, int], ...]
+) -> ModelAnalysis:
+    """A ready-made model reads the same whatever its periods are called."""
+    model, params, _ = _made(recipe)
+    encoding = Encoding(None, inputs, levels=dict.fromkeys(dict(sizes), ()), sizes=dict(sizes))
+    bound = bind(WithInputs(model.model, encoding, params=params), n_arms)
+    return _analyse(bound, describe_model(model.model, (n_arms, None), params), engine, 0)
+
+
+def _made(recipe: str) -> tuple[Prior, dict[str, Any], int | None]:
+    name, arguments, params, n_features = json.loads(recipe)
+    return Prior(MAKERS[name](**arguments), params), params, n_features
 
 
 def _analyse(

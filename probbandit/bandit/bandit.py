@@ -212,6 +212,9 @@ class Bandit:
             given = reward = state.rewards.number(reward, arm)
             if not state.is_plain:
                 reward = state.rounded(reward)
+                if state.settings.encoding.window:
+                    one = Rows(np.array([index]), np.array([reward]), None, row)
+                    state.require_closed(one, lambda _: f"this decision of arm {arm!r}")
                 if state.restatable:
                     self._state = state.with_reward(
                         Rows(np.array([index]), np.array([reward]), None, row), given

@@ -6,7 +6,7 @@ a decision and a single reward, which must be quick, change a state in place.
 
 import functools
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -25,7 +25,7 @@ from probbandit.logs import Arms, Contexts, Encoding, Features, Log, Rows, Wante
 from probbandit.logs.log import Decided
 from probbandit.policies import Policy, Thompson, Uniform
 from probbandit.structure import Model
-from probbandit.structure.categories import with_room
+from probbandit.structure.categories import with_room, with_spare_levels
 from probbandit.variates import ColumnVariates, NumpyVariates
 
 Segments: TypeAlias = tuple[tuple[Hashable | None, Observations], ...]
@@ -138,8 +138,8 @@ class State:
         if encoding.is_plain:  # Only reading the model shows whether it takes a context, and how wide.
             size = analysis.n_features
             features = None if size is None else encoding.features or Features(size, is_fixed=False)
-            encoding = Encoding(features, unread=encoding.unread)
-        if (encoding.width is not None or encoding.inputs) and not (
+            encoding = replace(encoding, features=features)
+        if (encoding.width is not None or not encoding.is_plain) and not (
             settings.policy.needs_posterior(True) or type(settings.policy) is Uniform
         ):
             what = "the model's inputs and outcomes" if encoding.inputs else "the context"
@@ -242,7 +242,9 @@ class State:
     def _with_encoding(self, new: Encoding) -> "State":
         old, model, labels = self.settings.encoding, self.settings.model, self.arms.labels
         assert model is not None
-        if new.levels != old.levels or new.width != old.width:
+        if takes_text(model):
+            new = with_spare_levels(new)
+        elif new.levels != old.levels or new.width != old.width:
             self.analysis.require_unchanged()
             new = with_room(lambda encoding: applied(model, encoding, labels), len(labels), old, new)
         settings = replace(self.settings, encoding=new)
@@ -265,6 +267,15 @@ class State:
             else float(self.rewards.rounded(reward, NumpyVariates(self.streams.decisions)))
         )
 
+    def require_closed(self, rows: Rows, place: Callable[[int], str]) -> None:
+        """A row that may yet convert will come again, and would then count twice."""
+        if (is_open := self.settings.encoding.is_open(rows)).any():
+            raise ValueError(
+                f"There has been no conversion for {place(int(is_open.argmax()))}, and its window is still "
+                "open. Such rows will be restated, so send them with update_many(log, batch_id=..., "
+                "replace=True), and send that batch again under the same id as it changes."
+            )
+
     def with_reward(self, row: Rows, given: float) -> Self:
         """As a batch of one, which is how a reward takes its place among batches that may be restated."""
         fingerprints = replace(
@@ -284,6 +295,8 @@ class State:
             self.encoded(log.contexts, is_learning=True) if has_contexts and len(log) else (self, None)
         )
         position, batches = state.arms.positions(log), state.batches
+        if encoding.window and context is not None and not is_restatable:
+            state.require_closed(replace(log.rows, context=context), log.contexts.place)
         is_known, is_open = batch_id in batches, batch_id is not None and batch_id in dict(self.restatable)
         needs_rows = state.engine.needs_rows or state.rewards.needs_each_reward
         digest = None if batch_id is None else Digest.of(log, position, context is not None, needs_rows)

@@ -125,6 +125,8 @@ def _encode_segment(name: object, own: Observations) -> dict[str, Any]:
     detail = own.detail.rows if isinstance(own.detail, KeptRows) else own.detail
     arrays: dict[str, Any] = {"seen": _encode_array(own.seen), "statistics": _encode_arrays(own.statistics)}
     arrays |= {"folded": True} if own.is_folded else {}
+    if isinstance(own.detail, KeptRows) and own.detail.sufficient_for:
+        arrays["sufficient_for"] = own.detail.sufficient_for
     return {"batch": encode_label(name), **arrays, "detail": detail and _encode_arrays(detail)}
 
 
@@ -133,7 +135,7 @@ def _decode_segment(data: dict[str, Any]) -> tuple[Any, Observations]:
     detail: Any = data["detail"] and _decode_arrays(data["detail"])
     if detail:
         detail = (
-            KeptRows(Rows(**detail), is_folded="folded" in data)
+            KeptRows(Rows(**detail), is_folded="folded" in data, sufficient_for=data.get("sufficient_for"))
             if "arm" in detail
             else (Design if "factor" in detail else Statistics)(**detail)
         )

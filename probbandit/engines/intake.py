@@ -1,7 +1,5 @@
 """How rewards are taken and kept for an engine that scores them by the model's own likelihood."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpyro.distributions import constraints
 
@@ -31,6 +29,18 @@ class Intake:
         """Whether `rewards` allows only those that are in the likelihood's support."""
         self.pseudo_observe = None if bound.is_contextual else pseudo_observe
         self.needs_rows = self.pseudo_observe is None or self._probes is not None
+        encoding, self._sufficient_for = bound.encoding, None
+        # Distinct rewards would otherwise make the rows grow for ever, however few levels there are.
+        if (
+            bound.is_contextual
+            and type(distribution) in pseudo_observations.BY_LIKELIHOOD
+            and not (self._probes or encoding.features)
+            and all(each.counter or each.window for each in encoding.columns)
+            and (encoding.window or self.type is float)
+        ):
+            self._sufficient_for = type(distribution).__name__ + f" in {encoding.window}" * bool(
+                encoding.window
+            )
 
     def observed(self, rows: Rows) -> tuple[NumpyArray, NumpyArray]:
         """Each reward as the likelihood sees it, and whether it is a number of the right kind."""
@@ -45,8 +55,11 @@ class Intake:
         return reward, allowed
 
     def detail_of(self, observed: Rows, n_cells: int) -> Detail | None:
+        if self._sufficient_for and len(observed.arm):
+            likelihood = type(self._bound.reference.reward)
+            observed = pseudo_observations.condensed(observed, likelihood, self._bound.encoding)
         if self.pseudo_observe is None:
-            return KeptRows(observed)
+            return KeptRows(observed, sufficient_for=self._sufficient_for)
         if not self.needs_rows:
             return None
         values = self._bound.values
@@ -59,8 +72,6 @@ class Intake:
             return held.detail.rows
         if self.pseudo_observe is None:
             return Rows(np.zeros(0, int), np.zeros(0), np.zeros(0))
-        _, reward, count = self.pseudo_observe(
-            held.detail if isinstance(held.detail, Statistics) else held.statistics
-        )
-        rows = Rows(np.arange(len(reward)).repeat(reward.shape[1]), np.ravel(reward).astype(float))
-        return replace(rows, count=np.ravel(count)).take(np.ravel(count) > 0)
+        statistics = held.detail if isinstance(held.detail, Statistics) else held.statistics
+        arms = Rows(np.arange(len(held.seen)), np.asarray(statistics.mean))
+        return pseudo_observations.in_place_of(arms, statistics, self.pseudo_observe)

@@ -27,6 +27,8 @@ class KeptRows:
     n_sorted: int = 0
     is_folded: bool = False
     """Whether some stand in for others, which holds only for the model that folded them."""
+    sufficient_for: str | None = None
+    """The likelihood under which alone they say what the rewards did, if they were condensed for it."""
 
     @property
     def most_rows(self) -> int:
@@ -34,7 +36,11 @@ class KeptRows:
         return max(self.n_sorted + self.n_unsorted, len(self.latest.arm))
 
     def sorted(self) -> "KeptRows":
-        return KeptRows(self.rows, n_sorted=len(self.rows.arm), is_folded=self.is_folded)
+        return replace(self.of(self.rows), n_sorted=len(self.rows.arm))
+
+    def of(self, rows: Rows) -> "KeptRows":
+        """Other rows that stand for the same rewards."""
+        return KeptRows(rows, is_folded=self.is_folded, sufficient_for=self.sufficient_for)
 
     @cached_property
     def rows(self) -> Rows:
@@ -53,7 +59,11 @@ class KeptRows:
         more = other.latest if other.earlier is None and other.scale == 1 else other.rows
         # Once its rows are sorted, the chain behind them is let go.
         past = self.sorted() if "rows" in vars(self) else self
-        grown = KeptRows(more, past, 1.0, past.n_unsorted + len(more.arm), past.n_sorted, self.is_folded)
+        n_unsorted, sufficient_for = (
+            past.n_unsorted + len(more.arm),
+            self.sufficient_for or other.sufficient_for,
+        )
+        grown = KeptRows(more, past, 1.0, n_unsorted, past.n_sorted, self.is_folded, sufficient_for)
         # Sorting once the rows have doubled keeps the mean cost constant.
         is_long = grown.n_unsorted > max(grown.n_sorted, 64)
         return grown.sorted() if is_long else grown
@@ -62,7 +72,7 @@ class KeptRows:
         return replace(self, scale=self.scale * kept)
 
     def __reduce__(self) -> tuple[Callable[[Rows], "KeptRows"], tuple[Rows]]:
-        return partial(KeptRows, is_folded=self.is_folded), (self.rows,)
+        return partial(KeptRows, is_folded=self.is_folded, sufficient_for=self.sufficient_for), (self.rows,)
 
 
 def distinct(
@@ -141,7 +151,7 @@ class Observations:
         """So that later sums are rounded as they are in a copy that was loaded."""
         if not isinstance(kept := self.detail, KeptRows):
             return self
-        return replace(self, detail=KeptRows(kept.rows, is_folded=kept.is_folded))
+        return replace(self, detail=kept.of(kept.rows))
 
     def with_new_arms(self, n_new: int) -> Self:
         def grown(leaf: NumpyArray, axis: int = -1) -> NumpyArray:
@@ -156,7 +166,7 @@ class Observations:
         detail = self.detail
         if isinstance(detail, KeptRows):
             rows = detail.rows.take(np.arange(len(detail.rows.arm)).repeat(n_runs))
-            detail = KeptRows(replace(rows, arm=rows.arm * n_runs + np.arange(len(rows.arm)) % n_runs))
+            detail = detail.of(replace(rows, arm=rows.arm * n_runs + np.arange(len(rows.arm)) % n_runs))
         else:
             detail = jax.tree.map(
                 lambda leaf: leaf.repeat(n_runs, 0 if isinstance(detail, Design) else -1), detail

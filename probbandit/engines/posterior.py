@@ -46,9 +46,13 @@ class Posterior(ABC):
     def draw(self, random: Variates) -> Array:
         """Joint draws, of shape `random.shape`, which is arms by decisions."""
 
+    def many_draws(self, n_draws: int, random: Variates) -> Array:
+        """As that many calls of `draw`, on a further last axis."""
+        return np.stack([self.draw(random) for _ in range(n_draws)], axis=-1)
+
     def bound(self, z: Numbers, random: Variates) -> Array:
         """Roughly the quantile `z` standard normal deviations out; at 0, the centre."""
-        return bound_of(np.stack([self.draw(random) for _ in range(DRAWS_FOR_A_BOUND)], axis=-1), z)
+        return bound_of(self.many_draws(DRAWS_FOR_A_BOUND, random), z)
 
     @property
     def weight(self) -> Array:
@@ -106,6 +110,9 @@ class Negated(Posterior):
 
     def draw(self, random: Variates) -> Array:
         return -self.costs.draw(random)
+
+    def many_draws(self, n_draws: int, random: Variates) -> Array:
+        return -self.costs.many_draws(n_draws, random)
 
     def bound(self, z: Numbers, random: Variates) -> Array:
         return -self.costs.bound(-z, random)

@@ -7,10 +7,12 @@ import numpy as np
 import numpyro.distributions as dist
 
 from probbandit.arrays import Array, Numbers, NumpyArray
-from probbandit.families import Rewards, Statistics
+from probbandit.engines.observations import equal_rows
+from probbandit.families import Categories, Rewards, Statistics
+from probbandit.families.late import LateAmount, LateConversion
 from probbandit.families.revenue import ZeroOrAmount
 from probbandit.families.support import AMOUNTS, BINARY, COUNTS, NON_NEGATIVE, REAL, Support
-from probbandit.logs import Log, Rows
+from probbandit.logs import Encoding, Log, Rows
 from probbandit.logs.log import with_rows
 
 PseudoObserve = Callable[[Statistics], tuple[None, Array, Array]]
@@ -54,19 +56,43 @@ BY_LIKELIHOOD: dict[type, tuple[PseudoObserve, Support]] = {
     dist.Poisson: (_neighbours, COUNTS),
     dist.BernoulliProbs: (_neighbours, BINARY),
     dist.BernoulliLogits: (_neighbours, BINARY),
+    LateConversion: (_neighbours, BINARY),
+    LateAmount: (_zero_and_two_amounts, AMOUNTS),
 }
+
+
+def in_place_of(groups: Rows, held: Statistics, pseudo_observe: PseudoObserve) -> Rows:
+    """The rows that stand for some groups of rewards, each of which has one arm and one context."""
+    _, reward, count = pseudo_observe(held)
+    rows = groups.take(np.arange(len(reward)).repeat(reward.shape[1]))
+    return Rows(rows.arm, np.ravel(reward).astype(float), np.ravel(count), rows.context).take(
+        np.ravel(count) > 0
+    )
+
+
+def condensed(rows: Rows, likelihood: type, encoding: Encoding) -> Rows:
+    """A few for each arm and level. Within a bin of a window the likelihood is linear in the time waited."""
+    (pseudo_observe, support), keys, reward = BY_LIKELIHOOD[likelihood], np.array(rows.context), rows.reward
+    if window := encoding.window:
+        at, edges = encoding.place_of("elapsed"), np.array(window.edges[1:])
+        reward, elapsed = window.counted(reward, keys[:, at]), np.minimum(keys[:, at], window.length)
+        keys[:, at] = edges[edges.searchsorted(elapsed)]
+    order, first = equal_rows(rows.arm, np.column_stack([keys, reward != 0]) if window else keys)
+    group = np.empty(len(order), int)
+    group[order] = np.repeat(np.arange(len(first)), np.diff(first, append=len(order)))
+    held = Statistics.of_rows(len(first), group, reward, Categories.of(support, None), rows.count)
+    groups = Rows(rows.arm, reward, None, keys).take(order[first])
+    if window:  # Counted back from the bin's edge, so that rounding takes no closed row out of the window.
+        early = Statistics.of_rows(len(first), group, keys[:, at] - elapsed, count=rows.count)
+        np.asarray(groups.context)[:, at] -= early.mean
+    return in_place_of(groups, held, pseudo_observe)
 
 
 def completed(log: Log, likelihood: type | None, of_mean: Callable[[NumpyArray], Numbers] | None) -> Log:
     """Means get the spreads that a model implies, and summaries with contexts become rows like them."""
     log = log.with_variance(of_mean)
-    if log.groups is None or likelihood not in BY_LIKELIHOOD.keys() - {ZeroOrAmount}:
+    if log.groups is None or likelihood not in BY_LIKELIHOOD or BY_LIKELIHOOD[likelihood][1].counts_zeros:
         return log
-    (pseudo_observe, support), means = BY_LIKELIHOOD[likelihood], log.groups.means
+    pseudo_observe, support = BY_LIKELIHOOD[likelihood]
     log.check(Rewards.checked(support))
-    _, reward, count = pseudo_observe(log.groups.statistics)
-    rows = means.take(np.arange(len(reward)).repeat(reward.shape[1]))
-    rows = Rows(rows.arm, np.ravel(reward).astype(float), np.ravel(count), rows.context).take(
-        np.ravel(count) > 0
-    )
-    return with_rows(log, rows)
+    return with_rows(log, in_place_of(log.groups.means, log.groups.statistics, pseudo_observe))

@@ -27,6 +27,7 @@ from probbandit.fitting.prior import (
     applied,
     arms_of,
     for_arms,
+    is_plain,
     prior_moments,
     specimen,
     unwrapped,
@@ -279,7 +280,7 @@ def match_moments(model: Model, n_arms: int) -> Prior:
     This is how VarTS is run on rewards that are not Normal. The moments are estimated from a fixed
     stream of prior draws, so the result is repeatable. It describes rewards, not "expected_reward".
     """
-    bound = bind(specimen(model, n_arms, Encoding()), n_arms)
+    bound = bind(model if is_plain(model, n_arms) else specimen(model, n_arms, Encoding()), n_arms)
     bound.require_values()
     if bound.is_contextual or bound.encoding.inputs:
         raise ModelError(

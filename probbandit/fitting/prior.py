@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -142,8 +143,8 @@ class Prior:
                     str(at if own is None else self._encoding.levels[own][at]) for own, at in axes
                 )
                 rows[name + f"[{place}]" * bool(index)] = [value[index], *errors[:, *index]]
-        is_plain = self.features is None and specimen(self, self.n_arms, self._encoding) is self
-        for name, number in (meaning(self, self.n_arms) if is_plain else {}).items():
+        has_meaning = self.features is None and is_plain(self, self.n_arms)
+        for name, number in (meaning(self, self.n_arms) if has_meaning else {}).items():
             rows[name] = [number, np.nan, np.nan, np.nan]
         return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "se", "lower", "upper"])
 
@@ -326,7 +327,13 @@ def specimen(model: Model, n_arms: int, known: Encoding, *, is_declared: bool = 
     """As `applied`, on made-up inputs, so that it is the same whatever it has learnt from."""
     encoding = known if is_declared else encoding_for(model, n_arms, known, is_strict=False)
     levels = {each.name: () for each in encoding.inputs if each.is_optional} | dict(encoding.levels)
-    return model if encoding.is_plain else WithInputs(model, replace(encoding, levels=levels, sizes={}))
+    encoding = replace(encoding, levels=levels, sizes={})
+    return model if encoding.is_plain else WithInputs(model, encoding)
+
+
+def is_plain(model: Model, n_arms: int) -> bool:
+    """Whether it can be called with no inputs."""
+    return encoding_for(model, n_arms, encoding_of(model), is_strict=False).is_plain
 
 
 def restored(
@@ -339,9 +346,8 @@ def restored(
 ) -> Model:
     """The model to use with what was saved, which must be the same one unless `carry_over`."""
     fitted = {name: np.array(value, float) for name, value in params.items()}
-    example = model and specimen(model, n_arms, known)
-    found = restore_model(saved, example, _size(n_arms, known), fitted, carry_over)
-    return model or found
+    example = partial(specimen, n_arms=n_arms, known=known)
+    return restore_model(saved, model, example, _size(n_arms, known), fitted, carry_over)
 
 
 def takes_text(model: Model | None) -> bool:

@@ -6,3 +6,4 @@ from probbandit.logs.encoding import Encoding, Input
 from probbandit.logs.features import Features
 from probbandit.logs.log import Log, Rows
 from probbandit.logs.read import as_log, read_log
+from probbandit.logs.window import Window

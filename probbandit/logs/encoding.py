@@ -27,6 +27,7 @@ from probbandit.logs.levels import (
     warn_of_look_alikes,
 )
 from probbandit.logs.log import Rows
+from probbandit.logs.window import Window
 
 FIRST_SIZE = 4
 """The number of levels with which a model is called until it has any. Saved signatures rest on it."""
@@ -44,16 +45,20 @@ class Input:
     is_optional: bool = False
     use: Literal["deciding", "learning", "exposure"] = "deciding"
     """Worth is proportional to an exposure, which a decision takes to be 1 unless it is given."""
+    window: Window | None = None
+    """For the time that a row has waited for its reward."""
 
     @property
     def kind(self) -> Kind:
-        return (
-            Kind.CATEGORY
-            if self.counter
-            else Kind.NUMBER_OR_MISSING
-            if self.source == "outcome"
-            else Kind.NUMBER
-        )
+        if self.counter:
+            return Kind.CATEGORY
+        if self.window and self.window.is_duration:
+            return Kind.DURATION
+        return Kind.NUMBER_OR_MISSING if self.source == "outcome" else Kind.NUMBER
+
+    @property
+    def is_from_zero(self) -> bool:
+        return self.use == "exposure" or self.window is not None
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,18 @@ class Encoding:
     @property
     def is_plain(self) -> bool:
         """Whether the model can be called as it is."""
-        return not self.inputs and self.reward == "reward"
+        return not self.columns and not self.arm_kinds and self.reward == "reward"
+
+    @cached_property
+    def window(self) -> Window | None:
+        """If rewards may come late, which the input `elapsed` then tells."""
+        return next((each.window for each in self.inputs if each.window), None)
+
+    def is_open(self, rows: Rows) -> NumpyArray:
+        """Whether each may yet convert."""
+        if self.window is None:
+            return np.zeros(len(rows.arm), bool)
+        return self.window.is_open(rows.reward, self.values_of("elapsed", rows))
 
     @cached_property
     def needs_context(self) -> bool:
@@ -219,6 +235,8 @@ class Encoding:
         if not self.inputs or self.width is None:
             return None if self.features is None else self.features.one_row(given)
         given = {} if given is None else given
+        if is_learning and self.window and self.window.is_duration:
+            return None
         if self.features is not None or type(given) is not dict or not self._unexpected.isdisjoint(given):
             return None
         row = self.usual_row.copy()
@@ -264,7 +282,7 @@ class Encoding:
             raise ValueError(
                 f"The input {each.name!r} in {contexts.place(row := int(is_wrong.argmax()))} is "
                 f"{numbers[row]:g}, but the model uses it as "
-                f"{rule}{' from 0 up' * (each.use == 'exposure')}."
+                f"{rule}{' from 0 up' * each.is_from_zero}."
             )
         return numbers
 
@@ -344,7 +362,7 @@ def _allows(each: Input, value: Any) -> Any:
     is_whole = each.dtype == "float" or (
         value % 1 == 0 if each.dtype == "int" else (value == 0) | (value == 1)
     )
-    return is_whole & (each.use != "exposure" or value >= 0)
+    return is_whole & (not each.is_from_zero or value >= 0)
 
 
 def made_up_numbers(n_rows: int, n_columns: int) -> NumpyArray:

@@ -14,10 +14,12 @@ from probbandit.models.conjugate import (
 )
 from probbandit.models.hierarchical import hierarchical_bernoulli, hierarchical_normal
 from probbandit.models.hurdle import revenue
+from probbandit.models.live_tests import conversion, metric
 from probbandit.models.regression import linear, logistic
 
 __all__ = [
     "beta_bernoulli",
+    "conversion",
     "dirichlet_categorical",
     "gamma_exponential",
     "gamma_poisson",
@@ -26,6 +28,7 @@ __all__ = [
     "hierarchical_normal",
     "linear",
     "logistic",
+    "metric",
     "normal_gamma",
     "revenue",
 ]

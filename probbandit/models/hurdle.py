@@ -1,22 +1,35 @@
 """Revenue: mostly zeros, and otherwise amounts of any shape."""
 
+import datetime
 import math
 from collections.abc import Callable
 
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, Numbers
-from probbandit.checks import open_probability, positive_numbers
+from probbandit.arrays import Array
 from probbandit.families import Statistics
+from probbandit.families.late import LateAmount
 from probbandit.families.revenue import WINDFALL_SIZE, ZeroOrAmount
 from probbandit.families.spread import between_arms, total_variance
 from probbandit.logs import Log
-from probbandit.models.ready_made import param, ready_made
+from probbandit.models.live_tests import (
+    RATE_ERROR,
+    RATE_SPREAD,
+    beta_around,
+    conversions,
+    drift_of_rate,
+    noise_of_arms,
+)
+from probbandit.models.periods import Times, levels, with_times
+from probbandit.models.ready_made import Given, ready_made
+from probbandit.models.scales import towards
 
-_RATE_ERROR, _AMOUNT_ERROR = 1.5, 2.0
-"""How far off a typical value may be: in log odds, and as a multiple of the amount."""
+_AMOUNT_ERROR = 2.0
+"""How far off a typical amount may be, as a multiple of it."""
+_AMOUNT_SPREAD = 0.3
 _WINDFALL_PRIOR = 0.2, 5.0
 """With the windfalls' size, this was chosen for the coverage of intervals on skewed amounts."""
 _PRIOR_GAIN = WINDFALL_SIZE * _WINDFALL_PRIOR[0] / sum(_WINDFALL_PRIOR) * math.gamma(1.5)
@@ -29,6 +42,10 @@ def revenue(
     typical_rate: float | None = None,
     rate_spread: float | None = None,
     amount_spread: float | None = None,
+    *,
+    window: float | str | datetime.timedelta | None = None,
+    period_sd: float | None = None,
+    swing_sd: float | None = None,
 ) -> Callable[..., None]:
     """Rewards that are 0, or else an amount, which may be a refund. An arm's worth is its mean revenue.
 
@@ -37,38 +54,52 @@ def revenue(
         typical_rate: The share of rewards that are not 0, as roughly; 5% until it is given or fitted.
         rate_spread: How much the arms' log odds of a sale differ; likewise 0.5.
         amount_spread: How much their mean amounts differ, as a share of the typical one; likewise 0.3.
+        window, period_sd, swing_sd: As in `conversion`. Periods move the mean amount too, by the same shares.
     """
-    sizes = {"typical_amount": typical_amount, "rate_spread": rate_spread, "amount_spread": amount_spread}
-    given = {
-        name: float(positive_numbers(name, size, ndim=0)) for name, size in sizes.items() if size is not None
-    }
-    if typical_rate is not None:
-        given["typical_rate"] = open_probability("typical_rate", typical_rate)
+    given = Given(
+        typical_amount=typical_amount,
+        rate_spread=rate_spread,
+        amount_spread=amount_spread,
+        period_sd=period_sd,
+        swing_sd=swing_sd,
+    ).with_rate(typical_rate)
 
-    def value(name: str, default: Numbers, measure: Callable[[Log], float]) -> Numbers:
-        return given.get(name) or param(name, default, placeholder=name == "typical_amount", measure=measure)
-
-    def revenue(n_arms: int, arm: Array, reward: Array | None = None) -> None:
-        amount = value("typical_amount", 1.0, _typical_amount)
-        rate = value("typical_rate", 0.05, _typical_rate)
-        amount_sd = value("amount_sd", amount, _amount_sd)
+    def revenue(n_arms: int, arm: Array, reward: Array | None, times: Times) -> None:
+        amount = given.value("typical_amount", 1.0, _typical_amount, placeholder=True)
+        rate = given.value("typical_rate", 0.05, _typical_rate)
+        amount_sd = given.value("amount_sd", amount, _amount_sd)
         # The more experiments a typical value was fitted to, the smaller its error.
-        experiments = value("experiments", 1.0, lambda log: log.n_experiments)
-        rate_error = _RATE_ERROR**2 / (1 if typical_rate else experiments)
+        experiments = given.value("experiments", 1.0, lambda log: log.n_experiments)
+        rate_error = RATE_ERROR**2 / (1 if typical_rate else experiments)
         amount_error = _AMOUNT_ERROR**2 / (1 if typical_amount else experiments)
-        rate_variance = rate_error + value("rate_spread", 0.5, _rate_spread) ** 2
-        amount_variance = amount**2 * (amount_error + value("amount_spread", 0.3, _amount_spread) ** 2)
-        with numpyro.plate("arms", n_arms):
-            # The variance of a beta variate's log odds is about 1/alpha + 1/beta.
-            alpha, beta = 1 / (rate_variance * (1 - rate)), 1 / (rate_variance * rate)
-            sold = numpyro.sample("rate", dist.Beta(alpha, beta))
-            sd = numpyro.sample("precision", dist.Gamma(2.0, amount_sd**2)) ** -0.5
-            centre = amount - _PRIOR_GAIN * amount_sd
-            mean = numpyro.sample("amount", dist.Normal(centre, sd * amount_variance**0.5 / amount_sd))
-            windfall = numpyro.sample("windfall", dist.Beta(*_WINDFALL_PRIOR))
-        numpyro.sample("reward", ZeroOrAmount(sold[arm], mean[arm], sd[arm], windfall[arm]), obs=reward)
+        of_rates = given.value("rate_spread", RATE_SPREAD, _rate_spread)
+        of_amounts = given.value("amount_spread", _AMOUNT_SPREAD, _amount_spread)
+        rate_variance, amount_variance = rate_error + of_rates**2, amount**2 * (amount_error + of_amounts**2)
+        if times.are_absent:
+            with numpyro.plate("arms", n_arms):
+                sold = numpyro.sample("rate", beta_around(rate, rate_variance))
+            sd, centre = noise_of_arms(n_arms, amount_sd), amount - _PRIOR_GAIN * amount_sd
+            with numpyro.plate("arms", n_arms):
+                mean = numpyro.sample("amount", dist.Normal(centre, sd * amount_variance**0.5 / amount_sd))
+                windfall = numpyro.sample("windfall", dist.Beta(*_WINDFALL_PRIOR))
+            numpyro.sample("reward", ZeroOrAmount(sold[arm], mean[arm], sd[arm], windfall[arm]), obs=reward)
+            return
+        # Here the arms share a baseline, so their spreads alone say how far apart they can be.
+        of_rates = rate_spread or towards(RATE_SPREAD, of_rates, experiments)
+        of_amounts = amount_spread or towards(_AMOUNT_SPREAD, of_amounts, experiments)
+        drift, sd = drift_of_rate(n_arms, arm, times, given), noise_of_arms(n_arms, amount_sd)[arm]
+        chance, now = conversions(n_arms, arm, times, drift, rate, rate_variance**0.5, of_rates)
+        usual = levels("amount", n_arms, amount, amount_variance**0.5, amount * of_amounts)[arm]
+        numpyro.deterministic("expected_reward", chance * usual)
+        mean = usual + amount * drift.of("amount")
+        likelihood = (
+            LateAmount(now, *times.waits, mean, sd)
+            if times.waits
+            else ZeroOrAmount(jax.nn.sigmoid(now), mean, sd, np.zeros(()))
+        )
+        numpyro.sample("reward", likelihood, obs=reward)
 
-    return revenue
+    return with_times(revenue, window)
 
 
 def _amounts(log: Log) -> Statistics:

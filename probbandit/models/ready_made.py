@@ -1,9 +1,10 @@
 """What ready-made models share: hyperparameters that are given or fitted, and being saved by name."""
 
+import datetime
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeAlias
+from typing import Any, ParamSpec, Self, TypeAlias
 
 import numpy as np
 import numpyro
@@ -13,7 +14,8 @@ from numpy.typing import ArrayLike
 from probbandit.arrays import Array, Numbers, NumpyArray, namespace
 from probbandit.checks import ModelError, open_probability, positive_numbers
 from probbandit.labels import all_in_order, by_label, in_order
-from probbandit.logs import Log
+from probbandit.logs import Log, Window
+from probbandit.logs.durations import as_days, is_duration
 
 ByArm: TypeAlias = ArrayLike | Mapping[Any, ArrayLike] | None
 """One number; one for each arm, in their order or by their labels; or None, to fit it."""
@@ -42,6 +44,10 @@ class ReadyMade:
     def arms(self) -> list[Hashable] | None:
         """The labels in the order of its values, if any came with labels."""
         return next(map(list, self._labelled.values()), None)
+
+    @property
+    def window(self) -> Window | None:
+        return Window.of(self.arguments["window"]) if "window" in self.arguments else None
 
     def for_arms(self, labels: Sequence[Hashable]) -> "ReadyMade":
         ordered = all_in_order(self._labelled, labels)
@@ -81,15 +87,52 @@ def ready_made(make: Callable[Arguments, Callable[..., None]]) -> Callable[Argum
         for key, values in labelled.items():
             call.arguments[key] = in_order(key, values, list(next(iter(labelled.values()))))
         function = make(*call.args, **call.kwargs)
-        arguments = {
-            key: value if isinstance(value, str) else np.array(value, float).tolist()
-            for key, value in call.arguments.items()
-            if value is not None
-        }
+        arguments = {key: _as_data(value) for key, value in call.arguments.items() if value is not None}
         return ReadyMade(name, arguments, function, labelled)
 
     MAKERS[name] = maker
     return maker
+
+
+def _as_data(argument: object) -> object:
+    if isinstance(argument, str):
+        return argument
+    if is_duration(argument):
+        return str(datetime.timedelta(as_days(argument)))
+    return np.array(argument, float).tolist()
+
+
+class Given:
+    """The single numbers that a model was given. Any other is a param, which a fit measures in a log."""
+
+    def __init__(self, **sizes: float | None) -> None:
+        self._values = {
+            name: float(positive_numbers(name, size, ndim=0))
+            for name, size in sizes.items()
+            if size is not None
+        }
+
+    def with_rate(self, rate: float | None) -> Self:
+        if rate is not None:
+            self._values["typical_rate"] = open_probability("typical_rate", rate)
+        return self
+
+    def with_number(self, name: str, number: float | None) -> Self:
+        if number is not None:
+            if np.ndim(number):
+                raise ValueError(f"{name} must be one number, not {number!r}.")
+            self._values[name] = float(finite_numbers(name, number))
+        return self
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._values
+
+    def value(
+        self, name: str, default: Numbers, measure: Estimate, placeholder: bool = False, positive: bool = True
+    ) -> Numbers:
+        if name in self:
+            return self._values[name]
+        return param(name, default, positive=positive, placeholder=placeholder, measure=measure)
 
 
 def by_row(by_arm: Array, arm: Array) -> Array:

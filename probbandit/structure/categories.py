@@ -23,6 +23,7 @@ from probbandit.structure.sites import Latent, Model, leaves_of
 from probbandit.structure.with_inputs import WithInputs
 
 _MOST_ROWS = 50_000
+_ROOM_AT_FIRST = 32
 
 
 def with_room(apply: Callable[[Encoding], Model], n_arms: int, old: Encoding, new: Encoding) -> Encoding:
@@ -56,6 +57,17 @@ def with_room(apply: Callable[[Encoding], Model], n_arms: int, old: Encoding, ne
                         sorted(levels[name], key=lambda level: places.get(level, len(places)))
                     )
     return replace(new, sizes=sizes, levels=levels)
+
+
+def with_spare_levels(encoding: Encoding) -> Encoding:
+    """As `with_room` for a ready-made model, which is known to allow them and is compiled for a month."""
+    sizes = {
+        name: size
+        if len(levels) <= (size := encoding.sizes.get(name, _ROOM_AT_FIRST))
+        else _room_for(len(levels))
+        for name, levels in encoding.levels.items()
+    }
+    return replace(encoding, sizes=sizes)
 
 
 def axes_of_levels(bound: BoundModel) -> dict[str, list[str | None]]:

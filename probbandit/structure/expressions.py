@@ -137,6 +137,8 @@ def by_predictor(form: Form) -> dict[Affine | None, Form] | None:
             return None
 
         def part(key: Affine | None) -> Form:
+            if node.name == "add" and len(present := [own[key] for own in parts.values() if key in own]) == 1:
+                return present[0]
             own = {at: found.get(key, constant(0.0)) for at, found in parts.items()}
             return replace(node, operands=tuple(own.get(at, old) for at, old in enumerate(node.operands)))
 

@@ -3,7 +3,7 @@
 A signature is saved in users' files, so the way it is computed must not change within a format version.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -96,13 +96,18 @@ def _starts_with(new: Array, old: Array, n_arms: int, n_before: int) -> bool:
 
 def describe_model(model: Model, size: Size, fitted: Mapping[str, Numbers]) -> dict[str, Any]:
     """`fitted` are the params whose values are saved beside it."""
-    if isinstance(model, ReadyMade):
-        return {"name": model.__name__, "arguments": model.arguments}
+    if isinstance(declared := model.model if isinstance(model, WithInputs) else model, ReadyMade):
+        return {"name": declared.__name__, "arguments": declared.arguments}
     return {"name": getattr(model, "__name__", "model"), "signature": _signature(model, size, fitted)}
 
 
 def restore_model(
-    saved: Mapping[str, Any], model: Model | None, size: Size, fitted: Mapping[str, Numbers], carry_over: bool
+    saved: Mapping[str, Any],
+    model: Model | None,
+    specimen: Callable[[Model], Model],
+    size: Size,
+    fitted: Mapping[str, Numbers],
+    carry_over: bool,
 ) -> Model:
     """The model to use with what was saved, which must be the same one unless `carry_over`."""
     original = MAKERS[saved["name"]](**saved["arguments"]) if "arguments" in saved else None
@@ -113,11 +118,11 @@ def restore_model(
                 "Pass that model again, as model=."
             )
         model = original
-    check_values(model, size, fitted)
+    check_values(example := specimen(model), size, fitted)
     if model is original or carry_over:
         return model
-    before = saved["signature"] if original is None else _signature(original, size, fitted)
-    if difference := _difference(before, _signature(model, size, fitted)):
+    before = saved["signature"] if original is None else _signature(specimen(original), size, fitted)
+    if difference := _difference(before, _signature(example, size, fitted)):
         raise ModelError(
             f"The model is not the {saved['name']!r} that was saved: {difference}. To use what was saved "
             "with this model, pass carry_over=True."

@@ -22,6 +22,7 @@ from probbandit.families.base import monomial
 from probbandit.logs import Encoding, Features, Input, Kind
 from probbandit.logs.arm_features import ArmFeatures, as_frame
 from probbandit.logs.encoding import made_up_numbers
+from probbandit.models.ready_made import ReadyMade
 from probbandit.structure.bound_model import arbitrary_value
 from probbandit.structure.context import takes_context
 from probbandit.structure.contract import blamed_on_model, check_shapes, reward_values
@@ -122,6 +123,14 @@ def _declared(
     guess = [replace(each, source="arm") if each.name in of_arms else each for each in arguments_of(model)]
     if all(each.name == "reward" for each in guess):
         return Encoding(features)
+    if isinstance(model, ReadyMade):  # Its inputs are times, which no decision needs.
+        inputs = (each for each in guess if each.source != "outcome")
+        return Encoding(
+            None,
+            tuple(
+                replace(own, use="learning", window=None if own.counter else model.window) for own in inputs
+            ),
+        )
     try:
         trial = _first_that_runs(model, n_arms, guess, features)
     except ModelError:

@@ -31,6 +31,10 @@ class WithInputs:
         return str(getattr(inspect.unwrap(self.model), "__name__", "model"))
 
     @property
+    def is_ready_made(self) -> bool:
+        return bool(getattr(self.model, "is_ready_made", False))
+
+    @property
     def __signature__(self) -> inspect.Signature:
         whole = inspect.signature(self.__call__)
         return whole.replace(

@@ -130,7 +130,7 @@ class GaussianEngine(StatisticsEngine):
     def _current(self) -> Observations:
         if recent := self._kept.recent:
             arm, rows, _ = map(np.array, zip(*recent, strict=True))
-            more = KeptRows(Rows.unpacked(arm, rows[:, 1:] if rows.shape[1] > 2 else rows[:, 1], None))
+            more = self.detail_of(Rows.unpacked(arm, rows[:, 1:] if rows.shape[1] > 2 else rows[:, 1], None))
             self._kept = _Kept(self._kept.detail.merged(more) if self._kept.detail else more)
         return replace(super()._current(), detail=self._kept.detail)
 
@@ -202,7 +202,7 @@ class GaussianEngine(StatisticsEngine):
             rows = folded(
                 kept.rows, found[0], self._most_rows // 2, np.random.default_rng([self.seed, n_rows])
             )
-        self._kept, self._fit = _Kept(KeptRows(rows, is_folded=True)), None
+        self._kept, self._fit = _Kept(replace(kept.of(rows), is_folded=True)), None
 
     # Deciding
 

@@ -47,6 +47,20 @@ class GaussianPosterior(Posterior):
             inputs = [own[..., 0] for own in self._loadings(worth, problem, self._rows).draw(1, generator)]
         return _as_worth(worth, inputs, random.shape)
 
+    def many_draws(self, n_draws: int, random: Variates) -> Array:
+        assert isinstance(random, NumpyVariates)
+        mixture, (n_arms, n_columns) = self._mixture, random.shape
+        if self._n_columns == 1:
+            return self.draw(random.resized((n_arms, n_columns * n_draws))).reshape(n_arms, n_columns, -1)
+        loadings, parts = self._of_worth.narrowed(), []
+        size = max(_VALUES_AT_ONCE // (n_draws * (loadings.own[0].size + loadings.shared[0].size)), 1)
+        for columns in np.split(np.arange(n_columns), range(size, n_columns, size)):
+            column = columns.repeat(n_draws)
+            node = mixture.nodes(column % mixture.n_runs, random.generator) % mixture.n_nodes
+            inputs = taken(loadings, column * mixture.n_nodes + node).draw(1, random.generator)
+            parts.append(_as_worth(mixture.model.worth, inputs, (n_arms, len(column), 1)))
+        return np.hstack(parts).reshape(n_arms, n_columns, n_draws)
+
     def bound(self, z: Numbers, random: Variates) -> Array:
         assert isinstance(random, NumpyVariates)
         worth, (n_arms, n_draws) = self._mixture.model.worth, random.shape

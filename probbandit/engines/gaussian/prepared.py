@@ -54,7 +54,7 @@ class Prepared:
             self.intake.is_support_known
             and len(self.outcomes) == 1
             and None not in model.key_sizes
-            and model.likelihood.known_columns.tolist() in ([], [model.width - 1])
+            and (bound.encoding.window or model.likelihood.known_columns.tolist() in ([], [model.width - 1]))
         )
         self.sampler = cache(self._sampler)
         fit = fit_to_nothing(model)

@@ -1,0 +1,89 @@
+"""What the models of a live test share: a baseline that moves from period to period, and arms that swing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from probbandit.arrays import Array, Numbers, namespace
+from probbandit.logs import Window
+
+_DOUBT = 1.0
+"""How far the log of a learnt scale may be from that of its typical value."""
+
+
+@dataclass(frozen=True)
+class Times:
+    """Of the rows. Each is None if the log has no such column."""
+
+    n_periods: int | None
+    period: Array | None
+    waits: tuple[Array, tuple[float, ...]] | None
+    """The times elapsed, and the edges of the window's bins."""
+
+    @property
+    def are_absent(self) -> bool:
+        return self.period is None and self.waits is None
+
+
+def with_times(
+    declare: Callable[[int, Array, Array | None, Times], None], window: object
+) -> Callable[..., None]:
+    """A model whose arguments name the columns that it takes."""
+    edges = () if window is None else Window.of(window).edges
+
+    def at_once(
+        n_arms: int,
+        arm: Array,
+        reward: Array | None = None,
+        n_periods: int | None = None,
+        period: Array | None = None,
+    ) -> None:
+        declare(n_arms, arm, reward, Times(n_periods, period, None))
+
+    def late(
+        n_arms: int,
+        arm: Array,
+        reward: Array | None = None,
+        n_periods: int | None = None,
+        period: Array | None = None,
+        *,
+        elapsed: Array,
+    ) -> None:
+        declare(n_arms, arm, reward, Times(n_periods, period, (elapsed, edges)))
+
+    return at_once if window is None else late
+
+
+def learnt_scale(name: str, typical: Numbers) -> Array:
+    scale: Array = numpyro.sample(name, dist.LogNormal(namespace(typical).log(typical), _DOUBT))
+    return scale
+
+
+def levels(name: str, n_arms: int, centre: Numbers, error: Numbers, spread: Numbers) -> Array:
+    """Each arm's value in a typical period, around a baseline that is `centre` give or take `error`."""
+    baseline = numpyro.sample(f"baseline_{name}", dist.Normal(centre, error))
+    with numpyro.plate("arms", n_arms):
+        level: Array = numpyro.sample(name, dist.Normal(baseline, spread))
+    return level
+
+
+class Drift:
+    """How far the periods move the baseline, and each arm on its own. Without periods, nothing moves."""
+
+    def __init__(self, n_arms: int, arm: Array, times: Times, typical: Callable[[], list[Numbers]]) -> None:
+        self._shape, self._arm, self._period = (times.n_periods, n_arms), arm, times.period
+        if times.period is not None:
+            self._scales = list(map(learnt_scale, ("period_scale", "swing_scale"), typical()))
+
+    def of(self, name: str) -> Array:
+        """What it adds to that value in each row."""
+        if self._period is None:
+            return np.zeros(())
+        shift, swing = (
+            numpyro.sample(f"{name}_{kind}", dist.Normal(0, scale).expand(self._shape[:ndim]).to_event(ndim))
+            for kind, scale, ndim in zip(("shift", "swing"), self._scales, (1, 2), strict=True)
+        )
+        return shift[self._period] + swing[self._period, self._arm]
