@@ -44,7 +44,7 @@ MOST_ROWS = 500_000
 ROWS_A_WEIGHT = 50
 _FEWEST_BETWEEN_FITS = 16
 _MOST_UNLEARNT = 256
-"""Rows a run. More than this between decisions go straight to a refit, unless that would take far longer."""
+"""Rewards a run. More than this between decisions go straight to a refit, unless that would take far longer."""
 _MOST_RECENT = 4096
 _MOST_DRIFT = 0.25
 _FREE_REFITS, _FREE_ROWS = 20, 600_000
@@ -150,14 +150,21 @@ class GaussianEngine(StatisticsEngine):
         other._fold_if_full()
         other._of_prior, other._refits_since = self._of_prior, self._refits_since
         other._sampler = self._sampler and self._sampler.prepare(batch, observed)
-        if other._sampler or (observed is not None and self._can_filter(len(observed.arm) // self.n_runs)):
+        n_more = batch.seen.sum() / self.n_runs
+        if other._sampler or (self._are_rounds(observed) and self._can_filter(n_more)):
             other._filter, other._n_learnt, other.name = self._filter, self._n_learnt, self.name
-            other._n_new = self._n_new + batch.seen.sum() / self.n_runs
+            other._n_new = self._n_new + n_more
             other._unlearnt = [] if other._sampler or observed is None else [*self._unlearnt, observed]
         return other
 
-    def _can_filter(self, n_more: int) -> bool:
-        n_unlearnt = min(self._n_new - self._n_learnt, len(self._unlearnt) * _MOST_UNLEARNT) + n_more
+    def _are_rounds(self, rows: Rows | None) -> bool:
+        """Whether an update can take them, which for many runs is one reward of each at a time."""
+        if rows is None or self.n_runs == 1:
+            return rows is not None
+        return rows.count is None and not ((rows.arm - np.arange(len(rows.arm))) % self.n_runs).any()
+
+    def _can_filter(self, n_more: float) -> bool:
+        n_unlearnt = self._n_new - self._n_learnt + n_more
         return self._filter is not None and n_unlearnt <= max(_MOST_UNLEARNT, self._filter.n_fitted / 50)
 
     def prepare_one(self, arm: int, reward: float, context: NumpyArray | None, label: object) -> Any:

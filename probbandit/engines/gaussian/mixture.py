@@ -113,36 +113,41 @@ class Mixture:
 
         So once the hyperparameters are well known, they cost a decision nothing.
         """
-        model, shares, n_arms = self.model, self.shares[..., None, None], self.model.bound.n_arms
+        model, n_arms = self.model, self.model.bound.n_arms
         if self.n_nodes == 1:
             return self
         rows = model.probes(rows[generator.integers(len(rows), size=_PROBED_ROWS)], generator)[1]
-        arm, errors = generator.permutation(max(n_arms, _PROBED_ROWS))[:_PROBED_ROWS] % n_arms, []
-
-        def around_mean(values: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
-            values = values.reshape(*shares.shape[:2], *values.shape[1:])
-            return values, (shares * values).sum(axis=1, keepdims=True)
-
-        for predictors, used in ((model.worth, slice(None)), (model.likelihood, model.of_terms)):
-            found = self.loadings(predictors, np.arange(shares.size), arm, rows[None])
-            (mean, centre), (sd, _) = map(around_mean, found.moments())
-            # A standardised residual's mean follows its noise, for which its deviation speaks.
-            gap = (mean - centre) * (predictors is model.worth)
-            whole = np.sqrt((shares * (sd**2 + gap**2)).sum(axis=1, keepdims=True))
-            errors += [gap / (2 * whole), sd / whole - 1]
-            # A node that happens to match would still be unable to learn what is left in doubt.
-            for values, usual in map(
-                around_mean, (found.moments()[1], found.knowns[..., predictors.moving(used)])
-            ):
-                spread = np.sqrt((shares * (values - usual) ** 2).sum(axis=1, keepdims=True))
-                errors.append(np.maximum(abs(values - usual), spread) / (3 * usual))
-        error = np.nan_to_num(abs(np.concatenate(errors, axis=3))).max(axis=(2, 3), initial=0)
-        if not (error.min(axis=1) < _NEAR_ENOUGH).all():
-            return self
+        arm = generator.permutation(max(n_arms, _PROBED_ROWS))[:_PROBED_ROWS] % n_arms
+        error = np.zeros(self.shares.shape)
+        # A few rows most often show that no node will do.
+        for predictors, own in ((model.likelihood, slice(16)), (model.likelihood, slice(None)), (model.worth, slice(None))):
+            error = np.maximum(error, self._errors(predictors, arm[own], rows[own]))
+            if not (error.min(axis=1) < _NEAR_ENOUGH).all():
+                return self
         run, node = np.arange(self.n_runs), error.argmin(axis=1)
         gaussians = Gaussians.standard(model.blocks, self.n_runs)
         put(gaussians, run, taken(self.gaussians, run * self.n_nodes + node))
         return Mixture(model, self.position[run, node, None], np.ones((self.n_runs, 1)), gaussians)
+
+    def _errors(self, predictors: Predictors, arm: NumpyArray, rows: NumpyArray) -> NumpyArray:
+        """How far each node is from the whole mixture, at worst over these rows."""
+        shares, is_worth = self.shares[..., None, None], predictors is self.model.worth
+        found = self.loadings(predictors, np.arange(shares.size), arm, rows[None])
+        knowns = found.knowns[..., predictors.moving(slice(None) if is_worth else self.model.of_terms)]
+        mean, sd, knowns = (own.reshape(*self.shares.shape, *own.shape[1:]) for own in (*found.moments(), knowns))
+
+        def averaged(values: NumpyArray) -> NumpyArray:
+            return np.asarray((shares * values).sum(axis=1, keepdims=True))
+
+        # A standardised residual's mean follows its noise, for which its deviation speaks.
+        gap = (mean - averaged(mean)) * is_worth
+        whole = np.sqrt(averaged(sd**2 + gap**2))
+        errors = [gap / (2 * whole), sd / whole - 1]
+        # A node that happens to match would still be unable to learn what is left in doubt.
+        for values in (sd, knowns):
+            gap = values - (usual := averaged(values))
+            errors.append(np.maximum(abs(gap), np.sqrt(averaged(gap**2))) / (3 * usual))
+        return np.asarray(np.nan_to_num(abs(np.concatenate(errors, axis=3))).max(axis=(2, 3), initial=0))
 
     def _set_shares(self, shares: NumpyArray) -> None:
         self.shares, self._passed = shares, shares.cumsum()
