@@ -1,5 +1,6 @@
 """The marginal likelihood of a latent Gaussian model, from the Gaussian engine's fits to each experiment."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,6 @@ from probbandit.engines.gaussian.cells import Cells
 from probbandit.engines.gaussian.check import divergence, most_divergence, shortfall
 from probbandit.engines.gaussian.hyperparameters import Fit, Fitter, Peak, fewest_nodes, fit_to_nothing
 from probbandit.engines.gaussian.mixture import Mixture
-from probbandit.engines.gaussian.newton import mapped
 from probbandit.engines.gaussian.quadrature import FINE
 from probbandit.engines.observations import KeptRows
 from probbandit.fitting.params import Params
@@ -62,7 +62,7 @@ class GaussianEvidence:
             )
             cell = position[own.arm] * n_runs + experiment[own.arm] - start
             self._cells.append(Cells(model, replace(own, arm=cell), n_runs))
-        self._starts = [replace(fit_to_nothing(model).peak, sites=None)] * len(self._cells)
+        self._starts = [fit_to_nothing(model).peak.as_start] * len(self._cells)
         self._fits: list[Fit] = []
         self._best = -np.inf
         is_exact = model.is_quadratic.all()
@@ -75,9 +75,7 @@ class GaussianEvidence:
 
     def _fitted(self, point: NumpyArray) -> list[Fit]:
         def fit(cells: Cells, start: Peak) -> Fit:
-            start = replace(
-                start, position=start.position.copy(), sites=start.sites and mapped(np.copy, start.sites)
-            )
+            start = replace(start, position=start.position.copy(), sites=copy.deepcopy(start.sites))
             start.position[:, : len(point)] = point
             n_nodes = fewest_nodes(self._model) * (2 if self._model.n_hyperparameters == 1 else 1)
             return Fitter(cells, _TOLERANCE).fit(start, n_nodes)

@@ -64,6 +64,10 @@ class LatentGaussian:
         those two; each predictor's term; whether a row is possible; and each outcome's scale."""
         self.of_terms = slice(2, 2 + len(kinds))
         self.terms = self.likelihood.expressions[self.of_terms]
+        self.has_moving_knowns = np.array(
+            [bool(self.likelihood.moving(slice(at, at + 1))) for at in range(2, 2 + len(kinds))]
+        )
+        """For each term, whether it changes with the position otherwise than through its predictor."""
         self.worth = Predictors(self.row, lambda parts: [parts.worth])
         if not (self.likelihood.has_fixed_indices and self.worth.has_fixed_indices):
             raise NotLatentGaussian("a hyperparameter decides which weights a row reads")

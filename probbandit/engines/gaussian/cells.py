@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probbandit.arrays import NumpyArray, blocks_of, grouping_order, members
+from probbandit.arrays import NumpyArray, blocks_of, grouping_order, members, record
 from probbandit.engines.gaussian.design import best_width, design_for
 from probbandit.engines.observations import equal_rows
 from probbandit.logs import Rows
@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 8192
 _FEW_VALUES = 4096
 
 
-@dataclass(frozen=True)
+@record
 class Problems:
     run: NumpyArray
     local: NumpyArray

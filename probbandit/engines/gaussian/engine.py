@@ -19,7 +19,7 @@ from probbandit.engines.gaussian.check import (
     most_divergence,
 )
 from probbandit.engines.gaussian.folding import folded
-from probbandit.engines.gaussian.hyperparameters import Fit, Fitter, fewest_nodes, most_nodes
+from probbandit.engines.gaussian.hyperparameters import Fit, Fitter, Peak, fewest_nodes, most_nodes
 from probbandit.engines.gaussian.mixture import Mixture
 from probbandit.engines.gaussian.posterior import (
     GaussianPosterior,
@@ -44,7 +44,7 @@ MOST_ROWS = 500_000
 ROWS_A_WEIGHT = 50
 _FEWEST_BETWEEN_FITS = 16
 _MOST_UNLEARNT = 256
-"""Rewards a run. More than this between decisions go straight to a refit, unless that would take far longer."""
+"""Rewards a run. More than this between decisions go straight to a refit, unless that takes far longer."""
 _MOST_RECENT = 4096
 _MOST_DRIFT = 0.25
 _FREE_REFITS, _FREE_ROWS = 20, 600_000
@@ -101,7 +101,7 @@ class GaussianEngine(StatisticsEngine):
     @classmethod
     def for_model(cls, bound: BoundModel, generator: np.random.Generator) -> Self:
         try:
-            return cls(Prepared(bound, int(generator.integers(2**63))))
+            return cls(Prepared(bound, generator))
         except NotLatentGaussian as refusal:
             raise Unsuitable(cls.name, refusal.reason, refusal.is_limit) from None
 
@@ -119,6 +119,8 @@ class GaussianEngine(StatisticsEngine):
         """What reports come from, and the fit's divergence."""
         self._fit: tuple[Fit, NumpyArray] | None = None
         """With its divergence. Decisions and reports share it until the next reward."""
+        self._peak: Peak | None = None
+        """Of the hyperparameters in the last fit for decisions, which is where the next one starts."""
         self._refits_since = 0.0, 0
         """The rewards when they last doubled, and the refits since."""
         self._of_prior: tuple[float, list[RewardMoments]] = -1, []
@@ -148,7 +150,7 @@ class GaussianEngine(StatisticsEngine):
     def prepare(self, batch: Observations, observed: Rows | None = None) -> Self:
         other = self.holding(self._followed_by(batch))
         other._fold_if_full()
-        other._of_prior, other._refits_since = self._of_prior, self._refits_since
+        other._of_prior, other._refits_since, other._peak = self._of_prior, self._refits_since, self._peak
         other._sampler = self._sampler and self._sampler.prepare(batch, observed)
         n_more = batch.seen.sum() / self.n_runs
         if other._sampler or (self._are_rounds(observed) and self._can_filter(n_more)):
@@ -267,8 +269,10 @@ class GaussianEngine(StatisticsEngine):
             mixture.learn_one(*row)
 
     def _refit(self) -> Mixture | None:
-        found, n_fitted = self._checked_fit(False), self._current().seen.sum() / self.n_runs
-        is_poor = np.ones(1, bool)
+        found = None if self._peak is None else self._new_fit(self._peak, is_for_report=False)
+        if found is None or np.mean(found[1].max(axis=1) > self._most_divergence) > _MOST_POOR_RUNS:
+            found = self._checked_fit(False)
+        is_poor, n_fitted = np.ones(1, bool), self._current().seen.sum() / self.n_runs
         if found is not None and np.isfinite(found[0].log_weight).any(axis=1).all():
             is_poor = found[1].max(axis=1) > self._most_divergence
         # If many levels keep drifting, ever more is allowed, so that refits are a bounded share of the work.
@@ -283,7 +287,7 @@ class GaussianEngine(StatisticsEngine):
             sampler, mixture = self._sampler or self._handed_over(), None
         else:
             mixture = Mixture.of(found[0]).thinned(found[0].cells.some_rows, np.random.default_rng(self.seed))
-            sampler = None
+            sampler, self._peak = None, found[0].peak.as_start if self._model.n_hyperparameters else None
             patience = math.inf if self._prepared.is_exact else patience
             if self.discount:  # An update takes a new reward in, but cannot let old ones go.
                 patience = min(patience, math.log(LEAST_RETAINED, self.discount))
@@ -297,17 +301,25 @@ class GaussianEngine(StatisticsEngine):
         return mixture
 
     def _checked_fit(self, is_for_report: bool) -> tuple[Fit, NumpyArray] | None:
-        """It depends on the rewards alone. There is none if their rows do not fall into the blocks."""
+        """It depends on the rewards alone."""
+        if self._fit is None or self._fit[0].log_weight.shape[1] != self._n_nodes(
+            self._fit[0].cells, is_for_report
+        ):
+            self._fit = self._new_fit(self._prepared.start, is_for_report)
+        return self._fit
+
+    def _new_fit(self, start: Peak, is_for_report: bool) -> tuple[Fit, NumpyArray] | None:
+        """With its divergence. There is none if the rewards' rows do not fall into the blocks."""
         try:
             cells = self._fit[0].cells if self._fit else Cells(self._model, self.rows, self.n_runs)
         except CrossesBlocks:
             return None
-        n_nodes = most_nodes(cells) if is_for_report else fewest_nodes(self._model)
-        if self._fit is None or self._fit[0].log_weight.shape[1] != n_nodes:
-            with fitting_bar(self.is_quiet) as bar:
-                fit = Fitter(cells, tick=bar.update).fit(self._prepared.start, n_nodes)
-                self._fit = fit, divergence(fit, np.random.default_rng(self.seed))
-        return self._fit
+        with fitting_bar(self.is_quiet) as bar:
+            fit = Fitter(cells, tick=bar.update).fit(start, self._n_nodes(cells, is_for_report))
+            return fit, divergence(fit, np.random.default_rng(self.seed))
+
+    def _n_nodes(self, cells: Cells, is_for_report: bool) -> int:
+        return most_nodes(cells) if is_for_report else fewest_nodes(self._model)
 
     def _handed_over(self) -> Engine:
         settings = {

@@ -4,21 +4,22 @@ With standard normal `e` and `d`, the shared weights are `[s, 1] = shared @ [e, 
 `own @ [d, s, 1]`. So blocks are independent given the shared weights, which one more row leaves true.
 """
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from scipy.linalg.blas import ddot, dger
 
-from probbandit.arrays import NumpyArray
+from probbandit.arrays import NumpyArray, record
 from probbandit.structure.blocks import Blocks
 
 _MANY_BLOCKS = 32
+_SMALL, _MANY = 12, 10
+"""The size of a matrix, and how many there are for each of its rows."""
 _JITTER = 1e-14
 """Of a precision's diagonal. It is about the error that rounding leaves there."""
 
 
-@dataclass(slots=True)
+@record
 class Gaussians:
     """One for each problem, on the first axis."""
 
@@ -179,8 +180,8 @@ def _inverse_factor(matrix: NumpyArray, before: NumpyArray) -> tuple[NumpyArray,
     diagonal = np.arange(size := matrix.shape[-1])
     matrix = matrix.copy()
     matrix[..., diagonal, diagonal] += 1 + _JITTER * size * before[..., diagonal, diagonal]
-    if size == 1:  # LAPACK is slow on many matrices of one cell.
-        inverse: NumpyArray = matrix**-0.5
+    if size == 1 or (size <= _SMALL and matrix.size >= _MANY * size**3):
+        inverse = _inverse_factors(matrix)
     else:
         try:
             inverse = np.linalg.inv(np.linalg.cholesky(matrix))
@@ -190,6 +191,21 @@ def _inverse_factor(matrix: NumpyArray, before: NumpyArray) -> tuple[NumpyArray,
             parts = map(_inverse_factor, (matrix - np.eye(size))[:, None], 0 * before[:, None])
             inverse = np.concatenate([part for part, _ in parts])
     return inverse, -np.log(inverse[..., diagonal, diagonal]).reshape(len(matrix), -1).sum(axis=1)
+
+
+def _inverse_factors(matrices: NumpyArray) -> NumpyArray:
+    """By elimination, across all the matrices at once. LAPACK is slow on many small ones."""
+    size = matrices.shape[-1]
+    left = np.moveaxis(matrices, (-2, -1), (0, 1)).copy()
+    inverse = np.zeros(left.shape)
+    for at in range(size):
+        inverse[at, at] = 1
+        scale = left[at, at] ** -0.5
+        inverse[at, : at + 1] *= scale
+        column = left[at + 1 :, at] * scale
+        left[at + 1 :, at + 1 :] -= column[:, None] * column
+        inverse[at + 1 :, : at + 1] -= column[:, None] * inverse[at, : at + 1]
+    return np.ascontiguousarray(np.moveaxis(inverse, (0, 1), (-2, -1)))
 
 
 def _squares(array: NumpyArray) -> NumpyArray:

@@ -25,6 +25,7 @@ _VALUES_IN_A_REPORT = 10_000_000
 _MOST_NODES = 512
 _MOST_CROSSED = 8
 """With more hyperparameters than this, the search takes them to be uncorrelated."""
+_FEW_CROSSED, _NEAR_GAIN = 3, 1.0
 _MOST_CLIMBS = 60
 _LONGEST_STEP = 3.0
 _STRIDES = np.array([0.2, 0.5, 1, 2.5, 8])
@@ -44,6 +45,11 @@ class Peak:
     root: NumpyArray
     """Of their covariance."""
     sites: Sites | None = None
+
+    @property
+    def as_start(self) -> "Peak":
+        """For a fit to other rows."""
+        return Peak(self.position, self.scale, self.root)
 
 
 @dataclass(frozen=True)
@@ -151,11 +157,12 @@ class Fitter:
     def _climb(self, peak: Peak, longest: NumpyArray) -> NumpyArray:
         """In place, by differences over one deviation. It says for which runs it got there."""
         size, unit = self._size, np.eye(self._size)
-        one, other = np.triu_indices(size if size <= _MOST_CROSSED else 0, 1)
-        probes = np.vstack([0 * unit[:1], unit, -unit, unit[one] + unit[other], -unit[one] - unit[other]])
         active, is_found = np.arange(len(peak.position)), np.zeros(len(peak.position), bool)
         peak.sites = self._solved(active, peak.position, peak.sites).sites
+        is_far = size > _FEW_CROSSED  # Then the many probes of pairs wait until the peak is near.
         for _ in range(_MOST_CLIMBS):
+            one, other = np.triu_indices(0 if is_far or size > _MOST_CROSSED else size, 1)
+            probes = np.vstack([0 * unit[:1], unit, -unit, unit[one] + unit[other], -unit[one] - unit[other]])
             scale = peak.scale[active]
             values = self._around(peak, active, probes * scale[:, None])
             up, down, both, neither = np.split(
@@ -179,6 +186,8 @@ class Fitter:
             gain = gains.max(axis=1)
             move = moves[np.arange(len(active)), gains.argmax(axis=1)] * (gain > 0)[:, None]
             is_done = (gain < 0.15) & ((bend > 0.4) & (bend < 2.5)).all(axis=1)
+            is_done &= not is_far or size > _MOST_CROSSED
+            is_far = is_far and bool(np.median(gain) > _NEAR_GAIN)
             peak.position[active, self._n_fixed :] += move
             # Half a correction stops a skewed peak's scale from cycling.
             peak.scale[active] = scale * np.where((bend > 0.1) & (bend < 10), shrink**0.7, shrink)

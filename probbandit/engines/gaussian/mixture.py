@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from scipy.linalg.blas import ddot
 
-from probbandit.arrays import NumpyArray
+from probbandit.arrays import NumpyArray, record
 from probbandit.checks import ModelError
 from probbandit.engines.gaussian.drift import Drift
 from probbandit.engines.gaussian.gaussians import Gaussians, Update, loadings
@@ -27,7 +26,7 @@ _LEAST_KEPT = 0.4
 """Of the nodes' effective number."""
 
 
-@dataclass
+@record
 class Loadings:
     """Some rows' predictors in standard normal variates, as problems by rows by predictors by variates."""
 
@@ -120,7 +119,11 @@ class Mixture:
         arm = generator.permutation(max(n_arms, _PROBED_ROWS))[:_PROBED_ROWS] % n_arms
         error = np.zeros(self.shares.shape)
         # A few rows most often show that no node will do.
-        for predictors, own in ((model.likelihood, slice(16)), (model.likelihood, slice(None)), (model.worth, slice(None))):
+        for predictors, own in (
+            (model.likelihood, slice(16)),
+            (model.likelihood, slice(None)),
+            (model.worth, slice(None)),
+        ):
             error = np.maximum(error, self._errors(predictors, arm[own], rows[own]))
             if not (error.min(axis=1) < _NEAR_ENOUGH).all():
                 return self
@@ -134,7 +137,9 @@ class Mixture:
         shares, is_worth = self.shares[..., None, None], predictors is self.model.worth
         found = self.loadings(predictors, np.arange(shares.size), arm, rows[None])
         knowns = found.knowns[..., predictors.moving(slice(None) if is_worth else self.model.of_terms)]
-        mean, sd, knowns = (own.reshape(*self.shares.shape, *own.shape[1:]) for own in (*found.moments(), knowns))
+        mean, sd, knowns = (
+            own.reshape(*self.shares.shape, *own.shape[1:]) for own in (*found.moments(), knowns)
+        )
 
         def averaged(values: NumpyArray) -> NumpyArray:
             return np.asarray((shares * values).sum(axis=1, keepdims=True))

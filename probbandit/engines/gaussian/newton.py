@@ -5,12 +5,11 @@ a site for each cell, and a step revisits only the cells whose predictors have m
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
-from typing import Any
 
+import jax
 import numpy as np
 
-from probbandit.arrays import NumpyArray, T
+from probbandit.arrays import NumpyArray, T, record
 from probbandit.engines.gaussian.cells import Cells, Piece, Problems
 from probbandit.engines.gaussian.gaussians import Gaussians
 from probbandit.engines.gaussian.quadrature import averaged
@@ -21,7 +20,7 @@ _LEAST_ROUGHNESS = 0.05
 """A curvature that is steady here may not be so further out."""
 
 
-@dataclass
+@record
 class Sites:
     """Problems by cells by predictors. In coefficients `c`, each is `level + pull @ c - c @ gram @ c / 2`."""
 
@@ -37,7 +36,7 @@ class Sites:
     its known values follow the hyperparameters."""
 
 
-@dataclass
+@record
 class Solution:
     gaussians: Gaussians
     evidence: NumpyArray
@@ -52,24 +51,16 @@ class Solution:
     """By cell, the number of weights that its rows have pinned down."""
 
 
-def mapped(function: Callable[..., Any], first: T, *others: T) -> T:
-    """Apply a function to each array of some nested records."""
-    if not is_dataclass(first) or isinstance(first, type):
-        return function(first, *others)
-    parts = ([getattr(each, field.name) for each in (first, *others)] for field in fields(first))
-    return type(first)(*(mapped(function, *own) for own in parts))
-
-
 def taken(records: T, which: NumpyArray | slice) -> T:
-    return mapped(lambda array: array[which], records)
+    return jax.tree.map(lambda array: array[which], records)
 
 
 def joined(parts: list[T]) -> T:
-    return parts[0] if len(parts) == 1 else mapped(lambda *arrays: np.concatenate(arrays), *parts)
+    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
 def put(records: T, which: NumpyArray, values: T) -> None:
-    mapped(lambda array, own: array.__setitem__(which, own), records, values)
+    jax.tree.map(lambda array, own: array.__setitem__(which, own), records, values)
 
 
 def solve(
@@ -112,7 +103,7 @@ def _first_sites(cells: Cells, problems: Problems) -> tuple[Sites, NumpyArray]:
     is_quadratic = cells.model.is_quadratic
     sites.gram[:, :, is_quadratic] = cells.gram[problems.run]
     matrices[..., 0, 0] = np.minimum((problems.local[..., 0, :-1] ** 2).sum(axis=-1), 0.25)
-    _revisit(cells, problems, sites, np.ones(mean.shape[:2], bool), mean, matrices)
+    _revisit(cells, problems, sites, np.ones(mean.shape[:3], bool), mean, matrices)
     sites.roughness[:, :, ~is_quadratic] = np.inf
     return sites, np.matvec(sites.gram, mean) * ~is_quadratic[:, None]
 
@@ -131,8 +122,8 @@ def _step(
     variance = _trace(design, covariance)
     moved = np.vecdot(shift, np.matvec(design, shift)) + abs(variance - sites.variance)
     is_stale = moved * np.maximum(sites.roughness, _LEAST_ROUGHNESS) ** 2 > tolerance**2 * variance
-    is_stale = (is_stale & ~cells.model.is_quadratic).any(axis=2) | (knowns != sites.knowns).any(axis=(2, 3))
-    is_stale &= np.isfinite(divergence)[:, None]
+    is_stale |= (knowns != sites.knowns).any(axis=(2, 3))[..., None] & cells.model.has_moving_knowns
+    is_stale &= np.isfinite(divergence)[:, None, None]
     _revisit(cells, problems, sites, is_stale, mean, covariance)
     sites.knowns[:] = knowns
 
@@ -162,9 +153,9 @@ def _revisit(
     mean: NumpyArray,
     covariance: NumpyArray,
 ) -> None:
-    """Make these cells' sites again, in one pass over their rows."""
-    model, (problem, cell) = cells.model, np.nonzero(is_stale)
-    for at in np.flatnonzero(~model.is_quadratic).tolist() if len(cell) else ():
+    """Make these sites again, in one pass over their rows."""
+    for at in np.flatnonzero(~cells.model.is_quadratic & is_stale.any(axis=(0, 1))).tolist():
+        problem, cell = np.nonzero(is_stale[..., at])
         centre, spread = mean[problem, cell, at], covariance[problem, cell, at]
         sums, pull, gram = np.zeros((len(cell), 2)), np.zeros(centre.shape), np.zeros(spread.shape)
         for piece in cells.pieces(problems, problem, cell):

@@ -8,7 +8,7 @@ import numpy as np
 from probbandit.arrays import Array, NumpyArray
 from probbandit.checks import ModelError
 from probbandit.engines.base import Engine
-from probbandit.engines.gaussian.hyperparameters import Peak, fit_to_nothing
+from probbandit.engines.gaussian.hyperparameters import fit_to_nothing
 from probbandit.engines.gaussian.live import LiveTables
 from probbandit.engines.gaussian.mixture import Mixture
 from probbandit.engines.intake import Intake
@@ -36,10 +36,10 @@ _ROWS_AT_ONCE = 1 << 15
 class Prepared:
     """Making one raises `NotLatentGaussian` for any other model."""
 
-    def __init__(self, bound: BoundModel, seed: int) -> None:
+    def __init__(self, bound: BoundModel, generator: np.random.Generator) -> None:
         self.model = model = LatentGaussian(bound)
         check_many_rows(bound)
-        self.intake, self._seed = Intake(bound), seed
+        self.intake = Intake(bound)
         self.is_exact = bool(model.is_quadratic.all()) and not model.n_hyperparameters
         self.suits_sampler = model.blocks.n_weights + model.n_hyperparameters <= MAX_COORDINATES
         self.takes_rewards_as_given = bound.observes_reward_itself
@@ -60,10 +60,11 @@ class Prepared:
         fit = fit_to_nothing(model)
         if not fit.is_integrated.all():
             raise NotLatentGaussian("the prior of its hyperparameters is too vague, or has no one peak")
-        self.start, self.prior = Peak(fit.peak.position, fit.peak.scale, fit.peak.root), Mixture.of(fit)
+        self.start, self.prior = fit.peak.as_start, Mixture.of(fit)
         self._at_start = LiveTables(model, self.start.position, self.prior.gaussians)
         if not bound.is_ready_made:
             self._require_worth()
+        self._seed = int(generator.integers(2**63))  # Last, so that a refusal leaves the generator alone.
 
     def _require_worth(self) -> None:
         model, arms = self.model, np.arange(self.model.bound.n_arms)
