@@ -11,8 +11,11 @@ from probbandit.arrays import NumpyArray
 from probbandit.checks import as_float
 from probbandit.logs.durations import as_days, is_duration
 
-N_BINS = 12
-_WIDENING = 1.6
+EDGES = (0.0, *(((np.arange(2, 16) / 15) ** 2.7).tolist()))
+"""As shares of a window. A bin has its upper edge, and the first has 0 too.
+
+They widen, but never so far that the part of a bin which young rows have reached is unlike the rest of it.
+"""
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,7 @@ class Window:
 
     @cached_property
     def edges(self) -> tuple[float, ...]:
-        """From 0 to its length. A bin has its upper edge, and the first has 0 too."""
-        return 0.0, *(self.length * _WIDENING**power for power in range(1 - N_BINS, 1))
+        return tuple(self.length * share for share in EDGES)
 
     def is_open(self, reward: NumpyArray, elapsed: NumpyArray) -> NumpyArray:
         """Whether each row may yet convert."""
