@@ -12,10 +12,11 @@ import pandas as pd
 
 from probbandit.arrays import NumpyArray
 from probbandit.families import Statistics
+from probbandit.logs.cells import Checked
+from probbandit.logs.labels import Labels, factorize
 from probbandit.logs.layout import FEATURE, Layout, tidy
 from probbandit.logs.levels import Levels, check_level_count, recoded
 from probbandit.logs.log import Decided, Groups, Log, Rows, describe_row
-from probbandit.logs.tables import Checked, Labels, factorize
 
 MAX_ROWS_HELD = 50_000_000
 MAX_FEATURE_VALUES = 500_000_000

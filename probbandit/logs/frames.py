@@ -13,10 +13,13 @@ import pandas as pd
 
 from probbandit.logs import totals
 from probbandit.logs.build import MAX_ROWS_HELD, too_many_rows
+from probbandit.logs.cells import Checked
 from probbandit.logs.contexts import Kind
 from probbandit.logs.durations import has_no_length
+from probbandit.logs.labels import Labels
 from probbandit.logs.layout import FEATURE, Layout, tidy
-from probbandit.logs.tables import ROWS_AT_ONCE, Checked, Grid, Labels, Table, as_column, checked, from_arrow
+from probbandit.logs.rules import checked
+from probbandit.logs.tables import ROWS_AT_ONCE, Grid, Table, as_column, from_arrow
 
 Lazy: TypeAlias = "nw.LazyFrame[Any]"
 

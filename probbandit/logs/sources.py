@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from probbandit.logs.build import build_log, reduced
+from probbandit.logs.cells import Checked, Reader
 from probbandit.logs.contexts import Kind
 from probbandit.logs.frames import Frame
 from probbandit.logs.layout import FEATURE, Layout
 from probbandit.logs.log import Log, Rows, describe_row
-from probbandit.logs.tables import Checked, Reader, checked
+from probbandit.logs.rules import checked
 
 if TYPE_CHECKING:
     from probbandit.logs.files import Files
