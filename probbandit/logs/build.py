@@ -5,7 +5,6 @@ import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,10 +16,10 @@ from probbandit.logs.labels import Labels, factorize
 from probbandit.logs.layout import FEATURE, Layout, tidy
 from probbandit.logs.levels import Levels, check_level_count, recoded
 from probbandit.logs.log import Decided, Groups, Log, Rows, describe_row
+from probbandit.logs.repeats import SourceRows, variance_of
 
 MAX_ROWS_HELD = 50_000_000
 MAX_FEATURE_VALUES = 500_000_000
-_FEWEST_STEPS = 4
 _WITNESSES = "low", "high", "fraction"
 
 
@@ -83,13 +82,13 @@ def build_log(tables: Iterable[Checked], path: str | None) -> Log:
             columns[role], levels[role.removeprefix(FEATURE)] = _joined_category(gathered, role)
     places = Held(None, arm, columns.get("reward"), [(table.path, table.rows) for table in gathered])
     arms = [labels.distinct[at] for at in labels.codes.tolist()]
-    kept = _without_repeats(layout, arm, columns, places, arms)
-    columns = {role: column[kept] for role, column in columns.items()}
-    rows, statistics, se = _rewards(layout, len(experiment), arm[kept], columns)
+    kept = SourceRows(layout, arm, columns, arms, levels.get("period"), places.describe).counted_once()
+    arm, columns = kept.arm, kept.columns
+    rows, statistics, se = _rewards(layout, len(experiment), arm, columns)
     detail, groups = replace(places, witnesses=rows), None
     if rows is None and layout.features:
         groups = Groups.of(
-            Rows(arm[kept], columns["mean"], columns["count"], _context(layout, columns)), _variance(columns)
+            Rows(arm, columns["mean"], columns["count"], _context(layout, columns)), variance_of(columns)
         )
     decisions = Decided(columns.get("propensity"), detail.describe) if layout.shape == "rewards" else None
     log = Log(arms, experiment, experiments, statistics, layout.shape, detail, se, path, None, decisions)
@@ -197,72 +196,8 @@ def _warn_of_look_alikes(log: Log) -> None:
                 return
 
 
-def _without_repeats(
-    layout: Layout, arm: NumpyArray, columns: dict[str, NumpyArray], places: Held, labels: list[Hashable]
-) -> NumpyArray | slice:
-    """The rows that count."""
-    if layout.shape in ("rewards", "weighted") or layout.repeats == "sum":
-        return slice(None)
-    keys = pd.DataFrame(
-        {"arm": arm, "reward": columns.get("reward", 0)} | {role: columns[role] for role in layout.features}
-    )
-    if layout.sums_repeats and not _look_cumulative(keys, columns[str(layout.size)]):
-        return slice(None)
-    if layout.repeats == "last":
-        if layout.size is None:
-            return np.flatnonzero(~keys.duplicated(keep="last"))
-        return _latest(_groups(keys), layout.size, columns, places)
-    if (repeated := keys.duplicated().to_numpy()).any():
-        second = int(repeated.argmax())
-        group = _groups(keys)
-        first = int((group == group[second]).argmax())
-        what = f" with the reward {columns['reward'][second]:g}" if "reward" in columns else ""
-        raise ValueError(
-            f"The arm {labels[arm[second]]!r}{what} is in {places.describe(first)} and again in "
-            f'{places.describe(second)}. Pass repeats="sum" if each row has new rewards, as by day, or '
-            'repeats="last" if rows are running totals. If they are different experiments, pass '
-            "experiment=; if they differ in a model's inputs, name those with context=."
-        )
-    return slice(None)
-
-
-def _groups(keys: pd.DataFrame) -> NumpyArray:
-    return keys.groupby(list(keys), dropna=False).ngroup().to_numpy()
-
-
-def _look_cumulative(keys: pd.DataFrame, size: NumpyArray) -> bool:
-    """Whether the counts of repeated rows all rise, or all fall, more often than chance would have them."""
-    steps = np.sign(pd.Series(size).groupby(_groups(keys)).diff().dropna())
-    return bool(abs(steps.sum()) == len(steps) >= _FEWEST_STEPS)
-
-
-def _latest(key: NumpyArray, size: str, columns: dict[str, NumpyArray], places: Held) -> NumpyArray:
-    """A running total only grows, so its largest count is its latest however the rows are sorted."""
-    count = pd.Series(columns[size])
-    by_key = count.groupby(key)
-    tied = np.flatnonzero(count == by_key.transform("max"))
-    latest = np.zeros(by_key.ngroups, int)
-    np.maximum.at(latest, key[tied], tied)
-    # Late conversions change a row and not its count. Then only the rows' order can tell which is the latest.
-    steps: Any = by_key.diff().fillna(0).groupby(key)
-    is_in_order = ((steps.min() >= 0) & (steps.max() > 0)).to_numpy()[key[tied]]
-    kept = latest[key[tied]]
-    differs = np.any([column[tied] != column[kept] for column in columns.values()], axis=0) & ~is_in_order
-    if differs.any():
-        one, other = (places.describe(rows[differs.argmax()]) for rows in (tied, kept))
-        raise ValueError(
-            f"An arm has its largest {size} both in {one} and in {other}, which differ, so it is not clear "
-            "which is the latest. Keep the rows of one metric, and the latest of each arm."
-        )
-    return np.sort(latest)
-
-
 def _context(layout: Layout, columns: dict[str, NumpyArray]) -> NumpyArray | None:
     return np.column_stack([columns[role] for role in layout.features]) if layout.features else None
-
-
-def _variance(columns: dict[str, NumpyArray]) -> NumpyArray:
-    return columns["sd"] ** 2 if "sd" in columns else columns.get("variance", 0 * columns["mean"])
 
 
 def _rewards(
@@ -278,7 +213,7 @@ def _rewards(
         offset = np.zeros(n_arms)
         offset[arm[count > 0]] = columns["mean"][count > 0]
         mean = columns["mean"] - offset[arm] + columns.get("rest", 0.0)
-        pooled = Statistics(count, mean, np.maximum(count - 1, 0) * _variance(columns)).by_arm(n_arms, arm)
+        pooled = Statistics(count, mean, np.maximum(count - 1, 0) * variance_of(columns)).by_arm(n_arms, arm)
         pooled.mean = pooled.mean + offset
         if shape != "reduced":
             return None, pooled, None

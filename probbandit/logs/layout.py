@@ -27,9 +27,16 @@ _NAMED_SHAPES = {
 LABELS = ("experiment", "arm")
 FEATURE = "context "
 """The role of a feature or an input is this and its name."""
+PERIOD = FEATURE + "period"
+NAMED_INPUTS = ("period", "elapsed")
+"""Those that have an argument of their own in `read_log`."""
 WHOLE = ("trials", "successes", "count")
 NO_PROBABILITY = "is not a probability above 0 and at most 1"
 _MOST_COUNTED = 1e15  # Whole numbers are exact up to here.
+
+
+class RepeatedArm(ValueError):
+    """Aggregated rows repeat an arm, and nothing that was read tells them apart."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,8 @@ class Layout:
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    inputs: Mapping[str, str | None] = field(default_factory=dict)
+    """As `columns`, for a model's inputs. One is read only if it is among `kinds`."""
     needs_propensity: bool = False
     """Whether it was named. One that was only picked up is not checked until it is used."""
     kinds: Mapping[str, Kind] = field(default_factory=dict)
@@ -77,7 +86,8 @@ class Layout:
 
     @cached_property
     def label_names(self) -> set[str]:
-        return {tidy(self.columns[key] or key) for key in self.keys}
+        roles = self.keys + [PERIOD] * self.has_periods
+        return {tidy(self.columns[role] or role.removeprefix(FEATURE)) for role in roles}
 
     @cached_property
     def numbers(self) -> list[str]:
@@ -118,11 +128,26 @@ class Layout:
     def adds_up(self) -> bool:
         """Whether the rows of an arm can be added up as they come."""
         is_summed = self.sums_repeats and self.shape in ("trials", "histogram")
+        is_summed &= (
+            self.repeats == "sum" or PERIOD not in self.columns
+        )  # They may prove to be running totals.
         return "arm" in self.columns and (is_summed or self.shape in ("rewards", "weighted"))
 
     @cached_property
     def sums_repeats(self) -> bool:
-        return self.repeats == "sum" or (self.repeats == "error" and bool(self.features))
+        has_inputs = len(self.features) > self.has_periods
+        return self.repeats == "sum" or (self.repeats == "error" and has_inputs)
+
+    @cached_property
+    def has_periods(self) -> bool:
+        """Whether it has the times across which rows repeat, and not just a feature of that name."""
+        return "period" in self.inputs and PERIOD in self.columns
+
+    @cached_property
+    def unread_inputs(self) -> dict[str, str]:
+        """The roles and columns of those that were named for some other model. Rows may differ in them."""
+        named = {FEATURE + name: column for name, column in self.inputs.items() if column is not None}
+        return {role: column for role, column in named.items() if role not in self.kinds}
 
     @cached_property
     def unchecked(self) -> list[str]:
@@ -154,7 +179,7 @@ class Layout:
         """The layout under the header's own names, and each role's position in it."""
         positions = {}
         shaped = self._with_shape(set(map(tidy, header)))
-        for role, name in shaped.columns.items():
+        for role, name in {**shaped.columns, **self.unread_inputs}.items():
             if role in self.unchecked and (shaped.shape != "rewards" or shaped.wide):
                 continue
             wanted = role.removeprefix(FEATURE) if name is None else name
@@ -165,19 +190,13 @@ class Layout:
                 raise ValueError(
                     f"{where or 'The log'} has {len(matches)} columns named {wanted!r}. Rename all but one."
                 )
-            if matches:
-                positions[role] = matches[0]
-            elif name is not None:
-                advice = f"; name the right one with {role.split()[0]}="
-                if role in self.kinds or (role, name) == ("reward", self.outcome) != ("reward", "reward"):
-                    advice = ", which the model takes"
-                elif role == "reward" and FEATURE + "trials" in self.kinds:
-                    advice = (
-                        "; the model takes 'trials' as an input, so name the column of successes with reward="
-                    )
+            if not matches and name is not None:
                 raise ValueError(
-                    f"{where or 'The log'} has no column {name!r}{advice}. {suggestion(name, header)}"
+                    f"{where or 'The log'} has no column {name!r}{self._advice(role, name)}. "
+                    f"{suggestion(name, header)}"
                 )
+            if matches and role in shaped.columns:
+                positions[role] = matches[0]
         for name in self.unread:
             if tidy(name) in map(tidy, header):
                 warnings.warn(
@@ -205,11 +224,24 @@ class Layout:
             raise ValueError('repeats="last" is for cumulative rows, but each of these is one reward.')
         return found, positions
 
+    def _advice(self, role: str, name: str) -> str:
+        """For a role whose column is not there."""
+        if role.startswith(FEATURE):
+            own = role.removeprefix(FEATURE)
+            if own in NAMED_INPUTS:
+                return f"{', which the model takes' * (own == name)}; name the right one with {own}="
+            return ", which the model takes" + f" as {own!r}" * (own != name)
+        if (role, name) == ("reward", self.outcome) != ("reward", "reward"):
+            return ", which the model takes"
+        if role == "reward" and FEATURE + "trials" in self.kinds:
+            return "; the model takes 'trials' as an input, so name the column of successes with reward="
+        return f"; name the right one with {role.split()[0]}="
+
     def _with_shape(self, present: set[str]) -> Self:
         """If no numbers were named, take the columns that are named after a shape's roles."""
         if self.measures:
             return self
-        names = {tidy(role.removeprefix(FEATURE)) for role in self.features}
+        names = {tidy(self.columns[role] or role.removeprefix(FEATURE)) for role in self.features}
         if "trials" in names and "successes" in present - names and tidy(self.outcome) not in present:
             return replace(self, columns={**self.columns, "reward": "successes"})
         # A model's arguments win over the default names.

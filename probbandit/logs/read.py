@@ -19,7 +19,7 @@ from probbandit.logs.contexts import (
     read_rows,
 )
 from probbandit.logs.features import Features
-from probbandit.logs.layout import FEATURE, Layout
+from probbandit.logs.layout import FEATURE, NAMED_INPUTS, Layout, RepeatedArm
 from probbandit.logs.log import Log, with_rows
 
 _MEASURES = "reward", "trials", "successes", "count", "mean", "sd", "variance", "se", "weight"
@@ -33,6 +33,9 @@ def read_log(
     experiment: str | None = None,
     context: Any = None,
     propensity: str | None = None,
+    period: str | None = None,
+    elapsed: str | None = None,
+    inputs: Mapping[str, str] | None = None,
     trials: str | None = None,
     successes: str | None = None,
     count: str | None = None,
@@ -66,6 +69,10 @@ def read_log(
             model's inputs need not be named, since it reads their columns from the source when it meets the
             log.
         propensity: The column of each arm's chance of being picked; one named "propensity" by default.
+        period: The column of each row's date, hour or batch, which the log keeps. It is a model's input
+            `period`, and aggregated rows may repeat an arm in different periods.
+        elapsed: The column that is a model's input `elapsed`.
+        inputs: The columns of a model's other inputs, where their names differ, as in {"country": "Geo"}.
         wide: The columns that each hold one arm's rewards.
         repeats: Where aggregated rows repeat an arm: "sum" adds them up, and "last" is for running totals.
         drop_missing: Skip rows with an empty cell, which are otherwise an error.
@@ -93,6 +100,7 @@ def read_for(
     arm: str | None = "arm",
     experiment: str | None = None,
     propensity: str | None = None,
+    inputs: Mapping[str, str] | None = None,
     wide: Sequence[str] | None = None,
     **options: Any,
 ) -> Log:
@@ -113,9 +121,13 @@ def read_for(
         if columns.keys() - {"arm", "reward"}:
             raise ValueError("A propensity belongs to one decision, so each row must be one reward.")
         columns.setdefault("reward", wanted.outcomes[0])
+    if not isinstance(inputs, Mapping | None):
+        raise TypeError(f"inputs must be a dict from a model's inputs to their columns, not {inputs!r}.")
+    own = {name: column for name in NAMED_INPUTS if (column := options.pop(name, None)) is not None}
     layout = Layout(
         {**columns, "experiment": experiment, "propensity": propensity},
         **options,
+        inputs={**(inputs or {}), **own},
         needs_propensity=bool(propensity),
     )
     if isinstance(source, str | os.PathLike):
@@ -128,19 +140,35 @@ def read_for(
 
 
 def _read(given: Any, context: Any, plain: Layout, wanted: Wanted) -> Log:
+    """A column named "period" is read unasked only if the rows make no sense without it."""
+    try:
+        log = _read_columns(given, context, plain, wanted)
+    except RepeatedArm:
+        if "period" in plain.inputs or "period" in wanted.inputs:
+            raise
+    else:
+        return replace(log, read_again=partial(_read, given, context, plain))
+    return _read(given, context, replace(plain, inputs={**plain.inputs, "period": None}), wanted)
+
+
+def _read_columns(given: Any, context: Any, plain: Layout, wanted: Wanted) -> Log:
     from probbandit.logs.files import Files
     from probbandit.logs.frames import Frame
     from probbandit.logs.sources import read_source
 
     source, names, contexts = _split_context(given, context, wanted)
+    if "period" in wanted.optional and "period" not in names:
+        plain = replace(plain, inputs={"period": None, **plain.inputs})
+    if "period" in plain.inputs:
+        wanted = replace(wanted, inputs={"period": Kind.CATEGORY, **wanted.inputs})
     kinds = {name: kind for name, kind in wanted.inputs.items() if not (contexts and name in contexts.inputs)}
     features = tuple(name for name in names if name not in wanted.inputs and wanted.takes_features)
     layout = _with_columns(
         plain, kinds | {name: wanted.features.get(name, Kind.ANY) for name in features}, wanted
     )
-    if plain.repeats == "last" and (
-        unnamed := [name for name in kinds if name not in names and name not in wanted.optional]
-    ):
+    settled = {*names, *wanted.optional, *{"period"} & plain.inputs.keys()}
+    unnamed = [name for name in [*kinds, *plain.inputs] if name not in settled]
+    if plain.repeats == "last" and unnamed:
         raise ValueError(
             f'repeats="last" keeps the latest running total, and it is not clear whether each {unnamed[0]} '
             "has its own. If it does, name the model's inputs with context=. If the totals run across it, "
@@ -151,14 +179,13 @@ def _read(given: Any, context: Any, plain: Layout, wanted: Wanted) -> Log:
     if features:
         log = replace(log, inputs=log.inputs[: -len(features)], features=Features.of(features))
     log = replace(log, wanted=wanted, files=tuple(source.paths) if isinstance(source, Files) else ())
-    log = log if contexts is None else with_context(log, contexts)
-    return replace(log, read_again=partial(_read, given, context, plain))
+    return log if contexts is None else with_context(log, contexts)
 
 
 def _with_columns(layout: Layout, kinds: Mapping[str, Kind], wanted: Wanted) -> Layout:
     """A model's arguments win over the default names of columns."""
     columns = {role: name for role, name in layout.columns.items() if name is not None or role not in kinds}
-    own = {name: None if name in wanted.optional else name for name in kinds}
+    own = {name: layout.inputs.get(name, None if name in wanted.optional else name) for name in kinds}
     if len(wanted.outcomes) > 1 and columns.get("reward") is not None:
         if "reward" in own:
             own["reward"] = columns["reward"] if columns["reward"] not in wanted.outcomes else "reward"
