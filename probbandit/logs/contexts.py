@@ -331,15 +331,15 @@ def _is_numbered(series: Any) -> bool:
     return not hasattr(series, "index") or series.index.dtype.kind in "iuM"
 
 
+def _unmasked(given: NumpyArray) -> NumpyArray:
+    if given.dtype.kind == "m":
+        return np.ma.filled(given, np.timedelta64("NaT"))
+    return np.ma.filled(given.astype(float), np.nan)
+
+
 def _as_cells(given: Any) -> NumpyArray:
-    if np.ma.isMA(given):
-        given = (
-            given.filled(np.timedelta64("NaT"))
-            if given.dtype.kind == "m"
-            else given.astype(float).filled(np.nan)
-        )
     try:
-        cells = np.asarray(given)
+        cells = _unmasked(given) if np.ma.isMA(given) else np.asarray(given)
     except ValueError:
         raise ValueError("The context's rows or columns differ in length.") from None
     # NumPy would turn the numbers beside a text or a duration into those too.

@@ -59,7 +59,7 @@ def fault_of(cell: Any) -> str:
             'is a number with no unit. Give durations, such as "36h" or a timedelta, or make the model\'s '
             "window a number in the column's unit"
         )
-    if re.search(_MONTHS, text) or getattr(cell, "months", 0):
+    if re.search(_MONTHS, text) or bool(getattr(cell, "months", 0)):
         return "counts months or years, which have no fixed length. Give it in days"
     if re.search(r"(?<![\d:])\d+:\d\d(\.\d+)?$", text) and not re.match(r"\d+[-/.]\d", text):
         return "could be hours and minutes, or minutes and seconds. Write all three, as in 03:15:00"

@@ -29,6 +29,7 @@ FRAMES = {
     "lists": dict,
     "numpy": lambda table: table | {"elapsed": np.array(table["elapsed"], "m8[ns]")},
     "numpy scalars": lambda table: table | {"elapsed": list(np.array(table["elapsed"], "m8[ns]"))},
+    "masked": lambda table: table | {"elapsed": np.ma.array(table["elapsed"], "m8[us]")},
     "pandas": pd.DataFrame,
     "pandas on arrow": lambda table: pa.table(table).to_pandas(types_mapper=pd.ArrowDtype),
     "polars": pl.DataFrame,

@@ -120,7 +120,11 @@ class Mixture:
         arm = generator.permutation(max(n_arms, _PROBED_ROWS))[:_PROBED_ROWS] % n_arms
         error = np.zeros(self.shares.shape)
         # A few rows most often show that no node will do.
-        for predictors, own in ((model.likelihood, slice(16)), (model.likelihood, slice(None)), (model.worth, slice(None))):
+        for predictors, own in (
+            (model.likelihood, slice(16)),
+            (model.likelihood, slice(None)),
+            (model.worth, slice(None)),
+        ):
             error = np.maximum(error, self._errors(predictors, arm[own], rows[own]))
             if not (error.min(axis=1) < _NEAR_ENOUGH).all():
                 return self
@@ -134,7 +138,9 @@ class Mixture:
         shares, is_worth = self.shares[..., None, None], predictors is self.model.worth
         found = self.loadings(predictors, np.arange(shares.size), arm, rows[None])
         knowns = found.knowns[..., predictors.moving(slice(None) if is_worth else self.model.of_terms)]
-        mean, sd, knowns = (own.reshape(*self.shares.shape, *own.shape[1:]) for own in (*found.moments(), knowns))
+        mean, sd, knowns = (
+            own.reshape(*self.shares.shape, *own.shape[1:]) for own in (*found.moments(), knowns)
+        )
 
         def averaged(values: NumpyArray) -> NumpyArray:
             return np.asarray((shares * values).sum(axis=1, keepdims=True))
