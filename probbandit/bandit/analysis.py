@@ -133,7 +133,7 @@ def _analyse(
     bound.require_values()
     generator = np.random.default_rng(seed)
     engine = select_engine(bound, wanted, generator, resizable)
-    moments = [] if bound.is_contextual else engine.outcome_moments(generator, of_prior=True)
+    moments = engine.outcome_moments(generator, of_prior=True) if bound.has_one_prior_for_rows else []
     return ModelAnalysis(
         engine,
         bound.model,

@@ -22,6 +22,7 @@ from probbandit.models.live_tests import (
     conversions,
     drift_of_rate,
     noise_of_arms,
+    spread_of_rates,
 )
 from probbandit.models.periods import Times, levels, with_times
 from probbandit.models.ready_made import Given, ready_made
@@ -85,7 +86,7 @@ def revenue(
             numpyro.sample("reward", ZeroOrAmount(sold[arm], mean[arm], sd[arm], windfall[arm]), obs=reward)
             return
         # Here the arms share a baseline, so their spreads alone say how far apart they can be.
-        of_rates = rate_spread or towards(RATE_SPREAD, of_rates, experiments)
+        of_rates = rate_spread or spread_of_rates(times, given, towards(RATE_SPREAD, of_rates, experiments))
         of_amounts = amount_spread or towards(_AMOUNT_SPREAD, of_amounts, experiments)
         drift, sd = drift_of_rate(n_arms, arm, times, given), noise_of_arms(n_arms, amount_sd)[arm]
         chance, now = conversions(n_arms, arm, times, drift, rate, rate_variance**0.5, of_rates)

@@ -3,7 +3,6 @@
 import datetime
 import math
 from collections.abc import Callable
-from functools import partial
 
 import jax
 import numpy as np
@@ -52,10 +51,9 @@ def conversion(
     given = Given(spread=spread, period_sd=period_sd, swing_sd=swing_sd).with_rate(typical_rate)
 
     def conversion(n_arms: int, arm: Array, reward: Array | None, times: Times) -> None:
-        table = partial(Table.of_log_odds, has_periods=times.period is not None)
         rate = given.value("typical_rate", 0.05, _typical_rate)
         error = given.value("baseline_sd", RATE_ERROR, _rate_error)
-        spread = given.value("spread", RATE_SPREAD, lambda log: table(log).deviation("arm", RATE_SPREAD))
+        spread = spread_of_rates(times, given, RATE_SPREAD)
         if times.are_absent:
             with numpyro.plate("arms", n_arms):
                 rates = numpyro.sample("rate", beta_around(rate, error**2 + spread**2))
@@ -134,6 +132,13 @@ def noise_of_arms(n_arms: int, typical: Numbers) -> Array:
     with numpyro.plate("arms", n_arms):
         sd: Array = numpyro.sample("precision", dist.Gamma(2.0, typical**2)) ** -0.5
     return sd
+
+
+def spread_of_rates(times: Times, given: Given, default: Numbers) -> Numbers:
+    def measure(log: Log) -> float:
+        return Table.of_log_odds(log, times.period is not None).deviation("arm", RATE_SPREAD)
+
+    return given.value("spread", default, measure)
 
 
 def drift_of_rate(n_arms: int, arm: Array, times: Times, given: Given) -> Drift:

@@ -125,6 +125,11 @@ class BoundModel:
         """Such a model checks its own arguments, and the tests hold it to the contract."""
         return bool(getattr(self.model, "is_ready_made", False))
 
+    @property
+    def has_one_prior_for_rows(self) -> bool:
+        """Whether the prior expects the same of all an arm's rows, as of a ready-made model's periods."""
+        return not self.is_contextual or (self.is_ready_made and self.encoding.features is None)
+
     @cached_property
     def observes_reward_itself(self) -> bool:
         """As opposed to a transform of it, such as its log."""

@@ -123,11 +123,12 @@ class Predictors:
         n_positions, n_cells = arm.shape
         width = _padded(n_cells, _VALUES_AT_ONCE // n_values, n_values)
         height = _padded(n_positions, _COSTS_A_CALL * 16 // (width * n_values), width * n_values)
+        on_grid = _on_small_grid if height * width * n_values <= 2 * _COSTS_A_CALL else _on_large_grid
 
         def part(top: int, left: int) -> list[NumpyArray]:
             which = np.arange(top, top + height) % n_positions
             at = which[:, None], np.arange(left, left + width) % n_cells
-            found = _on_grid(program, position[which], arm[at], rows[at])
+            found = on_grid(program, position[which], arm[at], rows[at])
             return [np.asarray(own)[: n_positions - top, : n_cells - left] for own in found]
 
         with jax.enable_x64(True):
@@ -170,6 +171,10 @@ def _joined(parts: list[list[NumpyArray]], axis: int) -> list[NumpyArray]:
     return parts[0] if len(parts) == 1 else [np.concatenate(own, axis) for own in zip(*parts, strict=True)]
 
 
-@jax.jit
 def _on_grid(program: Program, position: Array, arm: Array, rows: Array) -> Any:
     return jax.vmap(jax.vmap(program, (None, 0, 0)))(position, arm, rows)
+
+
+_on_large_grid = jax.jit(_on_grid)
+# Optimising doubles the time to compile, and gains nothing where the call itself is most of the cost.
+_on_small_grid = jax.jit(_on_grid, compiler_options={"xla_backend_optimization_level": 0})

@@ -123,7 +123,7 @@ class GaussianEngine(StatisticsEngine):
         """Of the hyperparameters in the last fit for decisions, which is where the next one starts."""
         self._refits_since = 0.0, 0
         """The rewards when they last doubled, and the refits since."""
-        self._of_prior: tuple[float, list[RewardMoments]] = -1, []
+        self._of_prior: tuple[NumpyArray, list[RewardMoments]] = np.zeros(2), []
 
     @property
     def rows(self) -> Rows:
@@ -371,14 +371,20 @@ class GaussianEngine(StatisticsEngine):
         return [check, *lines]
 
     def outcome_moments(self, generator: np.random.Generator, of_prior: bool) -> list[RewardMoments]:
+        bound = self._model.bound
         if not of_prior:
             if isinstance(report := self._reported(), Engine):
                 return report.outcome_moments(generator, False)
-            return report.outcome_moments(self.rows, generator)
-        # Sampling the rows sorts them all, so it waits until there are a good many more.
-        if not 500 < (n_seen := self._current().seen.sum()) < 1.5 * self._of_prior[0]:
-            prior = Report(self._prepared, self._prepared.prior)
-            self._of_prior = n_seen, prior.outcome_moments(self.rows, generator)
+            return report.outcome_moments(self.rows if bound.is_contextual else None, generator)
+        # Sampling the rows sorts them all, so it waits until there are a good many more, or some far out.
+        held = self._current()
+        sizes = np.array([held.seen.sum(), held.statistics.m2.sum()])
+        if not (sizes[0] > 500 and (sizes <= 1.5 * self._of_prior[0]).all()):
+            prior, rows = (
+                Report(self._prepared, self._prepared.prior),
+                None if bound.has_one_prior_for_rows else self.rows,
+            )
+            self._of_prior = sizes, prior.outcome_moments(rows, generator)
         return self._of_prior[1]
 
     def latent_draws(self, n_draws: int, generator: np.random.Generator) -> Mapping[str, Array]:

@@ -33,8 +33,8 @@ class Report:
             return GaussianPosterior(self.mixture, context, count)
         return CorrectedPosterior(self.mixture, self.particles, context)
 
-    def outcome_moments(self, rows: Rows, generator: np.random.Generator) -> list[RewardMoments]:
-        """Over a sample of these rows, if they have contexts."""
+    def outcome_moments(self, rows: Rows | None, generator: np.random.Generator) -> list[RewardMoments]:
+        """Over a sample of these rows, or else at any one context."""
         model, mixture, n_arms = self.mixture.model, self.mixture, self.mixture.model.bound.n_arms
         if not model.has_moments:
             return []
@@ -43,7 +43,7 @@ class Report:
             model.before_rewards(model.bound.made_up(1)),
             draws_for_moments(n_arms),
         )
-        if model.bound.is_contextual:
+        if rows is not None:
             rows = sampled_rows(rows, n_arms, generator)
             arm, packed = rows.arm, model.packed(rows)
             n_draws = min(_DRAWS_AT_ROWS, draws_for_moments(len(arm)))
@@ -56,7 +56,7 @@ class Report:
             )
         with np.errstate(all="ignore"):
             found = [np.broadcast_to(own(*inputs), (len(arm), n_draws)) for own in model.moments.expressions]
-            if not model.bound.is_contextual:
+            if rows is None:
                 return [RewardMoments(found[0], found[1])]
             by_row = (
                 dict(zip(("mean", "variance", "scale"), found[at:], strict=False))
