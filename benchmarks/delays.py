@@ -1,4 +1,4 @@
-"""Regret and coverage when the best arm's conversions come slowest, against ignoring or waiting out delays."""
+"""Regret and coverage when the best arm converts slowest, against ignoring or waiting out delays."""
 
 import numpy as np
 from scipy import stats
@@ -16,9 +16,11 @@ DELAYS = {
     "Exponential": stats.expon(scale=MEANS).cdf,
     "Lognormal": stats.lognorm(1.2, scale=MEANS * np.exp(-0.72)).cdf,
     # Some convert within minutes, and some on a reminder after a day.
-    "Spiked": lambda time: 0.4 * stats.expon(scale=0.1).cdf(time)
-    + 0.15 * stats.norm(24, 1).cdf(time)
-    + 0.45 * stats.expon(scale=1.5 * MEANS).cdf(time),
+    "Spiked": lambda time: (
+        0.4 * stats.expon(scale=0.1).cdf(time)
+        + 0.15 * stats.norm(24, 1).cdf(time)
+        + 0.45 * stats.expon(scale=1.5 * MEANS).cdf(time)
+    ),
 }
 TIMES = np.union1d(Window.of(WINDOW).edges, np.arange(0, WINDOW, APART / 2))
 """Conversions are counted between these, and a batch's decisions are all made at its middle."""

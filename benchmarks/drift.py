@@ -102,11 +102,21 @@ def main(kinds=tuple(MODELS)):
                 regret, covered, _, wrong = results(kind, method, baseline)
                 ratio = "" if ours is None else ratio_and_error(regret, ours)
                 ours = regret if ours is None else ours
-                row(kind, name, title, mean_and_error(regret), ratio, f"{covered.mean():.1%}", f"{wrong.mean():.1%}")
+                row(
+                    kind,
+                    name,
+                    title,
+                    mean_and_error(regret),
+                    ratio,
+                    f"{covered.mean():.1%}",
+                    f"{wrong.mean():.1%}",
+                )
     print()
     header("Rewards", "Equal arms", "Their daily swing", *methods(kinds[0]))
     for kind in kinds:
         for n_arms, swing in [(2, 0.05), (2, 0.2), (4, 0.2)]:
             options = {"n_arms": n_arms, "spread": 0, "swing": swing}
-            found = [results(kind, own, BASELINES["Independent days"], **options) for own in methods(kind).values()]
+            found = [
+                results(kind, own, BASELINES["Independent days"], **options) for own in methods(kind).values()
+            ]
             row(kind, n_arms, swing, *(f"{own[2].mean():.1%}" for own in found))

@@ -479,3 +479,19 @@ def test_pooled_slopes_learn_how_alike_the_arms_are(name):
         assert bandit.engine == "gaussian"
     assert found[0] < 0.3 < 0.7 < found[1]
     assert pb.Bandit(pb.models.linear(0, 1, 3, 2, 1, pooled=False), 2).engine == "exact"
+
+
+@pytest.mark.slow
+def test_a_rare_context_that_reads_two_blocks_goes_to_nuts():
+    def model(n_arms, arm, age, reward=None):
+        own = normal("own", (n_arms,))
+        mean = own[arm] + jnp.where(age > 65, own[(arm + 1) % n_arms], 0.0)
+        numpyro.sample("reward", dist.Normal(mean, 1.0), obs=reward)
+
+    bandit = pb.Bandit(model, 3, seed=0)
+    bandit.update_many({"arm": [0, 1, 2] * 99, "age": 30.0, "reward": [0.0, 1.0, 3.0] * 99})
+    assert bandit.choose(context={"age": 30}) == 2
+    np.testing.assert_allclose(bandit.summary(context={"age": 70})["mean"], [0.99, 3.96, 2.97], atol=0.02)
+    assert bandit.choose(context={"age": 70}) == 1
+    bandit.update(1, 4.0, context={"age": 70})
+    assert bandit.engine == "mcmc"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -227,12 +228,22 @@ class GaussianEngine(StatisticsEngine):
 
     @np.errstate(all="ignore")
     def quick_draw(self, context: NumpyArray | None, generator: np.random.Generator) -> NumpyArray | None:
-        return None if (mixture := self._caught_up()) is None else mixture.draw_one(context, generator)
+        try:
+            return None if (mixture := self._caught_up()) is None else mixture.draw_one(context, generator)
+        except CrossesBlocks:
+            return None
 
     @np.errstate(all="ignore")
     def posterior(self, context: NumpyArray | None, n_decisions: int) -> Posterior:
         if (mixture := self._caught_up()) is not None:
-            return GaussianPosterior(mixture, context, self._columns.count)
+            if not self._prepared.crosses_blocks(context):
+                return GaussianPosterior(mixture, context, self._columns.count)
+            assert self._filter is not None
+            self._sampler, self._filter, self.name = (
+                self._handed_over(),
+                replace(self._filter, mixture=None),
+                "mcmc",
+            )
         assert self._sampler is not None
         sampler, before = self._sampler, (self._sampler.n_refits, self._sampler.n_poor_refits)
         found = sampler.posterior(context, n_decisions)
@@ -286,7 +297,9 @@ class GaussianEngine(StatisticsEngine):
         if found is None or is_poor.mean() > _MOST_POOR_RUNS:
             sampler, mixture = self._sampler or self._handed_over(), None
         else:
-            mixture = Mixture.of(found[0]).thinned(found[0].cells.some_rows, np.random.default_rng(self.seed))
+            mixture = Mixture.of(found[0])
+            with suppress(CrossesBlocks):  # Its rows are tried with other arms and levels.
+                mixture = mixture.thinned(found[0].cells.some_rows, np.random.default_rng(self.seed))
             sampler, self._peak = None, found[0].peak.as_start if self._model.n_hyperparameters else None
             patience = math.inf if self._prepared.is_exact else patience
             if self.discount:  # An update takes a new reward in, but cannot let old ones go.
@@ -348,6 +361,8 @@ class GaussianEngine(StatisticsEngine):
     def inspect(self, context: NumpyArray | None, n_draws: int = 0) -> Posterior:
         if isinstance(report := self._reported(), Engine):
             return report.inspect(context, n_draws)
+        if self._prepared.crosses_blocks(context):
+            return self._handed_over().inspect(context, n_draws)
         return report.posterior(context, self.statistics.count.copy())
 
     def fit(self) -> SamplerFit | None:
@@ -384,7 +399,10 @@ class GaussianEngine(StatisticsEngine):
                 Report(self._prepared, self._prepared.prior),
                 None if bound.has_one_prior_for_rows else self.rows,
             )
-            self._of_prior = sizes, prior.outcome_moments(rows, generator)
+            try:
+                self._of_prior = sizes, prior.outcome_moments(rows, generator)
+            except CrossesBlocks:
+                self._of_prior = sizes, self._handed_over().outcome_moments(generator, True)
         return self._of_prior[1]
 
     def latent_draws(self, n_draws: int, generator: np.random.Generator) -> Mapping[str, Array]:

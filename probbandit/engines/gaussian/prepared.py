@@ -26,6 +26,7 @@ from probbandit.structure import (
     for_outcome,
     map_draws,
 )
+from probbandit.structure.blocks import CrossesBlocks
 from probbandit.structure.identity import Imprint
 from probbandit.structure.jaxprs import Jaxpr
 
@@ -100,6 +101,22 @@ class Prepared:
             self._checked = set() if len(self._checked) > _MOST_REMEMBERED else self._checked
             self._checked.add(key)
 
+    def crosses_blocks(self, contexts: NumpyArray | None) -> bool:
+        """Whether some arm's worth there reads weights that the Gaussians keep apart."""
+        model, arms = self.model, np.arange(self.model.bound.n_arms)
+        if contexts is None or not len(model.worth.keys) or model.blocks.n_blocks == 1:
+            return False
+        rows = first_of_each(model.before_rewards(contexts), model.worth.keys)
+        size = max(_ROWS_AT_ONCE // len(arms), 1)
+        try:
+            for some in np.split(rows, range(size, len(rows), size)):
+                every = np.tile(arms, len(some))[None], some.repeat(len(arms), axis=0)[None]
+                index = model.worth.terms(self.start.position, *every, False)[0][0]
+                model.blocks.block_of(index.reshape(len(index), -1))
+        except CrossesBlocks:
+            return True
+        return False
+
     def allows(self, rows: Rows) -> NumpyArray:
         """Whether each has a finite density. One that had none would spoil every later fit."""
         allowed, model = np.ones(len(rows.arm), bool), self.model
@@ -119,7 +136,10 @@ class Prepared:
             return True
         if self.intake.type is int and row[-1] % 1:
             return False
-        values = self._at_start.of_reward(arm, self.model.filled(row))[1]
+        try:
+            values = self._at_start.of_reward(arm, self.model.filled(row))[1]
+        except CrossesBlocks:
+            return False
         knowns = values[-self.model.likelihood.n_knowns :]
         return bool(np.isfinite(values[: -len(knowns)]).all() and self._is_possible(row[1:], knowns))
 
