@@ -114,7 +114,7 @@ def main(kinds=tuple(MODELS)):
     print()
     header("Rewards", "Equal arms", "Their daily swing", *methods(kinds[0]))
     for kind in kinds:
-        for n_arms, swing in [(2, 0.05), (2, 0.2), (4, 0.2)]:
+        for n_arms, swing in [(4, 0.1), (4, 0.2), (2, 0.2), (2, 0.1), (2, 0)]:
             options = {"n_arms": n_arms, "spread": 0, "swing": swing}
             found = [
                 results(kind, own, BASELINES["Independent days"], **options) for own in methods(kind).values()

@@ -22,9 +22,9 @@ from probbandit.models.scales import Table
 RATE_ERROR = 1.5
 """How far off a typical rate may be, in log odds."""
 RATE_SPREAD = 0.5
-_RATE_DRIFT = {"period": 0.15, "swing": 0.02}
+_RATE_DRIFT = {"period": 0.15, "swing": 0.05}
 _METRIC_SPREAD = 0.5
-_METRIC_DRIFT = {"period": 0.05, "swing": 0.005}
+_METRIC_DRIFT = {"period": 0.05, "swing": 0.01}
 """These two are shares of a reward's noise."""
 
 
@@ -46,7 +46,7 @@ def conversion(
             durations, such as "7D", or both are numbers in one unit.
         spread: How much the arms' log odds differ; 0.5 until it is given or fitted.
         period_sd: About how much the periods' log odds differ; likewise 0.15. The bandit learns the rest.
-        swing_sd: The same for an arm's own swing in each period; likewise 0.02.
+        swing_sd: The same for an arm's own swing in each period; likewise 0.05.
     """
     given = Given(spread=spread, period_sd=period_sd, swing_sd=swing_sd).with_rate(typical_rate)
 
@@ -86,7 +86,7 @@ def metric(
         reward_sd: The deviation of one reward, to within a factor of 3 or so.
         spread: How much the arms' means differ; half of `reward_sd` until it is given or fitted.
         period_sd: About how much the periods' means differ; likewise a twentieth. The bandit learns the rest.
-        swing_sd: The same for an arm's own swing in each period; likewise a tenth of that.
+        swing_sd: The same for an arm's own swing in each period; likewise a hundredth.
     """
     given = Given(reward_sd=reward_sd, spread=spread, period_sd=period_sd, swing_sd=swing_sd)
     given = given.with_number("typical_reward", typical_reward)

@@ -10,8 +10,8 @@ import numpyro.distributions as dist
 from probbandit.arrays import Array, Numbers, namespace
 from probbandit.logs import Window
 
-_DOUBT = 1.0
-"""How far the log of a learnt scale may be from that of its typical value."""
+_DOUBT = 1.5
+"""How far the log of a learnt scale may be from its typical value's. Less understates large swings."""
 
 
 @dataclass(frozen=True)
