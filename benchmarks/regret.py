@@ -25,7 +25,7 @@ def show(name, thompson, horizon):
     both = (thompson, horizon)
     means = [f"{one['regret']:.2f} ± {one['se']:.2f}" for one in both]
     tails = " / ".join(f"{one['q99']:.0f}" for one in both)
-    row(name, *means, f"{ratio:.2f}", tails, " / ".join(f"{one['found_best']:.0%}" for one in both))
+    row(name, *means, f"{ratio:.2f}", tails, " / ".join(f"{one['most_pulled_best']:.0%}" for one in both))
     return ratio
 
 

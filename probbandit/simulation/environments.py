@@ -4,7 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -99,6 +99,18 @@ class ModelEnvironment(Environment):
         leaves = leaves_of(kind(*[parameter[..., None] for parameter in parameters], validate_args=False))
         return cls(leaves, None, Likelihood(jax.tree.structure((row, None)), ((1,),) * len(leaves)))
 
+    @classmethod
+    def at_contexts(
+        cls, model: RowModel, latents: list[Array], values: Array | None, contexts: NumpyArray, n_runs: int
+    ) -> tuple["ModelEnvironment", NumpyArray]:
+        """One that has every run at each context in turn; and worth, as contexts by runs by arms."""
+        with jax.enable_x64(True):
+            table = jax.tree.map(
+                np.asarray, _at_contexts(model, latents, contexts[:, None].repeat(n_runs, 1))
+            )
+        leaves = [np.moveaxis(leaf.reshape(-1, *leaf.shape[2:]), -1, 1) for leaf in table["leaves"]]
+        return cls(leaves, values, model.likelihood), table["worth"]
+
     def reward(self, arm: Array, random: JaxVariates) -> Array:
         leaves = [_pulled(leaf, arm) if leaf.shape[1] > 1 else leaf[:, 0] for leaf in self.leaves]
         return draw_rewards(self.likelihood.distribution(leaves), self.values, random)
@@ -185,11 +197,17 @@ def _draw_fixed(environment: Environment, arm: Array, seed: Array) -> Array:
 
 
 @jax.jit
+def _at_contexts(model: RowModel, latents: list[Array], contexts: Array) -> Any:
+    """The contexts are rounds by runs by columns."""
+    return jax.vmap(lambda own: jax.vmap(model.every_arm)((latents, own)))(contexts)
+
+
+@jax.jit
 def _draw(
     model: RowModel, latents: list[Array], values: Array | None, contexts: Array, seed: Array
 ) -> tuple[Array, Array]:
     """Worth and rewards, as rounds by runs by arms."""
-    table = jax.vmap(lambda own: jax.vmap(model.every_arm)((latents, own)))(contexts)
+    table = _at_contexts(model, latents, contexts)
     shape = table["worth"].shape
 
     def cells_first(leaf: Array) -> Array:

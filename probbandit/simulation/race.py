@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -16,11 +17,14 @@ from probbandit.bandit import Bandit, State, state_of
 from probbandit.checks import MAX_DRAWN_VALUES, whole_number
 from probbandit.engines import SamplerWarning
 from probbandit.logs import Contexts
-from probbandit.simulation import truths
+from probbandit.simulation import batch_loop, truths
 from probbandit.simulation.compilation import Shard, cast, needs_double, play_runs
 from probbandit.simulation.compiled_loop import Player
+from probbandit.simulation.delays import Delays
 from probbandit.simulation.environments import fixed_rounds
 from probbandit.simulation.host_loop import play_on_host
+from probbandit.simulation.ledger import Learner
+from probbandit.simulation.plan import Plan, needs_time
 from probbandit.simulation.result import Record, Simulation
 from probbandit.simulation.rules import Outcome, Schedule, gaps_to_best
 from probbandit.simulation.truths import ContextTruth, Truth
@@ -42,7 +46,10 @@ def simulate(
     horizon: int,
     runs: int,
     batch_size: int = 1,
-    delay: int = 0,
+    delay: Any = 0,
+    period: Any = None,
+    floor: float = 0.0,
+    max_loss: float | None = None,
     contexts: Any = None,
     min_count: int = 50,
     seed: int | None = None,
@@ -57,7 +64,14 @@ def simulate(
         horizon: Decisions in each run.
         runs: Independent runs.
         batch_size: The bandits learn from the rewards that have arrived once every this many decisions.
-        delay: How many further decisions are made before a reward arrives.
+        delay: How many further decisions are made before a reward arrives. Or a NumPyro distribution of the
+            time until a conversion, or a dict of one for each arm; until then, the reward is seen as 0.
+        period: The length of a batch, such as "1D". Models that may take a `period` then get one for each.
+            Random delays are in days if this is a duration, in its unit if it is a number, and else in
+            batches.
+        floor: The least share of each batch that an arm gets.
+        max_loss: After each batch, a run stops if an arm's expected loss is below this, and gives that arm
+            the rest of its traffic.
         contexts: Rows from which each round's is drawn, with the inputs and features that the models take.
         min_count: The fewest rewards that an arm needs to be picked from a log at random.
         seed: Makes the result repeatable, on any number of cores.
@@ -68,13 +82,24 @@ def simulate(
     runs = whole_number("runs", runs, most=MAX_DRAWN_VALUES // n_arms)
     checkpoints = np.unique(np.ceil(np.linspace(0, 1, _CHECKPOINTS + 1)[1:] ** 2 * horizon).astype(int))
     batch_size = min(whole_number("batch_size", batch_size), horizon)
-    schedule = Schedule(batch_size, min(whole_number("delay", delay, least=0, most=MAX_DELAY), horizon))
     truth_seed, play_seed = np.random.SeedSequence(seed).spawn(2)
     states = {name: state_of(bandit) for name, bandit in bandits.items()}
+    first = next(iter(states.values()))
+    delays = Delays.checked(delay, first.arms.labels)
+    delay = 0 if delays else whole_number("delay", delay, least=0, most=MAX_DELAY)
+    schedule = Schedule(batch_size, min(delay, horizon))
+    plan = Plan.checked(first, -(-horizon // batch_size), period, delays, floor, max_loss)
+    if plan.needs_batches and (contexts is not None or isinstance(truth, truths.RewardTable)):
+        raise ValueError(
+            f"{plan.needs_batches} is for a test whose visitors are all alike, so it cannot be simulated "
+            "with contexts or a RewardTable."
+        )
     min_count, generator = whole_number("min_count", min_count), np.random.default_rng(truth_seed)
-    drawn, contexts = truths.draw(truth, states, contexts, runs, min_count, generator)
-    records = _Race(drawn, contexts, schedule, checkpoints, n_arms, runs).play(states, play_seed, progress)
-    return Simulation(records, checkpoints, drawn.description)
+    drawn, contexts = truths.draw(truth, states, contexts, runs, min_count, generator, plan)
+    records = _Race(drawn, contexts, schedule, plan, checkpoints, n_arms, runs).play(
+        states, play_seed, progress
+    )
+    return Simulation(records, checkpoints, drawn.description, first.arms.labels)
 
 
 def _count_arms(bandits: Mapping[str, Bandit]) -> int:
@@ -101,6 +126,7 @@ class _Race:
     truth: Truth | ContextTruth
     contexts: Contexts | None
     schedule: Schedule
+    plan: Plan
     checkpoints: NumpyArray
     """The round counts at which regret is recorded, ending with the horizon."""
     n_arms: int
@@ -109,7 +135,10 @@ class _Race:
     def play(
         self, bandits: Mapping[str, State], seed: np.random.SeedSequence, progress: bool
     ) -> dict[str, Record]:
-        entrants = {name: _Entrant(name, bandit, self) for name, bandit in bandits.items()}
+        entrants = {
+            name: (_BatchEntrant if self._is_in_batches(bandit) else _RoundEntrant)(name, bandit, self)
+            for name, bandit in bandits.items()
+        }
         narrowest = min(entrant.width for entrant in entrants.values())
         if isinstance(self.truth, ContextTruth):  # So that all bandits meet the same contexts.
             for entrant in entrants.values():
@@ -146,10 +175,82 @@ class _Race:
             entrant.warn_of_poor_refits()
         return {name: Record.joined(parts) for name, parts in done.items()}
 
+    def _is_in_batches(self, bandit: State) -> bool:
+        if self.contexts is not None or not isinstance(self.truth, Truth):
+            return False
+        encoding = bandit.settings.encoding
+        if self.plan.needs_batches or self.truth.by_period is not None or needs_time(encoding):
+            return True
+        return encoding.width is None and batch_loop.suits(bandit, self.schedule)
 
-class _Entrant:
+
+class _Entrant(ABC):
     """One bandit in a race."""
 
+    width: int
+    """The runs in a batch."""
+    at_once = 1
+    """Batches."""
+
+    def __init__(self, name: str, bandit: State, race: _Race) -> None:
+        self._name, self._bandit, self._race = name, bandit, race
+        self._refits: list[tuple[int, int]] = []
+
+    @abstractmethod
+    def play(
+        self, first: int, seeds: list[np.random.SeedSequence], report: Callable[[int], None]
+    ) -> list[Record]:
+        """The batches of runs from `first` on, as many as it plays at once."""
+
+    def warn_of_poor_refits(self) -> None:
+        n_refits, n_poor = np.sum(self._refits, axis=0)
+        if n_poor > _MOST_POOR_REFITS * n_refits:
+            warnings.warn(
+                f"MCMC stayed unhealthy in {n_poor:,} of {n_refits:,} refits of the bandit {self._name!r}, "
+                "so its regret may be off. For advice, give a live copy some rewards and call explain().",
+                SamplerWarning,
+                stacklevel=4,
+            )
+
+
+class _BatchEntrant(_Entrant):
+    def __init__(self, name: str, bandit: State, race: _Race) -> None:
+        truth, plan, encoding, rows = race.truth, race.plan, bandit.settings.encoding, None
+        assert isinstance(truth, Truth)
+        if plan.max_loss is not None and bandit.settings.model is None:
+            raise ValueError(f"max_loss needs a posterior, so the bandit {name!r} needs a model.")
+        if plan.max_loss is None and not bandit.needs_posterior and not encoding.inputs:
+            bandit = replace(bandit, engine=bandit.engine.without_model())
+        else:
+            # Rewards that came without periods cannot be followed by any that have them.
+            has_periods = (plan.period is not None or truth.drifts) and not bandit.n_rewards
+            contexts = plan.contexts(encoding, has_periods, f"The bandit {name!r}")
+            bandit, rows = bandit.encoded(contexts, is_learning=True)
+        super().__init__(name, bandit, race)
+        self._learner = Learner.of(name, bandit, rows, race.schedule, plan)
+        self._truth = replace(truth, environment=cast(truth.environment, double=True))
+        self.width = min(_host_width(race, bandit), batch_loop.most_runs(race.n_arms))
+
+    def play(
+        self, first: int, seeds: list[np.random.SeedSequence], report: Callable[[int], None]
+    ) -> list[Record]:
+        race = self._race
+        runs = np.arange(first * self.width, min((first + 1) * self.width, race.n_runs))
+        outcome = batch_loop.play_batches(
+            self._learner,
+            self._truth,
+            runs,
+            race.schedule,
+            race.plan,
+            race.checkpoints,
+            np.random.default_rng(seeds[first]),
+            lambda n_rounds: report(n_rounds * len(runs)),
+        )
+        self._refits.append((outcome.n_refits, outcome.n_poor_refits))
+        return [Record.of(outcome, gaps_to_best(self._truth.worth[runs].T, self._bandit), len(runs))]
+
+
+class _RoundEntrant(_Entrant):
     def __init__(self, name: str, bandit: State, race: _Race) -> None:
         policy, truth, self._contexts = bandit.settings.policy, race.truth, None
         if bandit.settings.encoding.width is not None:
@@ -157,8 +258,8 @@ class _Entrant:
             bandit, self._contexts = bandit.encoded(contexts, is_learning=True)
         if not (needs_posterior := bandit.needs_posterior):
             bandit, self._contexts = replace(bandit, engine=bandit.engine.without_model()), None
-        self._name, self._bandit, self._race, self._player = name, bandit, race, None
-        self._refits: list[tuple[int, int]] = []
+        super().__init__(name, bandit, race)
+        self._player = None
         if isinstance(truth, Truth):
             if policy.is_built_in and (bandit.engine.closed_form or not needs_posterior):
                 self._player = Player.of(bandit)
@@ -167,14 +268,11 @@ class _Entrant:
             )
             self._environment = cast(truth.environment, self._double)
         self.width = _compiled_width(race) if self._player else _host_width(race, bandit)
-        """The runs in a batch."""
         self.at_once = jax.local_device_count() if self._player else 1
-        """Batches."""
 
     def play(
         self, first: int, seeds: list[np.random.SeedSequence], report: Callable[[int], None]
     ) -> list[Record]:
-        """The batches from `first` on, as many as it plays at once."""
         race, truth = self._race, self._race.truth
         starts = range(first * self.width, race.n_runs, self.width)[: self.at_once]
         kept = [min(self.width, race.n_runs - start) for start in starts]
@@ -216,16 +314,6 @@ class _Entrant:
         return play_on_host(
             self._name, self._bandit, rounds, self._contexts, race.schedule, race.checkpoints, random, report
         )
-
-    def warn_of_poor_refits(self) -> None:
-        n_refits, n_poor = np.sum(self._refits, axis=0)
-        if n_poor > _MOST_POOR_REFITS * n_refits:
-            warnings.warn(
-                f"MCMC stayed unhealthy in {n_poor:,} of {n_refits:,} refits of the bandit {self._name!r}, "
-                "so its regret may be off. For advice, give a live copy some rewards and call explain().",
-                SamplerWarning,
-                stacklevel=4,
-            )
 
 
 def _widest(race: _Race) -> int:

@@ -1,32 +1,34 @@
 """What a simulation found."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Self
 
+import jax
 import numpy as np
 
 from probbandit import display
-from probbandit.arrays import NumpyArray
+from probbandit.arrays import NumpyArray, record
 from probbandit.checks import suggestion
-from probbandit.simulation.rules import Outcome
+from probbandit.simulation.rules import Ending, Outcome
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
 
-@dataclass(frozen=True)
+@record
 class Record:
     """One bandit's results. The last axis is the runs."""
 
     regret: NumpyArray
     """At each checkpoint."""
-    found_best: NumpyArray
+    most_pulled_best: NumpyArray
     """Whether the most pulled arm was a best one."""
     best_share: NumpyArray
     leaders_pulls: NumpyArray
     """As in `Outcome`, summed over each batch of runs."""
+    ending: Ending | None
+    """If there is a rule for stopping."""
 
     @classmethod
     def of(cls, outcome: Outcome, gaps: NumpyArray | None, n_runs: int) -> Self:
@@ -39,23 +41,28 @@ class Record:
             best_pulls = (outcome.pulls * is_best).sum(axis=0)
         share = best_pulls / outcome.pulls.sum(axis=0)
         leaders_pulls = outcome.leaders_pulls[..., :n_runs].sum(axis=-1, keepdims=True)
-        return cls(outcome.regret[:, :n_runs], found[:n_runs], share[:n_runs], leaders_pulls)
+        return cls(outcome.regret[:, :n_runs], found[:n_runs], share[:n_runs], leaders_pulls, outcome.ending)
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
-        return cls(
-            *(
-                np.concatenate(arrays, axis=-1)
-                for arrays in zip(*(vars(part).values() for part in parts), strict=True)
-            )
-        )
+        whole: Self = jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=-1), *parts)
+        return whole
+
+
+def record_of(simulation: "Simulation", name: str) -> Record:
+    """With `max_loss`, its `ending` has each run's last posterior draws beside the true worth."""
+    if name not in simulation._records:
+        raise ValueError(f"There is no bandit {name!r}. {suggestion(name, simulation._records)}")
+    return simulation._records[name]
 
 
 class Simulation:
     """The result of `simulate`. Regret is the worth lost against always pulling the best arm."""
 
-    def __init__(self, records: Mapping[str, Record], rounds: NumpyArray, truth: str) -> None:
-        self._records = records
+    def __init__(
+        self, records: Mapping[str, Record], rounds: NumpyArray, truth: str, arms: list[Hashable]
+    ) -> None:
+        self._records, self._arms = records, arms
         self._rounds = rounds
         self.truth = truth
         """Where the rewards came from, in words."""
@@ -74,8 +81,11 @@ class Simulation:
 
         `regret` and `se` are the mean final regret and its standard error. `excess` is the regret above
         the best bandit's, and `excess_se` its paired error. `median`, `q90` and `q99` are quantiles over
-        runs. `found_best` is the share of runs whose most pulled arm was the best, and `best_share` the
+        runs. `most_pulled_best` is the share of runs whose most pulled arm was the best, and `best_share` the
         share of all pulls that went to the best arm.
+
+        With `max_loss`, it also has the means of these columns of `runs`: `rounds_to_stop`, `stopped`,
+        `picked_best` and `saved`.
         """
         import pandas as pd
 
@@ -89,10 +99,40 @@ class Simulation:
             "median": regret.median(),
             "q90": regret.quantile(0.9),
             "q99": regret.quantile(0.99),
-            "found_best": [record.found_best.mean() for record in self._records.values()],
+            "most_pulled_best": [record.most_pulled_best.mean() for record in self._records.values()],
             "best_share": [record.best_share.mean() for record in self._records.values()],
         }
+        if all(record.ending for record in self._records.values()):
+            tables = [self.runs(name) for name in self._records]
+            for column in ("rounds_to_stop", "stopped", "picked_best", "saved"):
+                columns[column] = [table[column].mean() for table in tables]
         return pd.DataFrame(columns).rename_axis("bandit")
+
+    def runs(self, name: str) -> "pd.DataFrame":
+        """One row for each of a bandit's runs, with its `regret` and `best_share`.
+
+        With `max_loss`, `rounds_to_stop` is when the run `stopped`, or the horizon if it did not. `picked`
+        is the arm with the least expected loss then, and `prob_best` the bandit's belief in it.
+        `picked_best` is whether it was truly the best, and `loss` how much less it was worth than that.
+        `saved` is the regret of an even split up to the horizon, less the run's own.
+        """
+        import pandas as pd
+
+        record = record_of(self, name)
+        table = pd.DataFrame({"regret": record.regret[-1], "best_share": record.best_share}).rename_axis(
+            "run"
+        )
+        if (ending := record.ending) is None:
+            return table
+        return table.assign(
+            rounds_to_stop=ending.rounds,
+            stopped=ending.stopped,
+            picked=[self._arms[arm] for arm in ending.picked],
+            prob_best=ending.prob_best,
+            picked_best=ending.loss == 0,
+            loss=ending.loss,
+            saved=ending.saved,
+        )
 
     def curves(self) -> "pd.DataFrame":
         """Mean regret over time: the columns `bandit`, `round`, `regret`, `se` and `sd` over runs."""
@@ -109,10 +149,8 @@ class Simulation:
         """One bandit's shares of traffic, since the round of the row before, by the arms' true ranks."""
         import pandas as pd
 
-        if name not in self._records:
-            raise ValueError(f"There is no bandit {name!r}. {suggestion(name, self._records)}")
-        record = self._records[name]
-        pulls = record.leaders_pulls.sum(axis=-1) / len(record.found_best)
+        record = record_of(self, name)
+        pulls = record.leaders_pulls.sum(axis=-1) / len(record.most_pulled_best)
         shares = np.diff(pulls, axis=0, prepend=0) / np.diff(self._rounds, prepend=0)[:, None]
         ranks = ["best", "second", "third", "fourth"][: shares.shape[1]]
         table = pd.DataFrame(shares, pd.Index(self._rounds, name="round"), ranks)

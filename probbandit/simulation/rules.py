@@ -1,6 +1,7 @@
-"""What both loops play by: when rewards are learnt from, and what a pull loses."""
+"""What the loops play by: when rewards are learnt from, and what a pull loses."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +28,34 @@ class Schedule:
         return t % self.batch_size == 0
 
 
+@record
+class Ending:
+    """Where each run stood when it stopped, or at the horizon. The last axis is the runs."""
+
+    worth: NumpyArray
+    """Each arm's true one."""
+    gaps: NumpyArray
+    draws: NumpyArray
+    """Of worth from the posterior, as draws by arms by runs."""
+    rounds: NumpyArray
+    stopped: NumpyArray
+    picked: NumpyArray
+    """The arm with the least expected loss."""
+    prob_best: NumpyArray
+    saved: NumpyArray
+    """The regret of an even split up to the horizon, less the run's own."""
+
+    @classmethod
+    def before(cls, worth: NumpyArray, gaps: NumpyArray, n_draws: int) -> Self:
+        by_run = (np.zeros(worth.shape[1], kind) for kind in (int, bool, int, float, float))
+        return cls(worth, gaps, np.zeros((n_draws, *worth.shape)), *by_run)
+
+    @property
+    def loss(self) -> NumpyArray:
+        """How far the arm that was picked truly is from the best."""
+        return np.asarray(self.gaps[self.picked, np.arange(len(self.picked))])
+
+
 @dataclass(frozen=True)
 class Outcome:
     regret: NumpyArray
@@ -37,6 +66,7 @@ class Outcome:
     """Checkpoints by the truly best few arms, best first, by runs."""
     n_refits: int = 0
     n_poor_refits: int = 0
+    ending: Ending | None = None
 
 
 def gaps_to_best(worth: NumpyArray, bandit: State) -> NumpyArray:

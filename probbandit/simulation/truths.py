@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 
 from probbandit.arrays import Array, NumpyArray, grouping_order
 from probbandit.bandit import State, tells_arms_apart
-from probbandit.checks import MAX_REWARD, ModelError, as_float, suggestion
+from probbandit.checks import MAX_DRAWN_VALUES, MAX_REWARD, ModelError, as_float, suggestion
 from probbandit.families import Rewards
 from probbandit.fitting.prior import applied, encoding_of, for_arms, name_of, takes_text
 from probbandit.logs import Arms, Contexts, Encoding, Features, Log, Wanted, as_log, read_contexts
@@ -27,7 +27,9 @@ from probbandit.simulation.environments import (
     model_rounds,
     table_rounds,
 )
+from probbandit.simulation.plan import Plan, needs_time
 from probbandit.structure import (
+    BoundModel,
     Likelihood,
     Model,
     RowModel,
@@ -116,6 +118,19 @@ class Truth:
     worth: NumpyArray
     """Runs by arms."""
     description: str
+    by_period: NumpyArray | None = None
+    """If it was drawn for batches: `worth` in each, or in all. The environment has their runs in turn."""
+
+    @property
+    def drifts(self) -> bool:
+        return self.by_period is not None and len(self.by_period) > 1
+
+    def worth_in(self, batch: int) -> NumpyArray:
+        return np.asarray(self.by_period)[batch] if self.drifts else self.worth
+
+    def place(self, batch: NumpyArray, run: NumpyArray) -> NumpyArray:
+        """Among the runs of its environment."""
+        return batch * len(self.worth) + run if self.drifts else run
 
 
 @dataclass(frozen=True)
@@ -132,6 +147,7 @@ def draw(
     runs: int,
     min_count: int,
     generator: np.random.Generator,
+    plan: Plan,
 ) -> tuple[Truth | ContextTruth, Contexts | None]:
     """With the contexts that were `given`, or the truth's own."""
     labels, encodings = (
@@ -153,9 +169,9 @@ def draw(
         contexts = _read(
             given, [*wanted, *[encoding.wanted()] * (bool(encoding.inputs) or takes_context(model))]
         )
-        return from_model(model, labels, encoding, contexts, runs, generator), contexts
+        return from_model(model, labels, encoding, contexts, runs, generator, plan), contexts
     log = as_log(truth)
-    if wanted:
+    if wanted and (given is not None or not all(needs_time(each) for each in encodings if each.width)):
         raise ValueError(
             "A log does not say what other arms would have given in a context, so it cannot be the truth for "
             "a contextual bandit, or for one with inputs. Use pb.evaluate, or simulate from a model or a "
@@ -190,7 +206,14 @@ def from_model(
     contexts: Contexts | None,
     runs: int,
     generator: np.random.Generator,
+    plan: Plan | None = None,
 ) -> Truth | ContextTruth:
+    if plan is None or contexts is not None or not (plan.needs_batches or needs_time(encoding)):
+        plan = None
+    elif encoding.inputs:
+        contexts = plan.contexts(encoding, plan.period is not None, "The truth")
+        if runs * len(labels) * len(contexts) > MAX_DRAWN_VALUES:
+            raise ValueError(f"Runs times arms times periods must be at most {MAX_DRAWN_VALUES:,}.")
     if contexts is not None:
         is_free = encoding_of(model).features is None
         if is_free and (encoding.features or encoding.is_plain):
@@ -216,6 +239,12 @@ def from_model(
         models = {name: RowModel.of(view) for name, view in views.items()}
         models[encoding.reward].lookups.check(rows, encoding.labels)
         latents = map_prior(bound, latent_values, runs, generator)
+        if plan is not None:
+            model_of_reward = models[encoding.reward]
+            environment, worth = ModelEnvironment.at_contexts(
+                model_of_reward, latents, bound.values, rows, runs
+            )
+            return Truth(environment, _finite(worth, bound).mean(axis=0), description, worth)
         return ContextTruth(
             partial(model_rounds, models, encoding, latents, bound.values, rows, len(labels)), description
         )
@@ -224,14 +253,18 @@ def from_model(
         return trace.worth(bound.values), likelihood.by_arm(trace)
 
     worth, leaves = map_prior(bound, parts, runs, generator)
+    by_arm = [np.moveaxis(leaf, -1, 1) for leaf in leaves]
+    return Truth(ModelEnvironment(by_arm, bound.values, likelihood), _finite(worth, bound), description)
+
+
+def _finite(worth: NumpyArray, bound: BoundModel) -> NumpyArray:
     if not np.isfinite(worth).all():
         name = type(bound.reference.reward).__name__
         raise ModelError(
             f"The truth drew an arm whose worth is not finite. If NumPyro gives {name} no mean, "
             'add an "expected_reward" site; otherwise its prior is too vague to simulate from.'
         )
-    by_arm = [np.moveaxis(leaf, -1, 1) for leaf in leaves]
-    return Truth(ModelEnvironment(by_arm, bound.values, likelihood), worth.astype(float), description)
+    return worth.astype(float)
 
 
 def _from_log(

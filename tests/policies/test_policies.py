@@ -101,7 +101,7 @@ def test_policies_that_use_a_posterior_work_on_any_family(family):
     found = pb.simulate(table(pools), bandits, horizon=HORIZON, runs=64, seed=0).summary()
     # With two arms, the top two are all of them.
     assert found["best_share"].pop("TopTwo()") == pytest.approx(0.5, abs=0.03)
-    assert (found["found_best"].drop("TopTwo()") > 0.9).all()
+    assert (found["most_pulled_best"].drop("TopTwo()") > 0.9).all()
     for name, bandit in bandits.items():
         bandit.update_many(table({arm: pool * 20 for arm, pool in pools.items()}))
         assert (set(bandit.choose_many(30)) == {"better"}) != (name == "TopTwo()")

@@ -135,7 +135,7 @@ def test_any_distribution_can_be_the_truth():
         observe(dist.OrderedLogistic(quality[arm], jnp.array([-1.0, 1.0])), reward)
 
     bandit = pb.Bandit(pb.models.dirichlet_categorical([1, 2, 5], 1), 3)
-    assert run(ordinal, bandit, horizon=300).summary()["found_best"]["it"] > 0.85
+    assert run(ordinal, bandit, horizon=300).summary()["most_pulled_best"]["it"] > 0.85
 
 
 def test_random_arms_come_from_one_experiment_and_have_enough_rewards():
@@ -217,7 +217,7 @@ def test_bandits_meet_the_same_arms_so_differences_have_paired_errors():
     assert_same_mean(uniform["excess"], uniform["excess_se"], 0.1 * uniform["regret"], 0)
     assert uniform["excess_se"] < uniform["se"] / 5
     np.testing.assert_allclose(uniform[["median", "q90"]].astype(float), [191, 465], rtol=0.1)
-    np.testing.assert_allclose(uniform[["found_best", "best_share"]].astype(float), 0.5, atol=0.06)
+    np.testing.assert_allclose(uniform[["most_pulled_best", "best_share"]].astype(float), 0.5, atol=0.06)
 
 
 @pytest.mark.parametrize(
