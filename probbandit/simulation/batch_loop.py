@@ -125,7 +125,7 @@ class _Look:
     @cached_property
     def draws(self) -> NumpyArray:
         """Of worth, as arms by runs by draws."""
-        return np.stack([self.posterior.draw(self._random) for _ in range(_n_draws(self.engine.n_arms))], -1)
+        return np.asarray(self.posterior.many_draws(_n_draws(self.engine.n_arms), self._random))
 
     @cached_property
     def gains(self) -> NumpyArray:

@@ -86,9 +86,9 @@ def _sample(distribution: dist.Distribution) -> NumpyArray:
 
 def _cdf(distribution: dist.Distribution, times: NumpyArray) -> NumpyArray:
     """At times in rising order. NumPyro's own may be missing, or undefined outside the support."""
-    passed = np.nan
+    passed = np.full(times.size, np.nan)
     with suppress(NotImplementedError), jax.enable_x64(True):
-        passed = distribution.cdf(times.ravel())
+        passed = np.asarray(distribution.cdf(times.ravel()))
     if not np.isfinite(passed).all():
         passed = np.sort(_sample(distribution)).searchsorted(times.ravel(), side="right") / _SAMPLE
-    return np.maximum.accumulate(np.clip(np.asarray(passed), 0, 1)).reshape(times.shape)
+    return np.maximum.accumulate(passed.clip(0, 1)).reshape(times.shape)

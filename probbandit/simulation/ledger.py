@@ -5,19 +5,17 @@ from typing import Self
 
 import jax
 import numpy as np
-import numpyro.distributions as dist
 
 from probbandit.arrays import NumpyArray
 from probbandit.bandit import State
 from probbandit.engines import Engine, KeptRows, Observations
 from probbandit.families import Design
-from probbandit.families.revenue import ZeroOrAmount
 from probbandit.families.support import AMOUNTS, REAL
 from probbandit.logs import Rows
 from probbandit.simulation.delays import Slot, fixed_slots
-from probbandit.simulation.plan import ELAPSED, Plan, window_of
+from probbandit.simulation.plan import ELAPSED, Plan
 from probbandit.simulation.rules import Schedule, from_truth
-from probbandit.simulation.totals import Groups, Totals
+from probbandit.simulation.totals import NORMAL_AMOUNTS, Groups, Totals
 from probbandit.simulation.truths import Truth
 from probbandit.structure import plain_likelihood, sketch
 
@@ -39,7 +37,7 @@ class Learner:
     def of(
         cls, name: str, bandit: State, contexts: NumpyArray | None, schedule: Schedule, plan: Plan
     ) -> Self:
-        window = window_of(bandit.settings.encoding) if contexts is not None else None
+        window = bandit.settings.encoding.window if contexts is not None else None
         if plan.delays is None:
             slots = fixed_slots(schedule, len(bandit.arms))
             return cls(name, bandit, contexts, slots, None, _takes_moments(bandit))
@@ -59,7 +57,7 @@ class Learner:
         if self.contexts is None:
             return None
         rows, encoding = self.contexts.take(batch, axis=0, mode="clip"), self.bandit.settings.encoding
-        if elapsed is not None and window_of(encoding) is not None:
+        if elapsed is not None and encoding.window is not None:
             place = encoding.place_of(ELAPSED)
             rows[:, place] = np.minimum(elapsed, rows[:, place])
         return rows
@@ -72,7 +70,7 @@ def _takes_moments(bandit: State) -> bool:
     if model is None or not bandit.engine.needs_rows:
         return True
     bound = sketch(model, len(bandit.arms), bandit.analysis.n_features)
-    return plain_likelihood(bound) in (dist.Normal, ZeroOrAmount)
+    return plain_likelihood(bound) in NORMAL_AMOUNTS
 
 
 @dataclass
@@ -127,7 +125,7 @@ class Ledger:
 
     def _is_over(self, batch: int, now: int) -> bool:
         """A bandit with a window cannot know that nothing more is on its way."""
-        has_window = window_of(self._learner.bandit.settings.encoding) is not None
+        has_window = self._learner.bandit.settings.encoding.window is not None
         return now - batch == self._learner.slots[-1].lag or not (
             has_window or self._open[batch].waiting.any()
         )
@@ -187,7 +185,7 @@ def _of_runs(held: Observations, is_kept: NumpyArray) -> Observations:
     is_kept, detail = np.tile(is_kept, len(held.seen) // len(is_kept)), held.detail
     if isinstance(detail, KeptRows):
         rows = detail.rows.take(is_kept[detail.rows.arm])
-        detail = KeptRows(replace(rows, arm=(is_kept.cumsum() - 1)[rows.arm]))
+        detail = detail.of(replace(rows, arm=(is_kept.cumsum() - 1)[rows.arm]))
     else:
         axis = 0 if isinstance(detail, Design) else -1
         detail = jax.tree.map(lambda leaf: leaf.compress(is_kept, axis), detail)

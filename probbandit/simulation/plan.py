@@ -1,6 +1,5 @@
 """What makes a simulation a planned test: periods, late conversions, a floor and a rule for stopping."""
 
-import datetime
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,6 +9,7 @@ from probbandit.bandit import State
 from probbandit.bandit.selection import with_floor
 from probbandit.checks import as_float, positive_numbers
 from probbandit.logs import Contexts, Encoding
+from probbandit.logs.durations import as_days, is_duration
 from probbandit.logs.levels import check_level_count, in_order
 from probbandit.simulation.delays import Delays
 
@@ -33,20 +33,18 @@ class Plan:
         with_floor(np.ones(len(bandit.arms)), bandit.active, floor)
         if max_loss is not None:
             max_loss = float(positive_numbers("max_loss", max_loss, ndim=0, or_zero=True))
-        is_in_days = isinstance(period, str | datetime.timedelta | np.timedelta64)
-        if (
-            period is not None
-            and not 0 < (length := _days(period) if is_in_days else as_float(period)) < np.inf
-        ):
+        is_in_days = is_duration(period)
+        length = None if period is None else as_days(period) if is_in_days else as_float(period)
+        if isinstance(period, bool) or not (length is None or 0 < length < np.inf):
             raise ValueError(f'period must be the length of a batch, such as "1D" or "6h", not {period!r}.')
-        return cls(n_batches, None if period is None else length, is_in_days, delays, floor, max_loss)
+        return cls(n_batches, length, is_in_days, delays, floor, max_loss)
 
     @property
     def needs_batches(self) -> str | None:
         """The argument, if any, that only the loop over batches can serve."""
-        given = {"max_loss": self.max_loss, "floor": self.floor or None, PERIOD: self.period}
-        given["A random delay"] = self.delays and 1
-        return next((name for name, value in given.items() if value is not None), None)
+        given = self.max_loss, self.floor or None, self.period, self.delays
+        names = "max_loss", "floor", "period", "A random delay"
+        return next((name for name, value in zip(names, given, strict=True) if value is not None), None)
 
     def contexts(self, encoding: Encoding, has_periods: bool, whose: str) -> Contexts:
         """A row for each batch, or one for all. `has_periods` is for a model that may go without."""
@@ -63,35 +61,22 @@ class Plan:
             past = in_order(filter(lambda level: level is not None, encoding.levels.get(PERIOD, ())))
             levels[PERIOD] = tuple(f"{past[-1]} +{at}" if past else at for at in range(n_rows))
             inputs[PERIOD] = np.arange(n_rows)
-        if (window := window_of(encoding)) is not None:
+        if (window := encoding.window) is not None:
             inputs[ELAPSED] = np.full(n_rows, window.length)
         return encoding.before_outcomes(Contexts(np.zeros((n_rows, 0)), None, inputs=inputs, levels=levels))
-
-
-def window_of(encoding: Encoding) -> Any:
-    return getattr(encoding, "window", None)
 
 
 def runs_on_time_alone(encoding: Encoding) -> bool:
     """Whether a plan can give a model all that it takes."""
     given = {*encoding.names(use="exposure"), *[PERIOD] * _has_period(encoding)}
-    given |= {ELAPSED} if window_of(encoding) else set()
+    given |= {ELAPSED} if encoding.window else set()
     return encoding.features is None and given.issuperset(each.name for each in encoding.columns)
 
 
 def needs_time(encoding: Encoding) -> bool:
     """Whether a model that is given no contexts must be played in batches, and can be."""
-    return (_has_period(encoding) or window_of(encoding) is not None) and runs_on_time_alone(encoding)
+    return (_has_period(encoding) or encoding.window is not None) and runs_on_time_alone(encoding)
 
 
 def _has_period(encoding: Encoding) -> bool:
     return any(each.name == PERIOD and each.counter for each in encoding.columns)
-
-
-def _days(period: Any) -> float:
-    import pandas as pd
-
-    try:
-        return float(pd.Timedelta(period) / pd.Timedelta(days=1))
-    except ValueError:
-        return np.nan

@@ -215,17 +215,16 @@ class _Entrant(ABC):
 
 class _BatchEntrant(_Entrant):
     def __init__(self, name: str, bandit: State, race: _Race) -> None:
-        truth, plan, encoding, rows = race.truth, race.plan, bandit.settings.encoding, None
+        truth, plan = race.truth, race.plan
         assert isinstance(truth, Truth)
         if plan.max_loss is not None and bandit.settings.model is None:
             raise ValueError(f"max_loss needs a posterior, so the bandit {name!r} needs a model.")
-        if plan.max_loss is None and not bandit.needs_posterior and not encoding.inputs:
-            bandit = replace(bandit, engine=bandit.engine.without_model())
-        else:
-            # Rewards that came without periods cannot be followed by any that have them.
-            has_periods = (plan.period is not None or truth.drifts) and not bandit.n_rewards
-            contexts = plan.contexts(encoding, has_periods, f"The bandit {name!r}")
-            bandit, rows = bandit.encoded(contexts, is_learning=True)
+        # Rewards that came without periods cannot be followed by any that have them.
+        has_periods = (plan.period is not None or truth.drifts) and not bandit.n_rewards
+        contexts = plan.contexts(bandit.settings.encoding, has_periods, f"The bandit {name!r}")
+        bandit, rows = bandit.encoded(contexts, is_learning=True)
+        if plan.max_loss is None and not bandit.needs_posterior:
+            bandit, rows = replace(bandit, engine=bandit.engine.without_model()), None
         super().__init__(name, bandit, race)
         self._learner = Learner.of(name, bandit, rows, race.schedule, plan)
         self._truth = replace(truth, environment=cast(truth.environment, double=True))

@@ -18,6 +18,7 @@ from probbandit.arrays import Array, NumpyArray, members
 from probbandit.engines.observations import distinct
 from probbandit.engines.pseudo_observations import BY_LIKELIHOOD
 from probbandit.families import Statistics
+from probbandit.families.late import LateAmount, LateConversion
 from probbandit.families.revenue import WINDFALL_SIZE, ZeroOrAmount
 from probbandit.logs import Rows
 from probbandit.simulation.environments import (
@@ -31,6 +32,9 @@ from probbandit.variates import JaxVariates, seed_words
 _FEW_AT_ONCE, _MOST_AT_ONCE = 1 << 10, 1 << 17
 """Single rewards are drawn in just two sizes, since each is compiled."""
 _POISSON_DEVIATIONS = 8
+_BINARY = dist.BernoulliProbs, dist.BernoulliLogits, LateConversion
+NORMAL_AMOUNTS = dist.Normal, ZeroOrAmount, LateAmount
+"""Rewards of these kinds are summed up by their zeros, and the others' count, mean and spread."""
 
 
 class Groups(NamedTuple):
@@ -52,7 +56,7 @@ class _Values(NamedTuple):
 
 class Totals:
     def __init__(self, environment: Environment, takes_moments: bool) -> None:
-        """`takes_moments` if the bandit needs only the zeros, and the others' count, mean and spread."""
+        """`takes_moments` if the bandit needs no more of rewards than one of `NORMAL_AMOUNTS` would."""
         self._environment, self._takes_moments = environment, takes_moments
         self._kind = None
         if isinstance(environment, ModelEnvironment):
@@ -62,7 +66,7 @@ class Totals:
         """In parts of bounded size."""
         if not len(groups.size):
             return
-        if self._takes_moments and self._kind in (dist.Normal, ZeroOrAmount):
+        if self._takes_moments and self._kind in NORMAL_AMOUNTS:
             yield _zeros_and_amounts(groups.size, self._amounts(groups, generator))
         elif self._values is not None and self._values.most <= max(groups.size.mean(), 2):
             yield from _tallies(self._values, groups, generator)
@@ -93,6 +97,8 @@ class Totals:
         if self._kind is dist.Normal:
             return _normals(groups.size, loc, scale, generator)
         sales = generator.binomial(groups.size, self._parameter("probs", groups)[:, 0])
+        if self._kind is LateAmount:
+            return _normals(sales, loc, scale, generator)
         windfalls = generator.binomial(sales, self._parameter("windfall", groups)[:, 0])
         ordinary = _normals(sales - windfalls, loc, scale, generator)
         return ordinary.merged(_normals(windfalls, loc + WINDFALL_SIZE * scale, scale, generator))
@@ -110,7 +116,7 @@ class Totals:
                 return np.array([[1.0, 0.0]]), np.hstack([chances, 1 - chances])
             return np.asarray(environment.values, float)[None], chances
 
-        if environment.values is not None or self._kind in (dist.BernoulliProbs, dist.BernoulliLogits):
+        if environment.values is not None or self._kind in _BINARY:
             return _Values(2 if environment.values is None else len(environment.values), listed)
         if self._kind is not dist.Poisson:
             return None

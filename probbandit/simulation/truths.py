@@ -216,7 +216,7 @@ def from_model(
             raise ValueError(f"Runs times arms times periods must be at most {MAX_DRAWN_VALUES:,}.")
     if contexts is not None:
         is_free = encoding_of(model).features is None
-        if is_free and (encoding.features or encoding.is_plain):
+        if is_free and (encoding.features or (encoding.is_plain and not encoding.inputs)):
             encoding = replace(encoding, features=Features(contexts.n_features, contexts.names))
         encoding = encoding.with_features(
             contexts, has_order=False, is_free=False, takes_text=is_free and takes_text(model)
