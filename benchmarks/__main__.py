@@ -12,6 +12,7 @@ NAMES = [
     "live",
     "serving",
     "simulation",
+    "planning",
     "sampling",
     "fitting",
     "regret",

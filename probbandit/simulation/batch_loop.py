@@ -1,8 +1,7 @@
 """The loop that plays a batch at a time, as a live test is run. Arrays are arms by runs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,123 +47,105 @@ def play_batches(
 ) -> Outcome:
     """`report` hears of each batch's rounds."""
     bandit, horizon, ledger = learner.bandit, int(checkpoints[-1]), Ledger(learner, truth, runs, generator)
-    n_arms, n_runs = shape = len(bandit.arms), len(runs)
-    gaps = gaps_to_best(truth.worth[runs].T, bandit)
+    worth, max_loss = truth.worth[runs].T, plan.max_loss
+    gaps = gaps_to_best(worth, bandit)
     leaders = gaps.argsort(axis=0, kind="stable")[:LEADERS]
-    n_kept = min(_VALUES_KEPT // truth.worth.size, _n_draws(n_arms)) * (plan.max_loss is not None)
-    ending, playing = Ending.before(truth.worth[runs].T, gaps, n_kept), np.arange(n_runs)
-    pulls, standing, standings = np.zeros(shape), np.zeros((1 + len(leaders), n_runs)), []
-    look = _Look(learner, ledger.engine, 0, 0, generator)
-    weights = look.weights(plan.floor)
+    n_kept = 0 if max_loss is None else min(_VALUES_KEPT // truth.worth.size, _n_draws(len(worth)))
+    ending, playing = Ending.before(worth, gaps, n_kept), np.arange(len(runs))
+    # A run's standing is its regret, and then the leaders' pulls.
+    pulls, standing, standings = np.zeros(worth.shape), np.zeros((1 + len(leaders), len(runs))), []
+    weights = _Look(bandit, ledger.engine, learner.context(np.array([0])), generator).weights(0, plan.floor)
     for batch, start in enumerate(range(0, horizon, int(schedule.batch_size))):
         end = min(start + int(schedule.batch_size), horizon)
-        counts = (end - start) * (np.arange(n_arms)[:, None] == ending.picked)
-        if len(playing):
-            counts[:, playing] = generator.multinomial(end - start, weights.T).T
-        pulls += counts
-        now = gaps_to_best(truth.worth_in(batch)[runs].T, bandit)
-        gain = np.vstack([(counts * now).sum(axis=0), np.take_along_axis(counts, leaders, axis=0)])
+        counts = (end - start) * (np.arange(len(worth))[:, None] == ending.picked)
+        counts[:, playing] = generator.multinomial(end - start, weights.T).T
+        gaps_now = gaps_to_best(truth.worth_in(batch)[runs].T, bandit)
+        gain = np.vstack([(counts * gaps_now).sum(axis=0), np.take_along_axis(counts, leaders, axis=0)])
         inside = checkpoints[(start < checkpoints) & (checkpoints <= end)]
         standings += [standing + gain * ((at - start) / (end - start)) for at in inside]
-        standing += gain
-        ending.saved += (end - start) * now[~bandit.retired].mean(axis=0) - gain[0]
-        if len(playing) and (end < horizon or plan.max_loss is not None):
+        pulls, standing = pulls + counts, standing + gain
+        ending.saved += (end - start) * gaps_now[~bandit.retired].mean(axis=0) - gain[0]
+        if len(playing) and (end < horizon or max_loss is not None):
             ledger.end_batch(batch, counts[:, playing])
-            look = _Look(learner, ledger.engine, batch + 1, end, generator)
-            weights = look.weights(plan.floor) if end < horizon else weights
-            if plan.max_loss is not None:
-                goes_on = ~_stop(look, ending, playing, plan.max_loss, end)
-                playing, weights = playing[goes_on], weights[:, goes_on]
-                if len(playing) and not goes_on.all():
-                    ledger.keep(goes_on)
+            look = _Look(bandit, ledger.engine, learner.context(np.array([batch + 1])), generator)
+            weights = look.weights(end, plan.floor) if end < horizon else weights
+            if max_loss is not None and (stops := look.judge(ending, playing, end, max_loss)).any():
+                playing, weights = playing[~stops], weights[:, ~stops]
+                ledger.drop(stops)
         report(end - start)
-    by_checkpoint, engine = np.array(standings), ledger.engine
-    return Outcome(
-        by_checkpoint[:, 0],
-        pulls,
-        by_checkpoint[:, 1:],
-        engine.n_refits,
-        engine.n_poor_refits,
-        None if plan.max_loss is None else ending,
-    )
-
-
-def _stop(look: "_Look", ending: Ending, playing: NumpyArray, max_loss: float, n_rounds: int) -> NumpyArray:
-    """Note what each run would pick now, and say which stop, by the rule of `Bandit.should_stop`."""
-    active, runs = ~look.learner.bandit.retired, np.arange(len(playing))
-    with np.errstate(invalid="ignore"):
-        loss = np.nan_to_num((look.gains.max(axis=0) - look.gains).mean(axis=-1), nan=np.inf)
-    picked, moments = loss.argmin(axis=0), look.posterior.moments()
-    stops = loss[picked, runs] < max_loss
-    if moments is not None:
-        stops &= np.isfinite(moments[1][active]).all(axis=0)
-    ending.rounds[playing], ending.stopped[playing], ending.picked[playing] = n_rounds, stops, picked
-    ending.prob_best[playing] = look.prob_best[picked, runs]
-    ending.draws[..., playing] = np.moveaxis(look.draws[..., : len(ending.draws)], -1, 0)
-    return stops
+    regret, leaders_pulls = np.array(standings)[:, 0], np.array(standings)[:, 1:]
+    refits = ledger.engine.n_refits, ledger.engine.n_poor_refits
+    return Outcome(regret, pulls, leaders_pulls, *refits, None if max_loss is None else ending)
 
 
 def _n_draws(n_arms: int) -> int:
     return int(np.clip(_VALUES_AT_ONCE // n_arms, 16, _DRAWS))
 
 
-@dataclass(frozen=True)
+class _Sample(NamedTuple):
+    draws: NumpyArray
+    """Of worth, as arms by runs by draws."""
+    gains: NumpyArray
+    """The same with costs negated, and with retired arms below all others."""
+    prob_best: NumpyArray
+
+
 class _Look:
-    """What a bandit makes of its rewards before a batch. Weights and stopping share its draws."""
+    """What a bandit makes of its rewards between two batches. Weights and stopping share its draws."""
 
-    learner: Learner
-    engine: Engine
-    batch: int
-    n_rounds: int
-    generator: np.random.Generator
+    def __init__(
+        self, bandit: State, engine: Engine, context: NumpyArray | None, generator: np.random.Generator
+    ) -> None:
+        self._bandit, self._engine, self._context = bandit, engine, context
+        self._random = NumpyVariates(generator, (engine.n_arms, engine.n_runs))
+        self._sample: _Sample | None = None  # Python 3.11's cached_property would make threads queue.
 
-    @cached_property
-    def posterior(self) -> Posterior:
-        return self.engine.posterior(self.learner.context(np.array([self.batch])), _DRAWS)
-
-    @cached_property
-    def draws(self) -> NumpyArray:
-        """Of worth, as arms by runs by draws."""
-        return np.asarray(self.posterior.many_draws(_n_draws(self.engine.n_arms), self._random))
-
-    @cached_property
-    def gains(self) -> NumpyArray:
-        """The draws with costs negated, and with retired arms below all others."""
-        bandit = self.learner.bandit
-        gains = -self.draws if bandit.settings.minimize else self.draws
-        return gains if bandit.active is None else np.where(bandit.active[:, None, None], gains, -np.inf)
-
-    @cached_property
-    def prob_best(self) -> NumpyArray:
-        return np.asarray(select.shares(Thompson(), self.gains, self.engine.n_arms).mean(axis=-1))
-
-    def weights(self, floor: float) -> NumpyArray:
-        bandit = self.learner.bandit
-        chances = self.prob_best if type(bandit.settings.policy) is Thompson else self._chances()
-        floored = with_floor(chances / chances.sum(axis=0), bandit.active, floor)
+    def weights(self, n_rounds: int, floor: float) -> NumpyArray:
+        """As `Bandit.weights`, after this many rounds."""
+        is_thompson = type(self._bandit.settings.policy) is Thompson
+        wins = self._drawn().prob_best if is_thompson else self._wins(n_rounds)
+        floored = with_floor(wins / wins.sum(axis=0), self._bandit.active, floor)
         return np.asarray(floored / floored.sum(axis=0))
 
-    def _chances(self) -> NumpyArray:
-        bandit, random = self.learner.bandit, self._random
+    def judge(self, ending: Ending, playing: NumpyArray, n_rounds: int, max_loss: float) -> NumpyArray:
+        """Note what each run would pick now, and say which stop, by the rule of `Bandit.should_stop`."""
+        sample, active = self._drawn(), ~self._bandit.retired
+        with np.errstate(invalid="ignore"):
+            loss = (sample.gains.max(axis=0) - sample.gains).mean(axis=-1)
+        loss = np.where(active[:, None], np.nan_to_num(loss, nan=np.finfo(float).max), np.inf)
+        picked, stops = loss.argmin(axis=0), loss.min(axis=0) < max_loss
+        if (moments := self._posterior().moments()) is not None:
+            stops &= np.isfinite(moments[1][active]).all(axis=0)
+        ending.rounds[playing], ending.stopped[playing], ending.picked[playing] = n_rounds, stops, picked
+        ending.prob_best[playing] = sample.prob_best[picked, np.arange(len(playing))]
+        ending.draws[..., playing] = np.moveaxis(sample.draws[..., : len(ending.draws)], -1, 0)
+        return np.asarray(stops)
+
+    def _posterior(self) -> Posterior:
+        return self._engine.posterior(self._context, 0)
+
+    def _drawn(self) -> _Sample:
+        if self._sample is None:
+            bandit, n_arms = self._bandit, self._engine.n_arms
+            draws = np.asarray(self._posterior().many_draws(_n_draws(n_arms), self._random))
+            gains = -draws if bandit.settings.minimize else draws
+            gains = gains if bandit.active is None else np.where(bandit.active[:, None, None], gains, -np.inf)
+            self._sample = _Sample(draws, gains, select.shares(Thompson(), gains, n_arms).mean(axis=-1))
+        return self._sample
+
+    def _wins(self, n_rounds: int) -> NumpyArray:
+        bandit, random, policy = self._bandit, self._random, self._bandit.settings.policy
         view = select.view(
-            self.engine.statistics,
-            self.posterior if bandit.needs_posterior else None,
+            self._engine.statistics,
+            self._posterior() if bandit.needs_posterior else None,
             np.zeros(random.shape),
-            bandit.n_rewards + self.n_rounds + 1,
+            bandit.n_rewards + n_rounds + 1,
             as_columns(bandit.active),
             bandit.settings.minimize,
         )
-        policy, wins, unused = (
-            bandit.settings.policy,
-            np.zeros(random.shape),
-            self.generator.bit_generator.state,
-        )
+        wins, unused = np.zeros(random.shape), random.generator.bit_generator.state
         for _ in range(_DECISIONS_FOR_WEIGHTS):
             wins += select.shares(policy, select.scores(policy, view, random, bandit.first_pulls), len(wins))
-            if self.generator.bit_generator.state == unused:
-                break
+            if random.generator.bit_generator.state == unused:
+                break  # Nothing was drawn.
         return wins
-
-    @property
-    def _random(self) -> NumpyVariates:
-        return NumpyVariates(self.generator, (self.engine.n_arms, self.engine.n_runs))

@@ -54,6 +54,7 @@ class Learner:
         return cls(name, bandit, contexts, plan.delays.slots(ages, edges), ages, _takes_moments(bandit))
 
     def context(self, batch: NumpyArray, elapsed: NumpyArray | None = None) -> NumpyArray | None:
+        """Of rows in these batches. No more time is taken to have elapsed than the window's."""
         if self.contexts is None:
             return None
         rows, encoding = self.contexts.take(batch, axis=0, mode="clip"), self.bandit.settings.encoding
@@ -96,41 +97,38 @@ class Ledger:
             self._final, n_runs=len(runs), generator=generator, is_quiet=True
         )
 
-    def keep(self, is_kept: NumpyArray) -> None:
-        """Go on with only these runs."""
-        self._runs, self._final = self._runs[is_kept], _of_runs(self._final, is_kept)
-        self.engine = self.engine.holding(self._final, n_runs=len(self._runs))
-        for own in self._open.values():
-            own.waiting, own.zeros = own.waiting[:, is_kept], own.zeros[:, is_kept]
+    def drop(self, is_done: NumpyArray) -> None:
+        """Go on without these runs, if any others are left."""
+        if (is_kept := ~is_done).any():
+            self._runs, self._final = self._runs[is_kept], _of_runs(self._final, is_kept)
+            self.engine = self.engine.holding(self._final, n_runs=len(self._runs))
+            for own in self._open.values():
+                own.waiting, own.zeros = own.waiting[:, is_kept], own.zeros[:, is_kept]
 
     def end_batch(self, now: int, pulls: NumpyArray) -> None:
         """Have the engine hold all that is known after these pulls."""
         self._open[now] = _OpenBatch(pulls.copy(), pulls.astype(float))
-        ages, discount = self._learner.ages, self.engine.discount or 1.0
-        # Open rows count from the time of their decision, and the others from that of their arrival.
-        kept = discount ** float(pulls[:, 0].sum()) if ages is not None else 1.0
-        arrived = self._arrivals(now, kept)
-        if ages is None:
-            self._final = self._final.followed_by(arrived, discount ** (1 / len(self._runs)))
+        discount = self.engine.discount or 1.0
+        if self._learner.ages is None:  # A reward begins to fade when it arrives.
+            self._final = self._final.followed_by(self._arrivals(now, 1.0), discount ** (1 / len(self._runs)))
             self._open = {batch: own for batch, own in self._open.items() if own.waiting.any()}
-            self.engine = self.engine.holding(self._final)
-            return
-        over = [batch for batch in self._open if self._is_over(batch, now)]
-        arrived = arrived.followed_by(self._zeros(over, now, kept), None)
-        self._final = self._final.discounted(kept).followed_by(arrived, None)
-        self._open = {batch: own for batch, own in self._open.items() if batch not in over}
-        self.engine = self.engine.holding(
-            self._final.followed_by(self._zeros([*self._open], now, kept), None)
-        )
+            held = self._final
+        else:  # A restated row keeps the place of its decision.
+            kept = discount ** float(pulls[:, 0].sum())
+            self._final = self._final.discounted(kept).followed_by(self._arrivals(now, kept), None)
+            over = [batch for batch in self._open if self._is_over(batch, now)]
+            self._final = self._final.followed_by(self._zeros(over, now, kept), None)
+            self._open = {batch: own for batch, own in self._open.items() if batch not in over}
+            held = self._final.followed_by(self._zeros([*self._open], now, kept), None)
+        self.engine = self.engine.holding(held)
 
     def _is_over(self, batch: int, now: int) -> bool:
-        """A bandit with a window cannot know that nothing more is on its way."""
-        has_window = self._learner.bandit.settings.encoding.window is not None
-        return now - batch == self._learner.slots[-1].lag or not (
-            has_window or self._open[batch].waiting.any()
-        )
+        if self._learner.bandit.settings.encoding.window is None:
+            return not self._open[batch].waiting.any()
+        return now - batch == self._learner.slots[-1].lag
 
     def _arrivals(self, now: int, kept: float) -> Observations:
+        """`kept` is the share of its weight that a row keeps for each batch that has followed its own."""
         learner, generator = self._learner, self._generator
         slots = [slot for slot in learner.slots if now - slot.lag in self._open]
         sizes = np.zeros((len(slots), self.engine.n_arms, len(self._runs)), int)
@@ -164,11 +162,8 @@ class Ledger:
         zeros = np.array([self._open[batch].zeros.ravel() for batch in batches])
         at, cell = np.nonzero(zeros)
         batch = np.take(batches, at)
-        count, context = (
-            zeros[at, cell] * kept ** (now - batch),
-            self._learner.context(batch, ages[now - batch]),
-        )
-        rows = Rows(cell, np.zeros(len(cell)), count, context)
+        context = self._learner.context(batch, ages[now - batch])
+        rows = Rows(cell, np.zeros(len(cell)), zeros[at, cell] * kept ** (now - batch), context)
         self._learner.bandit.rewards.check_rows(rows.reward, lambda _: from_truth(self._learner.name))
         return self._observe(rows)
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from probbandit.bandit import State
 from probbandit.bandit.selection import with_floor
-from probbandit.checks import as_float, positive_numbers
+from probbandit.checks import MAX_LEVELS, as_float, positive_numbers
 from probbandit.logs import Contexts, Encoding
 from probbandit.logs.durations import as_days, is_duration
-from probbandit.logs.levels import check_level_count, in_order
+from probbandit.logs.levels import in_order
 from probbandit.simulation.delays import Delays
 
 PERIOD, ELAPSED = "period", "elapsed"
@@ -37,7 +37,17 @@ class Plan:
         length = None if period is None else as_days(period) if is_in_days else as_float(period)
         if isinstance(period, bool) or not (length is None or 0 < length < np.inf):
             raise ValueError(f'period must be the length of a batch, such as "1D" or "6h", not {period!r}.')
-        return cls(n_batches, length, is_in_days, delays, floor, max_loss)
+        plan = cls(n_batches, length, is_in_days, delays, floor, max_loss)
+        if plan.needs_batches:
+            plan._require_few_batches()
+        return plan
+
+    def _require_few_batches(self) -> None:
+        if self.n_batches > MAX_LEVELS:
+            raise ValueError(
+                f"The test has {self.n_batches:,} batches, and the limit is {MAX_LEVELS:,}. Set batch_size "
+                "to the number of decisions between two looks at the results, such as a day's."
+            )
 
     @property
     def needs_batches(self) -> str | None:
@@ -56,7 +66,8 @@ class Plan:
         inputs, levels, n_rows = {}, {}, 1
         is_optional = any(each.name == PERIOD and each.is_optional for each in encoding.inputs)
         if _has_period(encoding) or (has_periods and is_optional):
-            check_level_count(range(n_rows := self.n_batches), PERIOD)
+            self._require_few_batches()
+            n_rows = self.n_batches
             # Text comes after every other level, so these follow any periods that the model has seen.
             past = in_order(filter(lambda level: level is not None, encoding.levels.get(PERIOD, ())))
             levels[PERIOD] = tuple(f"{past[-1]} +{at}" if past else at for at in range(n_rows))

@@ -86,7 +86,7 @@ def simulate(
     states = {name: state_of(bandit) for name, bandit in bandits.items()}
     first = next(iter(states.values()))
     delays = Delays.checked(delay, first.arms.labels)
-    delay = 0 if delays else whole_number("delay", delay, least=0, most=MAX_DELAY)
+    delay = 0 if delays else whole_number("delay", delay, least=0)
     schedule = Schedule(batch_size, min(delay, horizon))
     plan = Plan.checked(first, -(-horizon // batch_size), period, delays, floor, max_loss)
     if plan.needs_batches and (contexts is not None or isinstance(truth, truths.RewardTable)):
@@ -251,6 +251,7 @@ class _BatchEntrant(_Entrant):
 
 class _RoundEntrant(_Entrant):
     def __init__(self, name: str, bandit: State, race: _Race) -> None:
+        whole_number("delay", race.schedule.delay, least=0, most=MAX_DELAY)
         policy, truth, self._contexts = bandit.settings.policy, race.truth, None
         if bandit.settings.encoding.width is not None:
             contexts = truths.contexts_for(bandit.settings.encoding, race.contexts, f"The bandit {name!r}")
