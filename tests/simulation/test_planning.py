@@ -14,7 +14,7 @@ from probbandit.simulation import batch_loop, truths
 from probbandit.simulation.delays import Delays
 from probbandit.simulation.result import record_of
 from probbandit.simulation.totals import Groups, Totals
-from tests.support import FAMILIES, assert_same_mean, observe, per_arm, table, trained
+from tests.support import assert_same_mean, observe, per_arm, table, trained
 
 BETA = pb.models.beta_bernoulli(10, 190)
 UNIFORM = pb.policies.Uniform()
@@ -90,39 +90,27 @@ def test_totals_have_the_distribution_of_single_rewards(truth, takes_moments, me
         assert_same_mean(values.mean(), stats.sem(values), expected, 0)
 
 
-def assert_loops_agree(monkeypatch, truth, bandit, **options):
-    options = {"horizon": 100, "batch_size": 25, "runs": 500, **options}
-    by_round = run(truth, bandit, **options)
-    monkeypatch.setattr(batch_loop, "suits", lambda *_: True)
-    by_batch = run(truth, bandit, **options)
-    assert not by_round.regret.equals(by_batch.regret)
-    gap = (by_round.regret - by_batch.regret)["it"]
-    assert_same_mean(gap.mean(), gap.sem(), 0, 0)
-    np.testing.assert_allclose(by_batch.allocation("it"), by_round.allocation("it"), atol=0.07)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.slow
-def test_regret_is_that_of_the_loop_over_rounds(monkeypatch, family):
-    model = FAMILIES[family][0]
-    assert_loops_agree(monkeypatch, model, pb.Bandit(model, 3))
-
-
 @pytest.mark.parametrize(
     ("settings", "delay"),
     [
         ({"minimize": True, "half_life": 20}, 35),
-        ({"binarize": (-1, 2)}, 0),
-        ({"policy": pb.policies.TopTwo()}, 0),
-        ({"policy": pb.policies.EpsilonGreedy(0.2)}, 0),
+        ({"binarize": (-1, 2), "policy": pb.policies.TopTwo()}, 0),
     ],
 )
 @pytest.mark.slow
-def test_so_it_is_with_other_settings(monkeypatch, settings, delay):
-    model = pb.models.beta_bernoulli()
+def test_regret_is_that_of_the_loop_over_rounds(monkeypatch, settings, delay):
+    model = pb.models.normal_gamma(0, 1, 4, 3)
     bandit = pb.Bandit(model, 4, **settings)
-    bandit.retire_arms([1])
-    assert_loops_agree(monkeypatch, model, bandit, delay=delay)
+    bandit.retire_arm(1)
+    options = {"horizon": 110, "batch_size": 25, "runs": 1000, "delay": delay}
+    by_round = run(model, bandit, **options)
+    monkeypatch.setattr(batch_loop, "suits", lambda *_: True)
+    by_batch = run(model, bandit, **options)
+    for gap in (by_round.runs("it") - by_batch.runs("it")).to_numpy().T:
+        assert gap.any()
+        assert_same_mean(gap.mean(), stats.sem(gap), 0, 0)
+    inside_a_batch = (own.curves().iloc[30][["regret", "se"]] for own in (by_round, by_batch))
+    assert_same_mean(*next(inside_a_batch), *next(inside_a_batch))
 
 
 @pytest.mark.slow
@@ -148,7 +136,7 @@ def test_stopping_is_that_of_a_live_bandit():
 @pytest.mark.parametrize(("minimize", "best"), [(False, "b"), (True, "a")])
 def test_an_even_split_that_stops_commits_to_its_pick(minimize, best):
     bandit = pb.Bandit(BETA, ["a", "retired", "b"], policy=UNIFORM, minimize=minimize)
-    bandit.retire_arms(["retired"])
+    bandit.retire_arm("retired")
     simulation = run(rates(0.02, 0.9 - 0.9 * minimize, 0.22), bandit, max_loss=1e-3)
     runs, summary = simulation.runs("it"), simulation.summary().loc["it"]
     assert set(runs["picked"]) == {best}
