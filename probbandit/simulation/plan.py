@@ -18,13 +18,13 @@ PERIOD, ELAPSED = "period", "elapsed"
 
 @dataclass(frozen=True)
 class Plan:
-    n_batches: int = 1
-    period: float | None = None
+    n_batches: int
+    period: float | None
     """The length of a batch, if it was given."""
-    is_in_days: bool = False
-    delays: Delays | None = None
-    floor: float = 0.0
-    max_loss: float | None = None
+    is_in_days: bool
+    delays: Delays | None
+    floor: float
+    max_loss: float | None
 
     @classmethod
     def checked(
@@ -58,7 +58,7 @@ class Plan:
 
     def contexts(self, encoding: Encoding, has_periods: bool, whose: str) -> Contexts:
         """A row for each batch, or one for all. `has_periods` is for a model that may go without."""
-        if not runs_on_time_alone(encoding):
+        if not _is_served(encoding):
             raise ValueError(
                 f"{whose} takes a context, inputs or several outcomes. With max_loss, floor, periods or a "
                 "random delay, a model may take only a period, a window and exposures."
@@ -77,7 +77,7 @@ class Plan:
         return encoding.before_outcomes(Contexts(np.zeros((n_rows, 0)), None, inputs=inputs, levels=levels))
 
 
-def runs_on_time_alone(encoding: Encoding) -> bool:
+def _is_served(encoding: Encoding) -> bool:
     """Whether a plan can give a model all that it takes."""
     given = {*encoding.names(use="exposure"), *[PERIOD] * _has_period(encoding)}
     given |= {ELAPSED} if encoding.window else set()
@@ -86,7 +86,7 @@ def runs_on_time_alone(encoding: Encoding) -> bool:
 
 def needs_time(encoding: Encoding) -> bool:
     """Whether a model that is given no contexts must be played in batches, and can be."""
-    return (_has_period(encoding) or encoding.window is not None) and runs_on_time_alone(encoding)
+    return (_has_period(encoding) or encoding.window is not None) and _is_served(encoding)
 
 
 def _has_period(encoding: Encoding) -> bool:

@@ -96,10 +96,10 @@ def simulate(
         )
     min_count, generator = whole_number("min_count", min_count), np.random.default_rng(truth_seed)
     drawn, contexts = truths.draw(truth, states, contexts, runs, min_count, generator, plan)
-    records = _Race(drawn, contexts, schedule, plan, checkpoints, n_arms, runs).play(
-        states, play_seed, progress
+    race = _Race(drawn, contexts, schedule, plan, checkpoints, n_arms, runs)
+    return Simulation(
+        race.play(states, play_seed, progress), checkpoints, drawn.description, first.arms.labels
     )
-    return Simulation(records, checkpoints, drawn.description, first.arms.labels)
 
 
 def _count_arms(bandits: Mapping[str, Bandit]) -> int:

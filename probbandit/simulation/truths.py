@@ -208,9 +208,8 @@ def from_model(
     generator: np.random.Generator,
     plan: Plan | None = None,
 ) -> Truth | ContextTruth:
-    if plan is None or contexts is not None or not (plan.needs_batches or needs_time(encoding)):
-        plan = None
-    elif encoding.inputs:
+    is_planned = plan is not None and contexts is None and bool(plan.needs_batches or needs_time(encoding))
+    if plan is not None and is_planned and encoding.inputs:
         contexts = plan.contexts(encoding, plan.period is not None, "The truth")
         if runs * len(labels) * len(contexts) > MAX_DRAWN_VALUES:
             raise ValueError(f"Runs times arms times periods must be at most {MAX_DRAWN_VALUES:,}.")
@@ -239,10 +238,9 @@ def from_model(
         models = {name: RowModel.of(view) for name, view in views.items()}
         models[encoding.reward].lookups.check(rows, encoding.labels)
         latents = map_prior(bound, latent_values, runs, generator)
-        if plan is not None:
-            model_of_reward = models[encoding.reward]
+        if is_planned:
             environment, worth = ModelEnvironment.at_contexts(
-                model_of_reward, latents, bound.values, rows, runs
+                models[encoding.reward], latents, bound.values, rows, runs
             )
             return Truth(environment, _finite(worth, bound).mean(axis=0), description, worth)
         return ContextTruth(
