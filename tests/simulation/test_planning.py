@@ -145,6 +145,7 @@ def test_an_even_split_that_stops_commits_to_its_pick(minimize, best):
     np.testing.assert_allclose(runs["saved"] + runs["regret"], 2500 * 0.2)
 
 
+@pytest.mark.slow
 def test_runs_that_stop_early_leave_the_others_beliefs_calibrated():
     simulation = run(BETA, pb.Bandit(BETA, 3), runs=1000, max_loss=3e-4)
     runs, ending = simulation.runs("it"), record_of(simulation, "it").ending
@@ -214,6 +215,7 @@ def test_a_bandit_without_a_window_takes_late_conversions_for_zeros():
     assert not found.runs("it")["picked_best"].any()
 
 
+@pytest.mark.slow
 def test_late_conversions_fade_with_their_decisions():
     bandit = pb.Bandit(pb.models.beta_bernoulli(), 1, half_life=100_000)
     found = run(
