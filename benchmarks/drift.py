@@ -18,6 +18,8 @@ BASELINES = {
     "Trend": lambda noise: np.linspace(-0.3, 0.3, DAYS)[:, None] * np.sign(noise[0]),
 }
 MODELS = {"conversion": pb.models.conversion(), "revenue": pb.models.revenue(20)}
+EQUAL_ARMS = {"conversion": [(4, 0.1), (4, 0.2), (2, 0.2), (2, 0.1), (2, 0)], "revenue": [(4, 0.2), (2, 0.2)]}
+"""How many there are, and the deviation of their daily swings."""
 
 
 class World:
@@ -114,7 +116,7 @@ def main(kinds=tuple(MODELS)):
     print()
     header("Rewards", "Equal arms", "Their daily swing", *methods(kinds[0]))
     for kind in kinds:
-        for n_arms, swing in [(4, 0.1), (4, 0.2), (2, 0.2), (2, 0.1), (2, 0)]:
+        for n_arms, swing in EQUAL_ARMS[kind]:
             options = {"n_arms": n_arms, "spread": 0, "swing": swing}
             found = [
                 results(kind, own, BASELINES["Independent days"], **options) for own in methods(kind).values()
