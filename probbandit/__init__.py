@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from probbandit import bounds, models, plots, policies
-    from probbandit.bandit import Bandit, Decision, PriorConflictWarning
+    from probbandit.bandit import Bandit, Decision, DriftWarning, PriorConflictWarning
     from probbandit.checks import ModelError
     from probbandit.diagnostics import Check, check, compare_models
     from probbandit.engines import SamplerWarning
@@ -20,6 +20,7 @@ __all__ = [
     "Bandit",
     "Check",
     "Decision",
+    "DriftWarning",
     "Log",
     "ModelError",
     "OverlapWarning",
@@ -43,7 +44,7 @@ __all__ = [
 
 # Parts load on first use, so that `probbandit --help` does not wait for JAX.
 _PARTS = {
-    "bandit": ["Bandit", "Decision", "PriorConflictWarning"],
+    "bandit": ["Bandit", "Decision", "DriftWarning", "PriorConflictWarning"],
     "checks": ["ModelError"],
     "diagnostics": ["Check", "check", "compare_models"],
     "engines": ["SamplerWarning"],

@@ -9,7 +9,8 @@ import numpy as np
 from probbandit.arrays import NumpyArray, grouping_order
 from probbandit.diagnostics.advice import Advice
 from probbandit.diagnostics.replicates import Replicates, of_whole_log
-from probbandit.diagnostics.result import Check, Comparison
+from probbandit.diagnostics.result import Check, Comparison, sampler_verdict
+from probbandit.diagnostics.traffic import traffic_verdicts
 from probbandit.diagnostics.trial import Judged, Prediction, Trial
 from probbandit.engines.mcmc import SamplerDiagnostics
 from probbandit.families import Statistics
@@ -64,7 +65,9 @@ def check(
                 own, rows.reward if log.has_rewards else np.zeros(0), log.se is not None
             )
     how = ", with its missing values fitted," * trial.was_fitted
-    return Check(f"{name_of(model)}{how} on {judged}", comparisons, health, advice)
+    verdicts = traffic_verdicts(judged, trial.encoding, trial.rewards)
+    verdicts |= {"sampler health": sampler_verdict(health)} if health else {}
+    return Check(f"{name_of(model)}{how} on {judged}", comparisons, verdicts, advice)
 
 
 def _compared(

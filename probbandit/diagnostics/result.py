@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,24 @@ SUBJECTS = {
     "coverage": "The share of held-out arms whose mean is inside its 90% interval",
 }
 _MOST_POOR_FITS = 0.1
+
+
+class Verdict(NamedTuple):
+    """Of a check that needs no replicates."""
+
+    passed: bool
+    sentence: str
+
+
+def sampler_verdict(health: list[SamplerDiagnostics]) -> Verdict:
+    poor = [each for each in health if not each.is_good]
+    if len(poor) <= _MOST_POOR_FITS * len(health):
+        return Verdict(True, f"MCMC was healthy in {len(health) - len(poor)} of {len(health)} fits.")
+    return Verdict(
+        False,
+        f"MCMC was unhealthy in {len(poor)} of {len(health)} fits ({poor[0]}), so the other findings may be "
+        f"wrong. {poor[0].advice()}",
+    )
 
 
 @dataclass(frozen=True)
@@ -107,10 +125,10 @@ class Check:
         self,
         subject: str,
         comparisons: list[Comparison],
-        health: list[SamplerDiagnostics],
+        verdicts: dict[str, Verdict],
         advice: dict[str, Advice],
     ) -> None:
-        self._subject, self._comparisons, self._health, self._advice = subject, comparisons, health, advice
+        self._subject, self._comparisons, self._verdicts, self._advice = subject, comparisons, verdicts, advice
         self._failed = {
             name: {each.kind for each in comparisons if each.outcome == name and not each.passed}
             for name in advice
@@ -123,7 +141,6 @@ class Check:
     @property
     def findings(self) -> list[str]:
         """For each thing that is wrong, the evidence and what to try. The first is the one to start with."""
-        is_healthy, of_sampler = self._sampler()
         failed = [
             each
             for each in self._comparisons
@@ -135,7 +152,8 @@ class Check:
             )
         ]
         failed.sort(key=lambda each: each.stage == self._lesser_stage(each))
-        return [of_sampler] * (not is_healthy) + [self._sentence(each) for each in failed]
+        first = [each.sentence for each in self._verdicts.values() if not each.passed]
+        return first + [self._sentence(each) for each in failed]
 
     def summary(self) -> "pd.DataFrame":
         """For each check: whether it `passed`, the log's `observed` statistic, the `lower` and `upper` ends
@@ -146,9 +164,7 @@ class Check:
             each.name: [each.passed, each.observed, *each.quantiles[::2], each.p_value, self._sentence(each)]
             for each in self._comparisons
         }
-        if self._health:
-            is_healthy, sentence = self._sampler()
-            rows["sampler health"] = [is_healthy, *[np.nan] * 4, sentence]
+        rows |= {name: [each.passed, *[np.nan] * 4, each.sentence] for name, each in self._verdicts.items()}
         columns = ["passed", "observed", "lower", "upper", "p_value", "finding"]
         return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("check")
 
@@ -187,15 +203,6 @@ class Check:
         )
         return f"Outcome {outcome!r}: " * bool(outcome) + comparison.sentence(
             self._advice[outcome], blames_prior
-        )
-
-    def _sampler(self) -> tuple[bool, str]:
-        poor = [health for health in self._health if not health.is_good]
-        if len(poor) <= _MOST_POOR_FITS * len(self._health):
-            return True, f"MCMC was healthy in {len(self._health) - len(poor)} of {len(self._health)} fits."
-        return False, (
-            f"MCMC was unhealthy in {len(poor)} of {len(self._health)} fits ({poor[0]}), so the other "
-            f"findings may be wrong. {poor[0].advice()}"
         )
 
     def _title(self) -> str:

@@ -127,7 +127,7 @@ class Trial:
                 return as_columns(latent_values(trace))
             return describe_rows(trace, likelihood, self.bound.values)
 
-        self.form, self.can_draw_prior = engine.form, engine.can_draw_prior
+        self.form, self.can_draw_prior, self.rewards = engine.form, engine.can_draw_prior, engine.rewards
         self._sample = site_sampler(engine.tracer(self.bound), describe)
         self.shares_latents = _shares_latents(self.bound)
         self._row_model = RowModel.of(self.bound) if first.is_contextual else None

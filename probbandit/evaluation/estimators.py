@@ -17,7 +17,7 @@ _LEAST_FREEDOM = 16
 
 
 class OverlapWarning(UserWarning):
-    """A log has too little of what the bandit would do for an estimate to be trusted."""
+    """A log has too little of what the bandit would do, or no sound propensities, to trust an estimate."""
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,11 @@ from probbandit.bandit import Bandit, State, selection, state_of
 from probbandit.bandit.state import require_one_experiment
 from probbandit.checks import open_probability
 from probbandit.evaluation.estimators import OverlapWarning, Scores
-from probbandit.evaluation.reward_model import predictions, regressors
+from probbandit.evaluation.reward_model import direct_estimate, predictions, regressors
 from probbandit.logs import Log, Rows, Wanted, as_log
 from probbandit.logs.file_order import require_time_order
 from probbandit.logs.log import rows_between
+from probbandit.logs.sample_ratio import sample_ratio_mismatch
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +25,11 @@ if TYPE_CHECKING:
 _FEWEST_SCORED = 3
 _DRAWN_VALUES = 4_000_000
 _CELLS_AHEAD = 1 << 15
+_NO_PROPENSITIES = (
+    "The log has no propensities, so the estimate rests on a regression alone. It is wrong if arms were picked "
+    "by anything that the regression does not see, such as the day. Log each propensity that decide() gives in "
+    'a column named "propensity", or name the right one with propensity=.'
+)
 
 
 def evaluate(
@@ -40,7 +46,8 @@ def evaluate(
 
     There is a row for each estimator. The columns are the `estimate`, its `se`, `lower` and `upper`; the
     `logged` mean reward of the same `n` rows; their effective sample size `ess`; their `mean_weight`, which
-    is near 1 if the log covers what the bandit does; and whether all that is `reliable`.
+    is near 1 if the log covers what the bandit does; and whether all that is `reliable`. A log without
+    propensities gets one row, the direct method, which rests on a regression and is never reliable.
 
     Args:
         log: One row for each decision, in order, with its propensity. The bandit has not learnt from it.
@@ -77,16 +84,33 @@ def evaluate(
     if state.settings.encoding.needs_context:
         state, contexts = state.encoded(log.contexts, is_learning=False)
     chances = _Chances(state, contexts, floor, len(log) - start, np.random.default_rng(seed))
-    scores = Scores.joined(
-        [
-            Scores.of(rows.take(block), propensity[block], chances.of(block), predicted)
-            for block, predicted in _blocks(rows, len(state.arms), start)
-        ]
-    )
-    if problem := scores.problem():
+    if propensity is None:
+        estimates, problem = _from_regression(rows, len(state.arms), start, chances, interval), _NO_PROPENSITIES
+    else:
+        scores = Scores.joined(
+            [
+                Scores.of(rows.take(block), propensity[block], chances.of(block), predicted)
+                for block, predicted in _blocks(rows, len(state.arms), start)
+            ]
+        )
+        mismatch = sample_ratio_mismatch(rows, propensity, state.arms.labels)
+        estimates, problem = scores.estimates(interval), " ".join(filter(None, [mismatch, scores.problem()]))
+    if problem:
         warnings.warn(problem, OverlapWarning, stacklevel=2)
-    table = pd.DataFrame.from_dict(scores.estimates(interval), orient="index").rename_axis("estimator")
+    table = pd.DataFrame.from_dict(estimates, orient="index").rename_axis("estimator")
     return table.assign(reliable=not problem)
+
+
+def _from_regression(
+    rows: Rows, n_arms: int, start: int, chances: "_Chances", interval: float
+) -> dict[str, dict[str, float]]:
+    """It is fitted to the scored rows alone, since those that the bandit learnt from would flatter it."""
+    rows = rows.take(slice(start, None))
+    found = direct_estimate(
+        rows, n_arms, lambda block: chances.of(slice(start + block.start, start + block.stop)), interval
+    )
+    facts = {"logged": rows.reward.mean(), "n": len(rows.arm), "ess": np.nan, "mean_weight": np.nan}
+    return {"direct method": found | facts}
 
 
 class _Chances:

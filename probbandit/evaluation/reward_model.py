@@ -1,12 +1,9 @@
-"""The doubly robust estimator's predictions: a ridge regression for each arm, on the rows so far.
+"""A ridge regression of the rewards for each arm."""
 
-Later rows will not do, even in other folds. A logging policy that learns picks their arms by this row's
-reward, and that would bias the estimate.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
+import scipy.special
 
 from probbandit.arrays import NumpyArray
 from probbandit.families import Design, Linear
@@ -37,22 +34,59 @@ def regressors(contexts: Contexts, inputs: list[str]) -> NumpyArray:
 
 
 def predictions(rows: Rows, n_arms: int, start: int) -> Iterator[tuple[slice, NumpyArray]]:
-    """Blocks of the rows from `start` on, with predictions as arms by rows, or by 1 without a context."""
-    features = np.zeros((len(rows.arm), 0)) if rows.context is None else rows.context
-    spread = features.std(axis=0)
-    features = (features - features.mean(axis=0)) / np.where(spread > 0, spread, np.inf)
-    n_features, fitted = features.shape[1], 0
-    design = Design.empty(n_arms, n_features)
-    # The slopes together are expected to explain as much as the noise.
-    cov_factor = np.diag(np.append(_INTERCEPT_WEIGHT, np.full(n_features, n_features)) ** -0.5)
+    """Blocks of the rows from `start` on, with predictions as arms by rows, or by 1 without a context.
+
+    Each is from earlier rows. Later ones will not do, even in other folds: a logging policy that learns picks
+    their arms by this row's reward, and that would bias the doubly robust estimate.
+    """
+    features, fitted = _standardised(rows), 0
+    design = Design.empty(n_arms, features.shape[1])
     while start < len(rows.arm):
         new = slice(fitted, start)
         design = design.added(rows.arm[new], np.column_stack([features[new], rows.reward[new]]))
-        centre = np.append(rows.reward[:start].mean(), np.zeros(n_features))
-        weights = np.asarray(Linear(centre, cov_factor, None, np.ones(())).updated(design).mean)
+        weights = np.asarray(_ridge(design, rows.reward[:start].mean()).mean)
         fitted, end = start, min(int(_GROWTH * start) + 1, len(rows.arm))
-        size = max(_CELLS_AT_ONCE // n_arms, 1) if n_features else end
-        for first in range(start, end, size):
-            block = slice(first, min(first + size, end))
-            yield block, weights[:, :1] + (weights[:, 1:] @ features[block].T if n_features else 0)
+        for block in _blocks(start, end, weights):
+            yield block, _predicted(weights, features[block])
         start = end
+
+
+def direct_estimate(
+    rows: Rows, n_arms: int, chances: Callable[[slice], NumpyArray], interval: float
+) -> dict[str, float]:
+    """The mean of what the regression predicts for a policy's picks. Its interval takes it to be right."""
+    features, n_rows = _standardised(rows), len(rows.arm)
+    design = Design.empty(n_arms, features.shape[1]).added(rows.arm, np.column_stack([features, rows.reward]))
+    fit, terms = _ridge(design, rows.reward.mean()), np.column_stack([np.ones(n_rows), features])
+    weights, earned, usage = np.asarray(fit.mean), np.zeros(n_rows), np.zeros((n_arms, terms.shape[1]))
+    for block in _blocks(0, n_rows, weights):
+        own = chances(block)
+        earned[block] = (own * _predicted(weights, features[block])).sum(axis=0)
+        usage += np.broadcast_to(own, (n_arms, block.stop - block.start)) @ terms[block] / n_rows
+    squares = (rows.reward - np.vecdot(weights[rows.arm], terms)) ** 2
+    noise = (np.bincount(rows.arm, squares, n_arms) + squares.mean()) / (design.count + 1)
+    se = float(noise @ (np.matvec(fit.cov_factor, usage) ** 2).sum(axis=1) + earned.var() / n_rows) ** 0.5
+    mean, margin = earned.mean(), se * scipy.special.ndtri((1 + interval) / 2)
+    return {"estimate": mean, "se": se, "lower": mean - margin, "upper": mean + margin}
+
+
+def _standardised(rows: Rows) -> NumpyArray:
+    features = np.zeros((len(rows.arm), 0)) if rows.context is None else rows.context
+    spread = features.std(axis=0)
+    return (features - features.mean(axis=0)) / np.where(spread > 0, spread, np.inf)
+
+
+def _ridge(design: Design, centre: float) -> Linear:
+    n_features = design.factor.shape[-1] - 2
+    # The slopes together are expected to explain as much as the noise.
+    cov_factor = np.diag(np.append(_INTERCEPT_WEIGHT, np.full(n_features, n_features)) ** -0.5)
+    return Linear(np.append(centre, np.zeros(n_features)), cov_factor, None, np.ones(())).updated(design)
+
+
+def _blocks(start: int, end: int, weights: NumpyArray) -> Iterator[slice]:
+    size = max(_CELLS_AT_ONCE // len(weights), 1) if weights.shape[1] > 1 else end
+    return (slice(first, min(first + size, end)) for first in range(start, end, size))
+
+
+def _predicted(weights: NumpyArray, features: NumpyArray) -> NumpyArray:
+    return weights[:, :1] + (weights[:, 1:] @ features.T if features.shape[1] else 0)

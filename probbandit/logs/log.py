@@ -86,12 +86,14 @@ class Decided:
     propensity: NumpyArray | None
     describe: Callable[[int], str]
 
-    def checked_propensity(self) -> NumpyArray:
+    def take(self, rows: NumpyArray) -> "Decided":
+        """For the rows at these indices."""
+        propensity = None if self.propensity is None else self.propensity[rows]
+        return Decided(propensity, lambda row: self.describe(rows[row]))
+
+    def checked_propensity(self) -> NumpyArray | None:
         if self.propensity is None:
-            raise ValueError(
-                "The log has no propensities. Log each one that decide() gives in a column named "
-                '"propensity", or name the right one with propensity=.'
-            )
+            return None
         if not (is_valid := (self.propensity > 0) & (self.propensity <= 1)).all():
             row = int(is_valid.argmin())
             value = self.propensity.item(row)
@@ -135,6 +137,8 @@ class Log:
     """Of the inputs and features whose numbers are codes."""
     groups: Groups | None = None
     """If its rows were summaries with contexts."""
+    source_rows: Groups | None = None
+    """If its rows were aggregated and an arm has several: those, in the source's order."""
     wanted: Wanted = field(default_factory=Wanted)
     read_again: "Callable[[Wanted], Log] | None" = None
     """From its source, with the columns that some model reads."""
@@ -288,6 +292,9 @@ def part_of(log: Log, arms: NumpyArray, labels: list[Hashable]) -> Log:
     columns: dict[str, Any] = {
         name: getattr(log, name) for name in ("features", "inputs", "levels", "wanted")
     }
+    for name in ("groups", "source_rows"):
+        if (groups := getattr(log, name)) is not None:
+            columns[name] = Groups(detail.own(groups.means), groups.m2[np.isin(groups.means.arm, arms)])
     return Log(labels, experiment, [None], statistics, log.shape, detail, se, **columns)
 
 
@@ -299,15 +306,15 @@ class _Part:
     @property
     def witnesses(self) -> Rows | None:
         rows = self.whole.detail.witnesses
-        return None if rows is None else self._own(rows)
+        return None if rows is None else self.own(rows)
 
     def rows(self, log: Log) -> Rows:
-        return self._own(self.whole.rows)
+        return self.own(self.whole.rows)
 
     def place(self, log: Log, arm: int, reward: float | None) -> str:
         return self.whole.detail.place(self.whole, self.arms[arm], reward)
 
-    def _own(self, rows: Rows) -> Rows:
+    def own(self, rows: Rows) -> Rows:
         index = np.full(len(self.whole.labels), -1)
         index[self.arms] = np.arange(len(self.arms))
         kept = index[rows.arm] >= 0

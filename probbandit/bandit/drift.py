@@ -1,0 +1,168 @@
+"""Noticing a baseline that moves while traffic does, which biases a model without time.
+
+docs/maths.md has the formulas.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from probbandit.arrays import Array, NumpyArray
+from probbandit.families import Rewards, Statistics
+from probbandit.logs import Encoding
+from probbandit.logs.stretches import FEWEST_REWARDS, how_many, most_stretches, of_rewards, pooled
+
+_LEAST_EVIDENCE = np.log(1000)
+"""Still rewards reach this Bayes factor in about one experiment in a thousand, however long it is watched."""
+_SIZES = 16.0 ** -np.arange(7)
+"""The variances of a stretch's baseline that are tried, as shares of a reward's."""
+_LEAST_BIAS = 0.5
+"""In standard errors of a comparison. So much makes a 90% interval an 86% one."""
+
+
+class DriftWarning(UserWarning):
+    """Rewards changed over time while traffic shares moved, and the model knows nothing of time."""
+
+
+def is_timeless(encoding: Encoding) -> bool:
+    """Whether the model has no column that could explain a change in the rewards."""
+    return encoding.features is None and not encoding.names()
+
+
+@dataclass(frozen=True)
+class Drift:
+    """Rewards that plainly differ between stretches of time, among which traffic shares plainly moved."""
+
+    held: Statistics
+    """Of all stretches together."""
+    bias: NumpyArray
+    """What each arm's mean owes to when it had its traffic."""
+
+    @classmethod
+    def among(cls, stretches: Statistics) -> Self | None:
+        held = Statistics(*(leaf[0] for leaf in _leaves(pooled(stretches, np.zeros(len(stretches.count), int)))))
+        count, gap, variance = stretches.count, stretches.mean - held.mean, _variances(held)
+        size = count.sum(axis=1)
+        if np.count_nonzero(size) < 2 or not variance.any():
+            return None
+        # The greater of a stretch's own squares and the usual ones holds for any tails.
+        score = (count * gap) @ variance**-0.5
+        noise = np.maximum((stretches.m2 + count * gap**2) @ (1 / variance), size)
+        if _evidence(score, noise) < _LEAST_EVIDENCE or not _have_shares_moved(count):
+            return None
+        count, gap, size, score, noise = (part[size > 0] for part in (count, gap, size, score, noise))
+        # Least squares with an effect for each arm and stretch. The ridge shrinks what is only noise, and
+        # finds no bias between arms that never ran together.
+        exposure, ridge = count / np.maximum(held.count, 1e-300), len(size) / (score**2 / noise).sum()
+        baseline = np.linalg.solve(np.diag((1 + ridge) * size) - exposure @ count.T, (count * gap).sum(axis=1))
+        return cls(held, baseline @ exposure)
+
+    def finding(self, labels: Sequence[Hashable], available: NumpyArray, rewards: Rewards) -> str | None:
+        """In words, if it matters to how the busiest of these arms compares with another of them."""
+        held, busiest = self.held, int(np.where(available, self.held.count, -1).argmax())
+        with np.errstate(divide="ignore", over="ignore"):
+            doubt = _variances(held) / held.count
+        shift = self.bias - self.bias[busiest]
+        errors = available * abs(shift) / np.sqrt(doubt + doubt[busiest])
+        if errors[other := int(errors.argmax())] < _LEAST_BIAS:
+            return None
+        return (
+            "The rewards changed over time while traffic shares moved, and the model has no time in it, so "
+            f"it credits arms with when they ran. That puts arm {labels[other]!r} about "
+            f"{abs(shift[other]):.2g} too {'high' if shift[other] > 0 else 'low'} against "
+            f"{labels[busiest]!r}, which is {errors[other]:.1f} standard errors. Use "
+            f"pb.models.{_model_for(held, rewards)}(), and give every row of the log a 'period' column, such "
+            "as its date."
+        )
+
+
+def _variances(held: Statistics) -> NumpyArray:
+    """With one made-up reward of the usual spread, for an arm whose own have not varied yet."""
+    return (held.m2 + held.m2.sum() / max(held.count.sum(), 1)) / (held.count + 1)
+
+
+def _evidence(score: NumpyArray, noise: NumpyArray) -> float:
+    """The log Bayes factor for a Normal effect in each score, against none."""
+    growth = 1 + _SIZES[:, None] * noise
+    by_size = (_SIZES[:, None] * score**2 / growth - np.log(growth)).sum(axis=1) / 2
+    return float(np.logaddexp.reduce(by_size) - np.log(len(_SIZES)))
+
+
+def _have_shares_moved(count: NumpyArray) -> bool:
+    """By more than a constant split does by chance."""
+    expected = np.outer(count.sum(axis=1), count.sum(axis=0) / count.sum())
+    return _evidence((count - expected).ravel(), np.maximum(count, expected).ravel()) > _LEAST_EVIDENCE
+
+
+def _model_for(held: Statistics, rewards: Rewards) -> str:
+    if np.allclose(held.m2, held.total * (1 - held.mean), 1e-6, 1e-9):
+        return "conversion"
+    return "revenue" if rewards.support.counts_zeros else "metric"
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A bandit's rewards as a bounded number of stretches of time."""
+
+    parts: Mapping[Hashable | None, Statistics] = field(default_factory=dict)
+    """Stretches by arms: of each batch that may be restated under its id, and of all else under None."""
+
+    def with_stretches(
+        self, later: Statistics, discount: float | None, restated_as: Hashable | None = None
+    ) -> Self:
+        """A batch that is restated takes the place of the last of its id."""
+        if not len(later.count) and restated_as is None:
+            return self
+        parts, n_new = dict(self.parts), later.count.sum()
+        if restated_as is not None and restated_as in parts:
+            n_new = max(n_new - parts.pop(restated_as).count.sum(), 0)
+        if discount is not None:
+            parts = {name: own.discounted(discount**n_new) for name, own in parts.items()}
+        if (past := parts.get(restated_as)) is not None:
+            return type(self)(parts | {None: _joined([past, later], len(past.count) - 1)})
+        return type(self)(parts | {restated_as: _joined([later])})
+
+    def with_rewards(self, n_arms: int, arm: NumpyArray, reward: NumpyArray, discount: float | None) -> Self:
+        """Single ones. If they were sent in sorted order, so perhaps were the earlier ones."""
+        if not how_many(n_arms, arm, reward):
+            return type(self)({name: own for name, own in self.parts.items() if name is not None})
+        return self.with_stretches(of_rewards(n_arms, arm, reward, 1), discount)
+
+    def with_new_arms(self, n_new: int) -> Self:
+        def grown(own: Statistics) -> Statistics:
+            return Statistics(*(np.pad(leaf, [(0, 0), (0, n_new)]) for leaf in _leaves(own)))
+
+        return type(self)({name: _joined([grown(own)], len(own.count)) for name, own in self.parts.items()})
+
+    @cached_property
+    def drift(self) -> Drift | None:
+        parts = list(self.parts.values())
+        return Drift.among(_joined(parts, len(parts[0].count)) if len(parts) > 1 else parts[0]) if parts else None
+
+
+def _joined(parts: list[Statistics], n_closed: int = 0) -> Statistics:
+    """End to end, within the limit on stretches. After the first `n_closed`, a short one takes in the next."""
+    joined = Statistics(*map(np.concatenate, zip(*map(_leaves, parts), strict=True)))
+    sizes, most = joined.count.sum(axis=1).tolist(), most_stretches(joined.count.shape[1])
+    least, filled, is_last = max(sum(sizes) / (2 * most), FEWEST_REWARDS), 0.0, [True] * n_closed
+    for size in sizes[n_closed:]:
+        is_last.append((filled := filled + size) >= least)
+        filled *= not is_last[-1]
+    if not all(is_last[:-1]):
+        joined = pooled(joined, np.cumsum([0, *is_last[:-1]]))
+    while (n_pairs := len(joined.count) // 2) and len(joined.count) > most:
+        # Neighbours with the same shares hide no bias from each other, so they merge first.
+        size = joined.count.sum(axis=1) + 1e-300
+        root = np.sqrt(joined.count / size[:, None])
+        cost = (np.diff(root, axis=0) ** 2).sum(axis=1) / (1 / size[:-1] + 1 / size[1:])
+        is_first = np.ones(len(size), int)
+        is_first[1::2][cost[::2].argsort()[: n_pairs // 2 + 1]] = 0
+        joined = pooled(joined, is_first.cumsum() - 1)
+    return joined
+
+
+def _leaves(own: Statistics) -> tuple[Array, Array, Array]:
+    return own.count, own.mean, own.m2
