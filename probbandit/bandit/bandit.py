@@ -18,6 +18,7 @@ from probbandit import display, posterior
 from probbandit.arrays import NumpyArray
 from probbandit.bandit import contexts, growth, report, selection, storage
 from probbandit.bandit.conflict import PriorConflictWarning
+from probbandit.bandit.drift import DriftWarning
 from probbandit.bandit.fingerprints import STRETCH
 from probbandit.bandit.state import Settings, State, Streams, agreed
 from probbandit.checks import MAX_DRAWN_VALUES, ModelError, open_probability, positive_numbers, whole_number
@@ -95,7 +96,8 @@ class Bandit:
             raise ValueError("features were given, but the bandit has no model that takes a context.")
 
     def _start(self, state: State, files: KnownFiles) -> Self:
-        self._state, self._files, self._lock, self._has_warned = state, files, threading.RLock(), False
+        self._state, self._files, self._lock = state, files, threading.RLock()
+        self._warned = set[type[Warning]]()
         _LIVING.add(self)
         return self
 
@@ -219,7 +221,7 @@ class Bandit:
                     self._state = state.with_reward(
                         Rows(np.array([index]), np.array([reward]), None, row), given
                     )
-                    return self._watch_prior()
+                    return self._watch_rewards()
             prepared = state.engine.prepare_one(index, reward, row, arm)
             self._state = state
             n_rewards, n_pending, interrupt = state.n_rewards, state.n_pending, None
@@ -245,7 +247,7 @@ class Bandit:
                 state.usual_low, state.usual_high = low - (high - low) / 2, high + (high - low) / 2
             elif state.n_rewards < state.next_check:
                 return None
-            return self._watch_prior()
+            return self._watch_rewards()
 
     def update_many(
         self, log: Any, *, context: Any = None, batch_id: Hashable | None = None, replace: bool = False
@@ -271,7 +273,7 @@ class Bandit:
         with self._lock:
             if (state := self._state.with_log(log, batch_id, replace)) is not None:
                 self._state = state
-                self._watch_prior()
+                self._watch_rewards()
         return state is not None
 
     def refresh(self) -> None:
@@ -291,15 +293,17 @@ class Bandit:
                 with suppress(ModelError):  # The change is made, and the next decision will say what failed.
                     self.refresh()
 
-    def _watch_prior(self) -> None:
+    def _watch_rewards(self) -> None:
         state = self._state
         state.next_check = state.n_rewards + min(state.n_rewards, max(STRETCH, len(state.arms)))
-        state.fingerprints = state.fingerprints.gathered()
+        state.fingerprints, state.timeline = state.gathered()
         # In a large regression the comparison takes milliseconds, so it waits for some rewards.
         is_worth_it = 200 * state.n_rewards >= len(state.arms) * (state.analysis.n_features or 0) ** 2
-        if is_worth_it and not self._has_warned and (conflict := report.prior_conflict(state)):
-            self._has_warned = True
-            warnings.warn(conflict, PriorConflictWarning, stacklevel=3)
+        checks = [(PriorConflictWarning, report.prior_conflict)] * is_worth_it
+        for category, find in [*checks, (DriftWarning, report.drift)]:
+            if category not in self._warned and (finding := find(state)):
+                self._warned.add(category)
+                warnings.warn(finding, category, stacklevel=3)
 
     # Changing the arms
 
@@ -398,7 +402,7 @@ class Bandit:
         return bool(np.isfinite(summary.sd[active]).all() and summary.best_arm.loss[active].min() <= most)
 
     def explain(self) -> str:
-        """The engine and the reason for it, the prior or the sampler's health, and the policy."""
+        """The engine and the reason for it, the prior or the sampler's health, the policy, and any drift."""
         with self._lock:
             return report.explain(self._state)
 
@@ -507,7 +511,8 @@ class Bandit:
             analysis = state.analysis if state.engine.can_be_pickled else None
             if analysis is None:
                 state.analysis.require_unchanged()
-            facts = {name: getattr(state, name) for name in ("pending", "retired", "batches", "fingerprints")}
+            names = "pending", "retired", "batches", "fingerprints", "timeline"
+            facts = {name: getattr(state, name) for name in names}
             return bytes(
                 cloudpickle.dumps((state.settings, state.arms, analysis, state.segments, facts, self._files))
             )

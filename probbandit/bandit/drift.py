@@ -13,7 +13,7 @@ import numpy as np
 from probbandit.arrays import Array, NumpyArray
 from probbandit.families import Rewards, Statistics
 from probbandit.logs import Encoding
-from probbandit.logs.stretches import FEWEST_REWARDS, how_many, most_stretches, of_rewards, pooled
+from probbandit.logs.stretches import FEWEST_REWARDS, among_arms, how_many, most_stretches, of_rewards, pooled
 
 _LEAST_EVIDENCE = np.log(1000)
 """Still rewards reach this Bayes factor in about one experiment in a thousand, however long it is watched."""
@@ -29,7 +29,7 @@ class DriftWarning(UserWarning):
 
 def is_timeless(encoding: Encoding) -> bool:
     """Whether the model has no column that could explain a change in the rewards."""
-    return encoding.features is None and not encoding.names()
+    return encoding.features is None and encoding.names() == ["elapsed"] * bool(encoding.window)
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,11 @@ class Drift:
 
     @classmethod
     def among(cls, stretches: Statistics) -> Self | None:
-        held = Statistics(*(leaf[0] for leaf in _leaves(pooled(stretches, np.zeros(len(stretches.count), int)))))
+        if np.count_nonzero(size := stretches.count.sum(axis=1)) < 2:
+            return None
+        held = Statistics(*(leaf[0] for leaf in _leaves(pooled(stretches, np.zeros(len(size), int)))))
         count, gap, variance = stretches.count, stretches.mean - held.mean, _variances(held)
-        size = count.sum(axis=1)
-        if np.count_nonzero(size) < 2 or not variance.any():
+        if not variance.all():
             return None
         # The greater of a stretch's own squares and the usual ones holds for any tails.
         score = (count * gap) @ variance**-0.5
@@ -57,7 +58,9 @@ class Drift:
         # Least squares with an effect for each arm and stretch. The ridge shrinks what is only noise, and
         # finds no bias between arms that never ran together.
         exposure, ridge = count / np.maximum(held.count, 1e-300), len(size) / (score**2 / noise).sum()
-        baseline = np.linalg.solve(np.diag((1 + ridge) * size) - exposure @ count.T, (count * gap).sum(axis=1))
+        baseline = np.linalg.solve(
+            np.diag((1 + ridge) * size) - exposure @ count.T, (count * gap).sum(axis=1)
+        )
         return cls(held, baseline @ exposure)
 
     def finding(self, labels: Sequence[Hashable], available: NumpyArray, rewards: Rewards) -> str | None:
@@ -133,14 +136,18 @@ class Timeline:
 
     def with_new_arms(self, n_new: int) -> Self:
         def grown(own: Statistics) -> Statistics:
-            return Statistics(*(np.pad(leaf, [(0, 0), (0, n_new)]) for leaf in _leaves(own)))
+            return among_arms(own, (n_arms := own.count.shape[1]) + n_new, np.arange(n_arms))
 
-        return type(self)({name: _joined([grown(own)], len(own.count)) for name, own in self.parts.items()})
+        return type(self)({name: grown(own) for name, own in self.parts.items()}) if n_new else self
 
     @cached_property
     def drift(self) -> Drift | None:
         parts = list(self.parts.values())
-        return Drift.among(_joined(parts, len(parts[0].count)) if len(parts) > 1 else parts[0]) if parts else None
+        return (
+            Drift.among(_joined(parts, len(parts[0].count)) if len(parts) > 1 else parts[0])
+            if parts
+            else None
+        )
 
 
 def _joined(parts: list[Statistics], n_closed: int = 0) -> Statistics:

@@ -123,9 +123,13 @@ class Fingerprints:
             own.append(_digest(statistics))
         return bool(np.isin(marks, own).any())
 
-    def _unmarked(self) -> NumpyArray:
+    def recent_rows(self) -> NumpyArray:
+        """Their arms, and their rewards."""
         recent = np.fromiter(itertools.chain.from_iterable(self.recent.values()), float, 2 * len(self.recent))
-        return np.hstack([self.tail, recent.reshape(-1, 2).T])
+        return recent.reshape(-1, 2).T
+
+    def _unmarked(self) -> NumpyArray:
+        return np.hstack([self.tail, self.recent_rows()])
 
 
 def _rounded(numbers: Array) -> NumpyArray:

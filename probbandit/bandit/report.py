@@ -26,7 +26,10 @@ def explain(state: State) -> str:
         lines.append(
             f"Forgetting: each reward leaves {engine.discount:.8g} of the weight of those before it."
         )
-    return "\n".join([*lines, f"Policy: {settings.policy}."])
+    lines.append(f"Policy: {settings.policy}.")
+    if finding := drift(state):
+        lines.append(f"Drift: {finding}")
+    return "\n".join(lines)
 
 
 def _describe_columns(encoding: Encoding) -> list[str]:
@@ -83,16 +86,37 @@ def prior_conflict(state: State) -> str | None:
     return None
 
 
-def can_be_trusted(state: State, available: NumpyArray) -> bool:
-    """False if chains disagree, or if one of these arms has yet to overrule a contradicted prior."""
-    if (fit := state.engine.fit()) is not None and not fit.diagnostics[0].chains_agree:
-        return False
-    return not prior_conflict(state) or not any(
-        rests_on_prior(_as_observed(state, moments), moments, _has_light_tails(state, moments))[
-            available
-        ].any()
-        for moments in _moments(state, of_prior=False)
+def drift(state: State, available: NumpyArray | None = None) -> str | None:
+    """How change over time biases the comparison of these arms, or of those in play, if it does."""
+    found = state.timeline.drift if state.watches_drift else None
+    available = ~state.retired if available is None else available
+    finding = found and found.finding(state.arms.labels, available, state.engine.rewards)
+    return finding and (
+        f"{finding} This bandit's rewards have no periods, so make a new one and give it the whole log with "
+        "update_many. While the bias lasts, should_stop() is false."
     )
+
+
+def reasons_for_distrust(state: State, available: NumpyArray) -> list[str]:
+    """In words, why the posterior of these arms is no ground for stopping."""
+    reasons = [drift(state, available)]
+    if (fit := state.engine.fit()) is not None and not (health := fit.diagnostics[0]).chains_agree:
+        reasons.append(f"MCMC's chains disagree ({health}). {health.advice()}")
+    if (conflict := prior_conflict(state)) and _rests_on_prior(state)[available].any():
+        reasons.append(conflict)
+    return [reason for reason in reasons if reason]
+
+
+def can_be_trusted(state: State, available: NumpyArray) -> bool:
+    return not reasons_for_distrust(state, available)
+
+
+def _rests_on_prior(state: State) -> NumpyArray:
+    """Whether each arm has yet to overrule it, in any outcome."""
+    rests = np.zeros(len(state.arms), bool)
+    for moments in _moments(state, of_prior=False):
+        rests |= rests_on_prior(_as_observed(state, moments), moments, _has_light_tails(state, moments))
+    return rests
 
 
 def _moments(state: State, of_prior: bool) -> list[RewardMoments]:

@@ -15,14 +15,17 @@ import numpy as np
 from probbandit.arrays import NumpyArray
 from probbandit.bandit.adoption import Keeping, adopted
 from probbandit.bandit.analysis import ModelAnalysis, analyse
+from probbandit.bandit.drift import Timeline, is_timeless
 from probbandit.bandit.fingerprints import Digest, Fingerprints
 from probbandit.checks import ModelError
 from probbandit.engines import Engine, Observations
-from probbandit.families import Rewards
+from probbandit.families import Rewards, Statistics
 from probbandit.families.base import unknown_noise
 from probbandit.fitting.prior import applied, encoding_of, for_arms, takes_text
 from probbandit.logs import Arms, Contexts, Encoding, Features, Log, Rows, Wanted
+from probbandit.logs.closed import closed_periods, open_rows
 from probbandit.logs.log import Decided
+from probbandit.logs.stretches import among_arms, no_stretches, stretches_of
 from probbandit.policies import Policy, Thompson, Uniform
 from probbandit.structure import Model
 from probbandit.structure.categories import with_room, with_spare_levels
@@ -91,6 +94,8 @@ class State:
     restatable: Segments = ()
     """Empty until some batch may be restated."""
     fingerprints: Fingerprints = field(default_factory=Fingerprints)
+    timeline: Timeline = field(default_factory=Timeline)
+    """It stays empty unless the state `watches_drift`."""
 
     def __post_init__(self) -> None:
         """Work out what follows from the fields, for the sake of speed."""
@@ -173,7 +178,12 @@ class State:
         follow = functools.partial(Observations.followed_by, discount=self.engine.discount)
         total = functools.reduce(follow, [observations for _, observations in segments])
         engine = self.engine.holding(total, generator=changes.get("streams", self.streams).sampler)
-        kept: dict[str, Any] = {"pending": self.pending.copy(), "fingerprints": self.fingerprints.gathered()}
+        fingerprints, timeline = self.gathered()
+        kept: dict[str, Any] = {
+            "pending": self.pending.copy(),
+            "fingerprints": fingerprints,
+            "timeline": timeline,
+        }
         return replace(
             self, engine=engine, restatable=segments if len(segments) > 1 else (), **kept | changes
         )
@@ -191,7 +201,26 @@ class State:
             segments = tuple((name, observations.with_new_arms(n_new)) for name, observations in segments)
         facts = {name: np.pad(getattr(self, name), (0, n_new)) for name in ("pending", "retired")}
         adopted = fresh.adopted(segments, self.keeping)
-        return fresh.holding(adopted, batches=self.batches, fingerprints=self.fingerprints, **facts)
+        fingerprints, timeline = self.gathered()
+        timeline = timeline.with_new_arms(n_new)
+        return fresh.holding(
+            adopted, batches=self.batches, fingerprints=fingerprints, timeline=timeline, **facts
+        )
+
+    @property
+    def watches_drift(self) -> bool:
+        return self.settings.model is not None and is_timeless(self.settings.encoding)
+
+    def gathered(self) -> tuple[Fingerprints, Timeline]:
+        """Those two, once they have taken in the latest single rewards."""
+        marks, timeline = Fingerprints(self.fingerprints.kept, self.fingerprints.tail), self.timeline
+        if not self.fingerprints.recent:
+            return marks, timeline
+        arm, reward = recent = self.fingerprints.recent_rows()
+        # Under a window, conversions come in long before the failures of the same time.
+        if self.watches_drift and not self.settings.encoding.window:
+            timeline = timeline.with_rewards(len(self.arms), arm.astype(int), reward, self.engine.discount)
+        return marks.gathered((), recent), timeline
 
     # Requests
 
@@ -316,26 +345,34 @@ class State:
                     f"The batch {batch_id!r} has been counted already, with other rows. {advice}"
                 )
         batch, observed = state._observe(log, position, context)
-        fingerprints = self.fingerprints.with_batch(
+        fingerprints, timeline = self.gathered()
+        fingerprints = fingerprints.with_batch(
             batch.statistics, position, log.rows if isinstance(log.decisions, Decided) else None
         )
         # An empty file may be yet to be written, so it leaves its id free.
         if not (batch.seen.any() or is_known):
             return state
         batches = batches if batch_id is None else {**batches, batch_id: digest}
-        if not is_known:
-            return state.with_batch(
-                batch,
-                observed,
-                batch_id if is_restatable else None,
-                batches=batches,
-                fingerprints=fingerprints,
+        restated_as = batch_id if is_restatable else None
+        if state.watches_drift:
+            timeline = timeline.with_stretches(
+                state._stretches(log, position), self.engine.discount, restated_as
             )
+        facts: dict[str, Any] = {"batches": batches, "fingerprints": fingerprints, "timeline": timeline}
+        if not is_known:
+            return state.with_batch(batch, observed, restated_as, **facts)
         pending = np.maximum(
             state.pending - np.maximum(batch.seen - dict(state.restatable)[batch_id].seen, 0), 0
         )
         segments = tuple((name, batch if name == batch_id else old) for name, old in state.restatable)
-        return state.holding(segments, batches=batches, fingerprints=fingerprints, pending=pending)
+        return state.holding(segments, pending=pending, **facts)
+
+    def _stretches(self, log: Log, position: NumpyArray) -> Statistics:
+        """By the bandit's arms. A batch has none until all its windows have closed."""
+        window = self.settings.encoding.window
+        if not len(log) or (window and open_rows(log, window).any()):
+            return no_stretches(len(self.arms))
+        return among_arms(stretches_of(closed_periods(log, window)[0]), len(self.arms), position)
 
     def with_batch(
         self, batch: Observations, observed: Rows | None, restated_as: Hashable | None = None, **changes: Any

@@ -12,6 +12,7 @@ import numpy as np
 from probbandit import policies
 from probbandit.arrays import Array, NumpyArray
 from probbandit.bandit.adoption import Keeping
+from probbandit.bandit.drift import Timeline
 from probbandit.bandit.fingerprints import Digest, Fingerprints
 from probbandit.bandit.state import Settings, State, Streams, agreed, require_whole
 from probbandit.checks import ModelError
@@ -54,6 +55,7 @@ def encode(state: State) -> bytes:
             [encode_label(name), own and [own.sums, own.of_rows and str(own.of_rows)]]
             for name, own in state.batches.items()
         ],
+        "timeline": [[encode_label(name), _encode_arrays(own)] for name, own in state.timeline.parts.items()],
         "rewards": [_encode_segment(*segment) for segment in state.segments],
     }
     return FORMAT.encode({**data, "sha256": _checksum(data)})
@@ -90,6 +92,9 @@ def decode(
             for name, own in data["batches"]
         }
         fingerprints = Fingerprints(tuple(_decode_array(data["fingerprints"]).tolist()))
+        timeline = Timeline(
+            {decode_label(name): Statistics(**_decode_arrays(own)) for name, own in data.get("timeline", [])}
+        )
         values = data["values"] and _decode_array(data["values"])
     if carry_over:
         require_whole(segments)
@@ -98,6 +103,7 @@ def decode(
         fresh.adopted(segments, Keeping(values, data["transform"], kept)),
         batches=batches,
         fingerprints=fingerprints,
+        timeline=timeline,
         **facts,
     )
 

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -51,7 +52,9 @@ def compare_models(
     arms = list(arms) if isinstance(arms, Iterable) else arms
     generator = np.random.default_rng(seed)
     log, encodings = _read(models, log, context, arms, arm_features)
-    judged = Judged(log, generator)
+    judged = Judged(log, next(iter(encodings.values())).window, generator)
+    if judged.left_out:
+        warnings.warn(f"The comparison leaves out {judged.left_out}.", stacklevel=2)
     rows = _distinct(judged.log.observations)
     if len(rows.arm) > _MOST_PAIRS:
         rows = _distinct(rows.at_most(_MOST_PAIRS, generator))
@@ -111,6 +114,11 @@ def _read(
     if len({frozenset(own.outcomes if len(own.outcomes) > 1 else ()) for own in declared.values()}) > 1:
         outcomes = "; ".join(f"{name!r} has {', '.join(own.outcomes)}" for name, own in declared.items())
         raise ModelError(f"Models can be compared only on the same outcomes, but {outcomes}.")
+    if len({own.window for own in declared.values()}) > 1:
+        raise ModelError(
+            "Models can be compared only if they have the same window, since one with a window predicts when "
+            "a conversion comes too."
+        )
     log = as_log(source, context, functools.reduce(operator.or_, [own.wanted() for own in declared.values()]))
     log = within_experiments(log, [(models[name], own) for name, own in declared.items()], arms)
     return log, {name: for_log(models[name], own, log, arms) for name, own in declared.items()}

@@ -50,9 +50,9 @@ def check(
     generator = np.random.default_rng(seed)
     arms = list(arms) if isinstance(arms, Iterator) else arms
     encoding, log = read_for_model(model, log, context, arms, arm_features)
-    judged = Judged(log, generator)
+    judged = Judged(log, encoding.window, generator)
     trial, log = Trial(model, encoding, judged, arms, generator), judged.log
-    has_rows = log.shape != "summaries" or trial.bound.is_contextual
+    has_rows = log.shape != "summaries" or (trial.bound.is_contextual and log.groups is None)
     every_row = trial.encoded(log.observations) if has_rows else Rows(np.zeros(0, int), np.zeros(0))
     comparisons, health, advice = list[Comparison](), list[SamplerDiagnostics](), {}
     for name in encoding.outcomes:
@@ -83,8 +83,8 @@ def _compared(
     rows = rows.take(grouping_order(rows.arm))
     n_rewards = len(every_row.arm) if every_row.count is None else round(every_row.count.sum())
     sample = f" in a random {len(rows.arm):,} of the rewards" * (len(rows.arm) < n_rewards)
-    # Residuals are taken about a line in the numbers, which codes and outcomes are not.
-    is_number = [each.kind is Kind.NUMBER for each in encoding.columns] + [True] * (
+    # Residuals are taken about a line in the numbers, which codes, outcomes and delays are not.
+    is_number = [each.kind is Kind.NUMBER and not each.window for each in encoding.columns] + [True] * (
         size_of(encoding.features) or 0
     )
 
@@ -93,17 +93,22 @@ def _compared(
         return Rows(rows.arm, trial.observed(rows), rows.count, numbers)
 
     observed, every_row, whole = as_observed(rows), as_observed(every_row), log.statistics
-    if not bound.observes_reward_itself or encoding.columns:
+    groups = trial.encoded(log.groups.means) if log.groups and bound.is_contextual else None
+    if groups is None and (not bound.observes_reward_itself or encoding.columns):
         whole = Statistics.of_rows(len(log.labels), every_row.arm, every_row.reward, count=every_row.count)
 
     def predicted(known: NumpyArray) -> Prediction:
-        prediction = trial.predict(known, rows, _REPLICATES)
+        prediction = trial.predict(known, groups or rows, _REPLICATES)
         health.extend(prediction.health)
-        return prediction
+        return prediction.for_groups(groups, len(log.labels)) if groups else prediction
 
     def replicated(prediction: Prediction) -> Replicates:
         return Replicates.of(
-            prediction, observed, len(log.labels), None if bound.is_contextual else whole, generator
+            prediction,
+            observed,
+            len(log.labels),
+            None if bound.is_contextual and not groups else whole,
+            generator,
         )
 
     def compared(stage: str, replicates: Replicates) -> list[Comparison]:

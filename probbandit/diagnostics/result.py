@@ -128,7 +128,12 @@ class Check:
         verdicts: dict[str, Verdict],
         advice: dict[str, Advice],
     ) -> None:
-        self._subject, self._comparisons, self._verdicts, self._advice = subject, comparisons, verdicts, advice
+        self._subject, self._comparisons, self._verdicts, self._advice = (
+            subject,
+            comparisons,
+            verdicts,
+            advice,
+        )
         self._failed = {
             name: {each.kind for each in comparisons if each.outcome == name and not each.passed}
             for name in advice

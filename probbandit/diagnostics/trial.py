@@ -9,15 +9,17 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, NumpyArray, as_columns
+from probbandit.arrays import Array, NumpyArray, as_columns, one_hot
 from probbandit.bandit import Settings, State, Streams, model_tells_arms_apart
 from probbandit.checks import ModelError
 from probbandit.engines.mcmc import SamplerDiagnostics
 from probbandit.engines.mcmc.target import at_cells
+from probbandit.engines.observations import equal_rows
 from probbandit.fitting import Prior, fit_prior
 from probbandit.fitting.prior import applied, for_arms
 from probbandit.fitting.reading import sample_for
-from probbandit.logs import Arms, Encoding, Log, Rows
+from probbandit.logs import Arms, Encoding, Log, Rows, Window
+from probbandit.logs.closed import closed_periods
 from probbandit.logs.features import size_of
 from probbandit.logs.log import part_of
 from probbandit.policies import Thompson
@@ -42,7 +44,8 @@ _MOST_EXPERIMENTS = 40
 class Judged:
     """All of a log's arms that have rewards, or a random choice of experiments and arms if there are many."""
 
-    def __init__(self, log: Log, generator: np.random.Generator) -> None:
+    def __init__(self, log: Log, window: Window | None, generator: np.random.Generator) -> None:
+        log, self.left_out = closed_periods(log, window)
         if not len(log):
             raise ValueError("The log has no rewards.")
         seen = np.flatnonzero(log.statistics.count)
@@ -56,7 +59,9 @@ class Judged:
         return f"arm {self.log.labels[arm]!r}" + f" of {experiment!r}" * (self.whole.n_experiments > 1)
 
     def __str__(self) -> str:
-        whole = repr(self.whole)[1:-1].replace("Log", "a log")
+        whole = repr(self.whole)[1:-1].replace("Log", "a log") + (
+            self.left_out and f", without {self.left_out}"
+        )
         return (
             whole if len(self.log) == len(self.whole) else f"{len(self.arms):,} arms at random from {whole}"
         )
@@ -64,7 +69,7 @@ class Judged:
 
 @dataclass(frozen=True)
 class Prediction:
-    """For the judged arms under each of many draws; or, with a contextual model, for each row."""
+    """For the judged arms under each of many draws; or, with a contextual model, for each distinct row."""
 
     rewards: Predictive
     mean: NumpyArray
@@ -74,6 +79,13 @@ class Prediction:
     """Of each row among those."""
     others: NumpyArray | None
     """The log likelihood of each row's other outcomes."""
+
+    def for_groups(self, means: Rows, n_arms: int) -> Self:
+        """With the moments of each arm, where it was made for these groups of rewards and no single ones."""
+        share = one_hot(means.arm, n_arms) * np.asarray(means.count)
+        share /= share.sum(axis=1, keepdims=True)
+        mean, variance = share @ self.mean[self.index], share @ self.variance[self.index]
+        return replace(self, mean=mean, variance=variance, index=self.index[:0])
 
 
 class Trial:
@@ -190,8 +202,14 @@ class Trial:
         table, index = jax.tree.map(lambda *own: np.concatenate(own, axis=-2), *parts), rows.arm
         if self._row_model and rows.context is not None:
             group = np.repeat(np.arange(len(parts)), list(map(len, self._groups)))
-            table = self._row_model.at_rows(table, group[rows.arm], self._place[rows.arm], rows.context)
-            index = np.arange(len(rows.arm))
+            order, first = equal_rows(rows.arm, rows.context)
+            arm, context, index = (
+                rows.arm[order[first]],
+                rows.context[order[first]],
+                np.empty(len(order), int),
+            )
+            index[order] = first.searchsorted(np.arange(len(order)), side="right") - 1
+            table = self._row_model.at_rows(table, group[arm], self._place[arm], context)
         rewards, variance = Predictive.of(self.bound, table["leaves"]), table["variance"]
         if (se := self._judged.log.se) is not None:
             rewards, variance = rewards.with_noise(se), se[:, None] ** 2 + 0 * variance

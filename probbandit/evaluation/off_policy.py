@@ -15,6 +15,7 @@ from probbandit.checks import open_probability
 from probbandit.evaluation.estimators import OverlapWarning, Scores
 from probbandit.evaluation.reward_model import direct_estimate, predictions, regressors
 from probbandit.logs import Log, Rows, Wanted, as_log
+from probbandit.logs.closed import closed_periods
 from probbandit.logs.file_order import require_time_order
 from probbandit.logs.log import rows_between
 from probbandit.logs.sample_ratio import sample_ratio_mismatch
@@ -62,18 +63,24 @@ def evaluate(
         raise TypeError(f"evaluate takes a Bandit and then a log, not a {type(bandit).__name__}.")
     open_probability("interval", interval)
     state = state_of(bandit, seed)
-    log, decisions = as_log(log, context, state.wanted()).in_order()
-    require_one_experiment(log)
+    given = as_log(log, context, state.wanted()).in_order()[0]
+    require_one_experiment(given)
+    _require_unseen(state, given)
+    log, left_out = closed_periods(given, state.settings.encoding.window)
+    if left_out:
+        n_rows = len(given) - len(log)
+        warnings.warn(f"The estimates leave out {left_out}, with {n_rows:,} rows.", stacklevel=2)
     if holdout is not None:
         require_time_order(log.files)
-    propensity = decisions.checked_propensity()
+    propensity = log.in_order()[1].checked_propensity()
     start = 0 if holdout is None else round(len(log) * (1 - open_probability("holdout", holdout)))
     if len(log) - start < _FEWEST_SCORED:
         raise ValueError(
             f"There are {len(log) - start} rows to score, and it takes {_FEWEST_SCORED} or more."
         )
     rows = replace(
-        _unseen_rows(state, log),
+        log.rows,
+        arm=state.arms.positions(log)[log.rows.arm],
         context=regressors(log.contexts, state.settings.encoding.names(use="deciding")),
     )
     if len(state.settings.encoding.outcomes) > 1:
@@ -85,7 +92,10 @@ def evaluate(
         state, contexts = state.encoded(log.contexts, is_learning=False)
     chances = _Chances(state, contexts, floor, len(log) - start, np.random.default_rng(seed))
     if propensity is None:
-        estimates, problem = _from_regression(rows, len(state.arms), start, chances, interval), _NO_PROPENSITIES
+        estimates, problem = (
+            _from_regression(rows, len(state.arms), start, chances, interval),
+            _NO_PROPENSITIES,
+        )
     else:
         scores = Scores.joined(
             [
@@ -167,8 +177,7 @@ def _earned(log: Log) -> NumpyArray:
     )
 
 
-def _unseen_rows(state: State, log: Log) -> Rows:
-    """The log's rows, by the bandit's arms."""
+def _require_unseen(state: State, log: Log) -> None:
     position = state.arms.positions(log)
     rows = replace(log.rows, arm=position[log.rows.arm])
     statistics = log.statistics.by_arm(len(state.arms), position)
@@ -177,7 +186,6 @@ def _unseen_rows(state: State, log: Log) -> Rows:
             "The bandit has already learnt from rows of this log, so it would look better on them than it "
             "is. Evaluate it on later traffic, or evaluate a fresh bandit with holdout=0.5."
         )
-    return rows
 
 
 def _blocks(rows: Rows, n_arms: int, start: int) -> Iterator[tuple[slice, NumpyArray | None]]:

@@ -40,7 +40,9 @@ class _Excess:
         return float(scipy.special.ndtr(-np.sqrt(2 * max(count @ np.log1p(low * gain), 0))))
 
 
-def sample_ratio_mismatch(rows: Rows, propensity: NumpyArray, labels: Sequence[Hashable], n_experiments: int = 1) -> str | None:
+def sample_ratio_mismatch(
+    rows: Rows, propensity: NumpyArray, labels: Sequence[Hashable], n_experiments: int = 1
+) -> str | None:
     """How one experiment's counts contradict its propensities, if they do. Invalid ones are passed over.
 
     The chance of a false alarm is shared among the experiments that are tested.
@@ -61,7 +63,9 @@ def sample_ratio_mismatch(rows: Rows, propensity: NumpyArray, labels: Sequence[H
     over = likeliest(total, squares, on_offer)
     rest = np.maximum(chance.sum() - chance, 1e-9)
     under = likeliest(
-        (chance @ total - chance * total) / rest, (chance**2 @ squares - chance**2 * squares) / rest**2, n_rows
+        (chance @ total - chance * total) / rest,
+        (chance**2 @ squares - chance**2 * squares) / rest**2,
+        n_rows,
     )
     p_over = _Excess(inverse[arm == over], on_offer[over]).p_value()
     p_under = _Excess((chance[arm] * inverse)[arm != under] / rest[under], n_rows).p_value()

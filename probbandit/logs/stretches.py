@@ -26,7 +26,7 @@ def stretches_of(log: Log) -> Statistics:
     """
     n_arms, whole = len(log.labels), log.statistics
     if log.se is not None or log.shape == "weighted":
-        return Statistics(*np.zeros((3, 0, n_arms)))
+        return no_stretches(n_arms)
     if PERIOD in log.inputs and PERIOD in log.levels:
         rows, levels = log.context_rows, log.levels[PERIOD]
         period = recoded(np.asarray(rows.context)[:, log.inputs.index(PERIOD)], levels, in_order(levels))
@@ -37,14 +37,13 @@ def stretches_of(log: Log) -> Statistics:
         return of_rewards(n_arms, log.rows.arm, log.rows.reward, n)
     else:
         return whole.as_columns(n_arms)
-    means, n_periods = groups.means, period.max(initial=0) + 1
-    n = min(n_periods, most_stretches(n_arms))
-    cell = period * n // n_periods * n_arms + means.arm
+    means, stretch = groups.means, _within_limit(period, period.max(initial=0) + 1, n_arms)
+    n, cell = stretch.max(initial=0) + 1, stretch * n_arms + means.arm
     held = Statistics.of_rows(n * n_arms, cell, means.reward, count=means.count)
     held.m2 = held.m2 + np.bincount(cell, groups.m2, n * n_arms)
     # Rows of means alone get their spread from the model, and only for each arm as a whole.
-    lacking = np.maximum(whole.m2 - held.by_arm(n_arms, np.tile(np.arange(n_arms), n)).m2, 0)
     held = held.as_columns(n_arms)
+    lacking = np.maximum(whole.m2 - pooled(held, np.zeros(n, int)).m2, 0)
     return Statistics(held.count, held.mean, held.m2 + lacking * held.count / np.maximum(whole.count, 1))
 
 
@@ -55,7 +54,9 @@ def how_many(n_arms: int, arm: NumpyArray, reward: NumpyArray) -> int:
 
 
 def of_rewards(n_arms: int, arm: NumpyArray, reward: NumpyArray, n_stretches: int) -> Statistics:
-    return Statistics.of_rows(n_stretches * n_arms, cells(n_arms, arm, n_stretches), reward).as_columns(n_arms)
+    return Statistics.of_rows(n_stretches * n_arms, cells(n_arms, arm, n_stretches), reward).as_columns(
+        n_arms
+    )
 
 
 def cells(n_arms: int, arm: NumpyArray, n_stretches: int) -> NumpyArray:
@@ -64,12 +65,31 @@ def cells(n_arms: int, arm: NumpyArray, n_stretches: int) -> NumpyArray:
     return np.repeat(np.arange(n_stretches) * n_arms, sizes) + arm
 
 
+def no_stretches(n_arms: int) -> Statistics:
+    return Statistics(*np.zeros((3, 0, n_arms)))
+
+
+def among_arms(stretches: Statistics, n_arms: int, position: NumpyArray) -> Statistics:
+    """With its arms at these positions among that many."""
+    n_given = len(stretches.count)
+    return _regrouped(stretches, _within_limit(np.arange(n_given), n_given, n_arms), position, n_arms)
+
+
 def pooled(stretches: Statistics, group: NumpyArray) -> Statistics:
     """With one stretch for all those of each group."""
-    n_arms, n_groups = stretches.count.shape[1], group.max(initial=0) + 1
+    n_arms = stretches.count.shape[1]
+    return _regrouped(stretches, group, np.arange(n_arms), n_arms)
+
+
+def _regrouped(stretches: Statistics, group: NumpyArray, position: NumpyArray, n_arms: int) -> Statistics:
     flat = Statistics(stretches.count.ravel(), stretches.mean.ravel(), stretches.m2.ravel())
-    cell = (group[:, None] * n_arms + np.arange(n_arms)).ravel()
-    return flat.by_arm(n_groups * n_arms, cell).as_columns(n_arms)
+    cell = (group[:, None] * n_arms + position).ravel()
+    return flat.by_arm((group.max(initial=-1) + 1) * n_arms, cell).as_columns(n_arms)
+
+
+def _within_limit(period: NumpyArray, n_periods: int, n_arms: int) -> NumpyArray:
+    """The stretch of each."""
+    return period * min(n_periods, most_stretches(n_arms)) // max(n_periods, 1)
 
 
 def _periods_of_repeats(arm: NumpyArray) -> NumpyArray:
