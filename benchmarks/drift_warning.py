@@ -42,19 +42,22 @@ def drift_warnings():
         yield caught
 
 
+def thompson_weights(bandit, n_draws):
+    """Quicker than exact ones, which so many looks cannot afford."""
+    return np.bincount(bandit.draws(n_draws).argmax(axis=1), minlength=N_ARMS) / n_draws
+
+
 def experiment(name, sizes, daily_sd, seed, is_even=False):
     """Whether the bandit warned, and whether it ended sure of a worse arm. It looks after every batch."""
     (draw, model), generator = REWARDS[name], np.random.default_rng(seed)
     bandit, level = pb.Bandit(model, N_ARMS, seed=seed), generator.normal(0, 0.05, N_ARMS)
     with drift_warnings() as caught:
         for size in sizes:
-            # Thompson weights, from few enough draws to afford so many looks.
-            wins = np.bincount(bandit.draws(200).argmax(axis=1), minlength=N_ARMS) / 200
             floor = 1 / N_ARMS if is_even else FLOOR
-            arm = generator.choice(N_ARMS, size, p=floor + (1 - N_ARMS * floor) * wins)
+            arm = generator.choice(N_ARMS, size, p=floor + (1 - N_ARMS * floor) * thompson_weights(bandit, 200))
             reward = draw(level[arm] + generator.normal(0, daily_sd), generator)
             bandit.update_many({"arm": arm, "reward": reward})
-    chance = bandit.summary()["prob_best"]
+    chance = thompson_weights(bandit, 2000)
     return bool(caught), chance.max() > 0.95 and chance.argmax() != level.argmax()
 
 
@@ -80,11 +83,11 @@ SPLITS = {
 
 
 def main(n_runs=1000):
-    many_looks = np.geomspace(50, 5000, 100).astype(int)
-    header("Rewards", "Still, 100 looks: warned", "Drift, even split: warned", "Drift: warned", "Sure and wrong")
+    many_looks = np.geomspace(50, 5000, 60).astype(int)
+    header("Rewards", "Still, 60 looks: warned", "Drift, even split: warned", "Drift: warned", "Sure and wrong")
     for name in REWARDS:
         still, even, drifting = (
-            np.array([experiment(name, sizes, daily_sd, seed, is_even) for seed in range(n_runs)])
+            np.array([experiment(name, sizes, daily_sd, seed, is_even) for seed in range(n_runs // 5 if is_even else n_runs)])
             for sizes, daily_sd, is_even in [
                 (many_looks, 0.0, False),
                 ([20_000] * 14, 0.2, True),

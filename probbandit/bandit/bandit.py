@@ -5,7 +5,7 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, cast
@@ -97,7 +97,7 @@ class Bandit:
 
     def _start(self, state: State, files: KnownFiles) -> Self:
         self._state, self._files, self._lock = state, files, threading.RLock()
-        self._warned = set[type[Warning]]()
+        self._warned, self._next_look = set[type[Warning]](), 0
         _LIVING.add(self)
         return self
 
@@ -272,7 +272,7 @@ class Bandit:
         log = as_log(log, context, self._state.wanted())
         with self._lock:
             if (state := self._state.with_log(log, batch_id, replace)) is not None:
-                self._state = state
+                self._state, self._next_look = state, 0
                 self._watch_rewards()
         return state is not None
 
@@ -299,8 +299,12 @@ class Bandit:
         state.fingerprints, state.timeline = state.gathered()
         # In a large regression the comparison takes milliseconds, so it waits for some rewards.
         is_worth_it = 200 * state.n_rewards >= len(state.arms) * (state.analysis.n_features or 0) ** 2
+        checks: list[tuple[type[Warning], Callable[[State], str | None]]]
         checks = [(PriorConflictWarning, report.prior_conflict)] * is_worth_it
-        for category, find in [*checks, (DriftWarning, report.drift)]:
+        if state.n_rewards >= self._next_look:  # Single rewards change little until they are many.
+            self._next_look = state.n_rewards + state.n_rewards // 16
+            checks.append((DriftWarning, report.drift))
+        for category, find in checks:
             if category not in self._warned and (finding := find(state)):
                 self._warned.add(category)
                 warnings.warn(finding, category, stacklevel=3)

@@ -15,9 +15,11 @@ from probbandit.families import Rewards, Statistics
 from probbandit.logs import Encoding
 from probbandit.logs.stretches import FEWEST_REWARDS, among_arms, how_many, most_stretches, of_rewards, pooled
 
-_LEAST_EVIDENCE = np.log(1000)
-"""Still rewards reach this Bayes factor in about one experiment in a thousand, however long it is watched."""
-_SIZES = 16.0 ** -np.arange(7)
+_LEAST_EVIDENCE = np.log(200)
+"""By Ville's inequality, still rewards ever reach this Bayes factor in about one experiment in 200."""
+_SPANS = 1, 4, 16
+"""The numbers of stretches for which a baseline may hold."""
+_SIZES = 8.0 ** -np.arange(9)
 """The variances of a stretch's baseline that are tried, as shares of a reward's."""
 _LEAST_BIAS = 0.5
 """In standard errors of a comparison. So much makes a 90% interval an 86% one."""
@@ -52,12 +54,16 @@ class Drift:
         # The greater of a stretch's own squares and the usual ones holds for any tails.
         score = (count * gap) @ variance**-0.5
         noise = np.maximum((stretches.m2 + count * gap**2) @ (1 / variance), size)
-        if _evidence(score, noise) < _LEAST_EVIDENCE or not _have_shares_moved(count):
+        spans = [np.add.reduceat([score, noise], range(0, len(size), span), axis=1) for span in _SPANS]
+        evidence = [_evidence(*own) for own in spans]
+        if _log_mean(evidence) < _LEAST_EVIDENCE or not _have_shares_moved(count):
             return None
-        count, gap, size, score, noise = (part[size > 0] for part in (count, gap, size, score, noise))
+        score, noise = spans[np.argmax(evidence)]
+        ridge = len(score) / (score**2 / np.maximum(noise, 1e-300)).sum()
+        count, gap, size = (part[size > 0] for part in (count, gap, size))
         # Least squares with an effect for each arm and stretch. The ridge shrinks what is only noise, and
         # finds no bias between arms that never ran together.
-        exposure, ridge = count / np.maximum(held.count, 1e-300), len(size) / (score**2 / noise).sum()
+        exposure = count / np.maximum(held.count, 1e-300)
         baseline = np.linalg.solve(
             np.diag((1 + ridge) * size) - exposure @ count.T, (count * gap).sum(axis=1)
         )
@@ -90,8 +96,11 @@ def _variances(held: Statistics) -> NumpyArray:
 def _evidence(score: NumpyArray, noise: NumpyArray) -> float:
     """The log Bayes factor for a Normal effect in each score, against none."""
     growth = 1 + _SIZES[:, None] * noise
-    by_size = (_SIZES[:, None] * score**2 / growth - np.log(growth)).sum(axis=1) / 2
-    return float(np.logaddexp.reduce(by_size) - np.log(len(_SIZES)))
+    return _log_mean((_SIZES[:, None] * score**2 / growth - np.log(growth)).sum(axis=1) / 2)
+
+
+def _log_mean(logs: Sequence[float]) -> float:
+    return float(np.logaddexp.reduce(logs) - np.log(len(logs)))
 
 
 def _have_shares_moved(count: NumpyArray) -> bool:

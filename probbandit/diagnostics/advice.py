@@ -6,6 +6,11 @@ import numpy as np
 
 from probbandit.arrays import NumpyArray
 from probbandit.diagnostics.trial import Trial
+from probbandit.families.late import LateAmount
+from probbandit.families.revenue import ZeroOrAmount
+from probbandit.families.support import BINARY
+from probbandit.logs.stretches import PERIOD
+from probbandit.structure import BoundModel
 
 _MOST_LISTED_VALUES = 12
 
@@ -43,6 +48,10 @@ _FOR_THE_LIKELIHOOD = {
 }
 
 
+def is_revenue(bound: BoundModel) -> bool:
+    return isinstance(bound.reference.reward, ZeroOrAmount | LateAmount)
+
+
 @dataclass(frozen=True)
 class Advice:
     refit: str
@@ -56,21 +65,30 @@ class Advice:
         likelihood = type(table.reward).__name__
         values = np.unique(rewards)
         are_counts = len(values) > 0 and (values >= 0).all() and not (values % 1).any()
-        has_variances = trial.form in ("Normal-Gamma", "linear regression with each arm's own noise")
-        is_revenue = likelihood == "ZeroOrAmount"
+        has_variances = trial.name == "metric" or trial.form in ("Normal-Gamma", "linear regression with each arm's own noise")
+        are_clicks = len(values) > 0 and np.isin(values, (0, 1)).all()
+        has_amounts = is_revenue(trial.bound)
+        is_live_test = trial.encoding.features is None and all(
+            each.name == PERIOD or each.window for each in trial.encoding.columns
+        )
         offers = {
+            "clicks": (
+                "pb.models.conversion, which is for rewards of 0 or 1",
+                is_live_test and are_clicks and trial.rewards.support is not BINARY,
+            ),
             "counts": (
                 "a negative binomial, as in models/overdispersed_counts.py",
                 are_counts and not likelihood.startswith(("NegativeBinomial", "GammaPoisson")),
             ),
             "revenue": (
                 "pb.models.revenue, whose means hold for amounts of any shape",
-                is_plain and (values == 0).any() and not is_revenue,
+                is_live_test and (values == 0).any() and not (has_amounts or are_clicks),
             ),
             "variances": (
-                f"pb.models.{'normal_gamma' if is_plain else 'linear'}, which learns each arm's mean and "
+                f"pb.models.{'metric' if is_live_test else 'linear'}, which learns each arm's mean and "
                 "variance",
-                not (are_estimates or has_variances or is_revenue or trial.encoding.columns),
+                (is_live_test or not trial.encoding.columns)
+                and not (are_estimates or has_variances or has_amounts or trial.encoding.window),
             ),
             "values": (
                 "pb.models.dirichlet_categorical, for rewards on a fixed scale",
@@ -97,5 +115,5 @@ class Advice:
             sentence = self.refit + _FOR_THE_PRIOR.get(key, "change what the prior says of the noise")
             return f"{sentence[0].upper()}{sentence[1:]}."
         harm, wanted = _FOR_THE_LIKELIHOOD[key]
-        offered = [self.models[name] for name in wanted if name in self.models][:2]
+        offered = [self.models[name] for name in ["clicks", *wanted] if name in self.models][:2]
         return harm + f" Try {'; or '.join(offered)}." * bool(offered)

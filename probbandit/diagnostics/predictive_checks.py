@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from probbandit.arrays import NumpyArray, grouping_order
-from probbandit.diagnostics.advice import Advice
+from probbandit.diagnostics.advice import Advice, is_revenue
 from probbandit.diagnostics.replicates import Replicates, of_whole_log
 from probbandit.diagnostics.result import Check, Comparison, sampler_verdict
 from probbandit.diagnostics.traffic import traffic_verdicts
 from probbandit.diagnostics.trial import Judged, Prediction, Trial
 from probbandit.engines.mcmc import SamplerDiagnostics
 from probbandit.families import Statistics
-from probbandit.families.revenue import ZeroOrAmount
-from probbandit.fitting.prior import name_of
 from probbandit.fitting.reading import read_for_model
 from probbandit.logs import Kind, Rows
 from probbandit.logs.features import size_of
@@ -67,7 +65,7 @@ def check(
     how = ", with its missing values fitted," * trial.was_fitted
     verdicts = traffic_verdicts(judged, trial.encoding, trial.rewards)
     verdicts |= {"sampler health": sampler_verdict(health)} if health else {}
-    return Check(f"{name_of(model)}{how} on {judged}", comparisons, verdicts, advice)
+    return Check(f"{trial.name}{how} on {judged}", comparisons, verdicts, advice)
 
 
 def _compared(
@@ -113,7 +111,7 @@ def _compared(
 
     def compared(stage: str, replicates: Replicates) -> list[Comparison]:
         statistics, found = replicates.statistics(), []
-        if isinstance(bound.reference.reward, ZeroOrAmount):  # It claims nothing of the amounts' shape.
+        if is_revenue(bound):  # It claims nothing of the amounts' shape.
             statistics.pop("tail", None)
         unit = float(statistics.get("spread between arms", [0.0])[0])
         for name, columns in statistics.items():

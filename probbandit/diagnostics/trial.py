@@ -16,7 +16,7 @@ from probbandit.engines.mcmc import SamplerDiagnostics
 from probbandit.engines.mcmc.target import at_cells
 from probbandit.engines.observations import equal_rows
 from probbandit.fitting import Prior, fit_prior
-from probbandit.fitting.prior import applied, for_arms
+from probbandit.fitting.prior import applied, for_arms, name_of
 from probbandit.fitting.reading import sample_for
 from probbandit.logs import Arms, Encoding, Log, Rows, Window
 from probbandit.logs.closed import closed_periods
@@ -100,7 +100,7 @@ class Trial:
         generator: np.random.Generator,
     ) -> None:
         log, self._judged, self._generator = judged.whole, judged, generator
-        sample = sample_for(model, encoding, log, arms)
+        self.name, sample = name_of(model), sample_for(model, encoding, log, arms)
         model = model if sample.arms is None else for_arms(model, sample.labels)
         encoding = encoding.with_arm_levels(sample.labels)
         first = sketch(applied(model, encoding, sample.labels), sample.n_arms, size_of(encoding.features))
