@@ -27,6 +27,7 @@ NAMES = [
     "inputs",
     "noise",
     "evaluation",
+    "drift_warning",
 ]
 
 if __name__ == "__main__":

@@ -54,7 +54,9 @@ def experiment(name, sizes, daily_sd, seed, is_even=False):
     with drift_warnings() as caught:
         for size in sizes:
             floor = 1 / N_ARMS if is_even else FLOOR
-            arm = generator.choice(N_ARMS, size, p=floor + (1 - N_ARMS * floor) * thompson_weights(bandit, 200))
+            arm = generator.choice(
+                N_ARMS, size, p=floor + (1 - N_ARMS * floor) * thompson_weights(bandit, 200)
+            )
             reward = draw(level[arm] + generator.normal(0, daily_sd), generator)
             bandit.update_many({"arm": arm, "reward": reward})
     chance = thompson_weights(bandit, 2000)
@@ -68,7 +70,10 @@ def mismatches(chances, lost, n_logs, decimals=15):
         own = chances(generator)
         arm = (generator.random(len(own))[:, None] > own.cumsum(axis=1)[:, :-1]).sum(axis=1)
         kept = (arm > 0) | (generator.random(len(arm)) >= lost)
-        rows, propensity = Rows(arm, clicks(0 * arm, generator)), own[np.arange(len(arm)), arm].round(decimals)
+        rows, propensity = (
+            Rows(arm, clicks(0 * arm, generator)),
+            own[np.arange(len(arm)), arm].round(decimals),
+        )
         flagged += bool(sample_ratio_mismatch(rows.take(kept), propensity[kept], range(own.shape[1])))
     return flagged / n_logs
 
@@ -84,10 +89,17 @@ SPLITS = {
 
 def main(n_runs=1000):
     many_looks = np.geomspace(50, 5000, 60).astype(int)
-    header("Rewards", "Still, 60 looks: warned", "Drift, even split: warned", "Drift: warned", "Sure and wrong")
+    header(
+        "Rewards", "Still, 60 looks: warned", "Drift, even split: warned", "Drift: warned", "Sure and wrong"
+    )
     for name in REWARDS:
         still, even, drifting = (
-            np.array([experiment(name, sizes, daily_sd, seed, is_even) for seed in range(n_runs // 5 if is_even else n_runs)])
+            np.array(
+                [
+                    experiment(name, sizes, daily_sd, seed, is_even)
+                    for seed in range(n_runs // 5 if is_even else n_runs)
+                ]
+            )
             for sizes, daily_sd, is_even in [
                 (many_looks, 0.0, False),
                 ([20_000] * 14, 0.2, True),

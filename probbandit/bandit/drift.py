@@ -1,7 +1,4 @@
-"""Noticing a baseline that moves while traffic does, which biases a model without time.
-
-docs/maths.md has the formulas.
-"""
+"""Noticing a baseline that moves while traffic does, which biases a model without time."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -65,7 +65,10 @@ class Advice:
         likelihood = type(table.reward).__name__
         values = np.unique(rewards)
         are_counts = len(values) > 0 and (values >= 0).all() and not (values % 1).any()
-        has_variances = trial.name == "metric" or trial.form in ("Normal-Gamma", "linear regression with each arm's own noise")
+        has_variances = trial.name == "metric" or trial.form in (
+            "Normal-Gamma",
+            "linear regression with each arm's own noise",
+        )
         are_clicks = len(values) > 0 and np.isin(values, (0, 1)).all()
         has_amounts = is_revenue(trial.bound)
         is_live_test = trial.encoding.features is None and all(

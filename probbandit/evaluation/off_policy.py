@@ -65,7 +65,6 @@ def evaluate(
     state = state_of(bandit, seed)
     given = as_log(log, context, state.wanted()).in_order()[0]
     require_one_experiment(given)
-    _require_unseen(state, given)
     log, left_out = closed_periods(given, state.settings.encoding.window)
     if left_out:
         n_rows = len(given) - len(log)
@@ -78,6 +77,7 @@ def evaluate(
         raise ValueError(
             f"There are {len(log) - start} rows to score, and it takes {_FEWEST_SCORED} or more."
         )
+    _require_unseen(state, given)
     rows = replace(
         log.rows,
         arm=state.arms.positions(log)[log.rows.arm],

@@ -17,6 +17,7 @@ from probbandit.logs.layout import FEATURE, Layout, tidy
 from probbandit.logs.levels import Levels, check_level_count, recoded
 from probbandit.logs.log import Decided, Groups, Log, Rows, describe_row
 from probbandit.logs.repeats import SourceRows, variance_of
+from probbandit.logs.stretches import cells_of, how_many
 
 MAX_ROWS_HELD = 50_000_000
 MAX_FEATURE_VALUES = 500_000_000
@@ -99,28 +100,46 @@ def build_log(tables: Iterable[Checked], path: str | None) -> Log:
         sum(table.n_totals for table in gathered),
         tuple(role.removeprefix(FEATURE) for role in layout.features),
     )
+    if len(arm) > len(arms) and all(table.is_in_order for table in gathered):
+        log = replace(log, source_rows=_as_groups(arm, columns))
     return replace(log, dropped=dict(dropped), n_totals=n_totals, inputs=names, levels=levels, groups=groups)
 
 
+def _as_groups(arm: NumpyArray, columns: dict[str, NumpyArray]) -> Groups | None:
+    """If each row says all about some rewards of its arm."""
+    if "trials" in columns:
+        count, rate = columns["trials"], columns["successes"] / np.maximum(columns["trials"], 1)
+        return Groups(Rows(arm, rate, count), count * rate * (1 - rate))
+    if {"count", "mean"} <= columns.keys():
+        count = columns["count"]
+        mean, variance = np.nan_to_num([columns["mean"], variance_of(columns)])
+        return Groups(Rows(arm, mean, count), np.maximum(count - 1, 0) * variance)
+    return None
+
+
 def reduced(table: Checked, tally: bool) -> Checked:
-    """Single rewards become each arm's statistics, and a few that stand for the rest. Other rows add up."""
+    """Single rewards become statistics by arm and stretch, and a few that stand for the rest. Others add up."""
     arm, labels, experiment, experiments = _arms(table.labels, len(table.rows))
     numbers, n_arms = {role: table.numbers[role] for role in table.layout.measures}, len(experiment)
-    layout, categories = table.layout, {}
+    layout, categories, n_stretches = table.layout, {}, 0
     if layout.shape == "rewards" and not (tally or layout.features):
-        held, own = Statistics.of_rows(n_arms, arm, reward := numbers["reward"]), np.arange(n_arms)
+        n_stretches = how_many(n_arms, arm, reward := numbers["reward"])
+        cell, own = cells_of(n_arms, arm, n_stretches or 1), np.tile(np.arange(n_arms), n_stretches or 1)
+        held = Statistics.of_rows(len(own), cell, reward)
         numbers = {
             "count": np.asarray(held.count),
             "mean": np.asarray(held.mean),
             "variance": np.divide(held.m2, np.maximum(held.count - 1, 1)),
         }
-        numbers |= {role: np.full(n_arms, np.nan) for role in _WITNESSES} | {"rest": np.zeros(n_arms)}
+        numbers |= {role: np.full(len(own), np.nan) for role in _WITNESSES} | {"rest": np.zeros(len(own))}
         if (held.count * held.mean**2 > 1e8 * held.m2).any():  # The digits for which such a mean has no room.
-            numbers["rest"] = np.bincount(arm, reward - numbers["mean"][arm]) / numbers["count"]
+            numbers["rest"] = np.bincount(cell, reward - held.mean[cell], len(own)) / np.maximum(
+                held.count, 1
+            )
         if len(arm):
             found = reward.argmin(), reward.argmax(), (reward != np.rint(reward)).argmax()
             for role, at in zip(_WITNESSES, found, strict=True):
-                numbers[role][arm[at]] = reward[at]
+                numbers[role][cell[at]] = reward[at]
     else:
         numbers = {
             role: table.numbers[role] if role in table.numbers else table.labels[role].codes
@@ -141,7 +160,7 @@ def reduced(table: Checked, tally: bool) -> Checked:
         "arm": Labels(labels.codes[own], labels.distinct),
     }
     summed = Checked.summed({key: keys[key] for key in layout.keys} | categories, numbers, layout, table.path)
-    return replace(summed, dropped=table.dropped, n_totals=table.n_totals)
+    return replace(summed, dropped=table.dropped, n_totals=table.n_totals, is_in_order=n_stretches > 0)
 
 
 def _end_to_end(parts: list[NumpyArray]) -> NumpyArray:

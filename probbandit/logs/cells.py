@@ -31,6 +31,8 @@ class Checked:
     dropped: Counter[Hashable] = field(default_factory=Counter)
     """How many rows of each arm were left out for an empty cell."""
     n_totals: int = 0
+    is_in_order: bool = True
+    """False if they were added up with no regard to time."""
 
     @classmethod
     def summed(
@@ -43,7 +45,7 @@ class Checked:
             repeats="sum",
             needs_propensity=False,
         )
-        return cls(labels, numbers, np.full(len(labels["arm"].codes), -1), layout, path)
+        return cls(labels, numbers, np.full(len(labels["arm"].codes), -1), layout, path, is_in_order=False)
 
     def take(self, rows: NumpyArray) -> Self:
         labels = {key: own.take(rows) for key, own in self.labels.items()}

@@ -54,12 +54,12 @@ def how_many(n_arms: int, arm: NumpyArray, reward: NumpyArray) -> int:
 
 
 def of_rewards(n_arms: int, arm: NumpyArray, reward: NumpyArray, n_stretches: int) -> Statistics:
-    return Statistics.of_rows(n_stretches * n_arms, cells(n_arms, arm, n_stretches), reward).as_columns(
+    return Statistics.of_rows(n_stretches * n_arms, cells_of(n_arms, arm, n_stretches), reward).as_columns(
         n_arms
     )
 
 
-def cells(n_arms: int, arm: NumpyArray, n_stretches: int) -> NumpyArray:
+def cells_of(n_arms: int, arm: NumpyArray, n_stretches: int) -> NumpyArray:
     """Of rows that are cut into equal stretches."""
     sizes = np.diff(np.arange(n_stretches + 1) * len(arm) // n_stretches)
     return np.repeat(np.arange(n_stretches) * n_arms, sizes) + arm

@@ -6,6 +6,7 @@ import probbandit as pb
 from probbandit.cli import main
 from probbandit.evaluation.reward_model import predictions
 from probbandit.logs import Rows, sources
+from tests.drifting import clicks, snapshot
 from tests.evaluation import traffic
 
 
@@ -176,7 +177,6 @@ def test_an_impossible_propensity_is_named_when_it_is_used(value, generator):
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda log: log.drop(columns="propensity"), {}, "no propensities"),
         (lambda log: {"arm": [0], "trials": [9], "successes": [1]}, {}, "one row for each decision"),
         (lambda log: log.assign(experiment=log.index % 2), {}, "2 experiments"),
         (lambda log: log.assign(arm=log["arm"] + 1), {}, "Unknown arm"),
@@ -265,3 +265,37 @@ def test_the_command_fits_and_evaluates_a_contextual_log(generator, tmp_path, mo
     assert main(["check", "prior.json", "late.csv"]) == 0
     assert main(["evaluate", "bandit.json", "early.csv"]) == 1
     assert "already learnt" in capsys.readouterr().err
+
+
+def test_counts_that_contradict_the_propensities_are_not_reliable(generator):
+    arm = generator.permutation(np.repeat([0, 1], [50_000, 30_000]))
+    log = {"arm": arm, "reward": generator.random(len(arm)) < 0.1, "propensity": 0.5}
+    with pytest.warns(pb.OverlapWarning, match="arm 0 has 50,000 of 80,000 rows"):
+        assert not pb.evaluate(uniform(2), log)["reliable"].any()
+
+
+@pytest.mark.parametrize("is_contextual", [False, True])
+def test_without_propensities_the_regression_alone_is_given(is_contextual, generator):
+    (bandit, truth), errors = traffic.candidate(is_contextual), []
+    for seed in range(30):
+        log = (traffic.amounts if is_contextual else traffic.clicks)(1500, generator)
+        del log["propensity"]
+        with pytest.warns(pb.OverlapWarning, match=r"no propensities.*regression alone.*decide\(\)"):
+            table = pb.evaluate(bandit, log, seed=seed)
+        errors.append((table["estimate"].item() - truth) / table["se"].item())
+    assert table["reliable"].to_dict() == {"direct method": False}
+    assert abs(np.mean(errors)) < 3 / 30**0.5
+    assert np.std(errors) == pytest.approx(1, abs=3 / 60**0.5)
+
+
+@pytest.mark.slow
+def test_open_rows_are_not_scored_and_late_conversions_are_none():
+    bandit, log = pb.Bandit(pb.models.conversion(window=2), ["a", "b"]), snapshot(clicks(), 2)
+    with pytest.raises(ValueError, match="only the decisions that are older than the window"):
+        pb.evaluate(bandit, log)
+    log, closed = log.rename(columns={"day": "period"}), log[log["day"] < 6]
+    with pytest.raises(ValueError, match="every period has such rows"):
+        pb.evaluate(bandit, log[log["period"] >= 6])
+    with pytest.warns(UserWarning, match="leave out 2 periods .* 4,000 rows"):
+        table = pb.evaluate(bandit, log)
+    np.testing.assert_allclose(table["logged"], (closed["reward"] * (closed["elapsed"] <= 2)).mean())
