@@ -85,12 +85,12 @@ class Drift:
         )
 
 
-def _variances(held: Statistics) -> NumpyArray:
+def _variances(held: Statistics) -> Array:
     """With one made-up reward of the usual spread, for an arm whose own have not varied yet."""
     return (held.m2 + held.m2.sum() / max(held.count.sum(), 1)) / (held.count + 1)
 
 
-def _evidence(score: NumpyArray, noise: NumpyArray) -> float:
+def _evidence(score: Array, noise: Array) -> float:
     """The log Bayes factor for a Normal effect in each score, against none."""
     growth = 1 + _SIZES[:, None] * noise
     return _log_mean((_SIZES[:, None] * score**2 / growth - np.log(growth)).sum(axis=1) / 2)
@@ -100,7 +100,7 @@ def _log_mean(logs: Sequence[float]) -> float:
     return float(np.logaddexp.reduce(logs) - np.log(len(logs)))
 
 
-def _have_shares_moved(count: NumpyArray) -> bool:
+def _have_shares_moved(count: Array) -> bool:
     """By more than a constant split does by chance."""
     expected = np.outer(count.sum(axis=1), count.sum(axis=0) / count.sum())
     return _evidence((count - expected).ravel(), np.maximum(count, expected).ravel()) > _LEAST_EVIDENCE
@@ -157,7 +157,7 @@ class Timeline:
 
 
 def _joined(parts: list[Statistics], n_closed: int = 0) -> Statistics:
-    """End to end, within the limit on stretches. After the first `n_closed`, a short one takes in the next."""
+    """End to end, within the limit on stretches. After the first `n_closed`, short ones are pooled."""
     joined = Statistics(*map(np.concatenate, zip(*map(_leaves, parts), strict=True)))
     sizes, most = joined.count.sum(axis=1).tolist(), most_stretches(joined.count.shape[1])
     least, filled, is_last = max(sum(sizes) / (2 * most), FEWEST_REWARDS), 0.0, [True] * n_closed

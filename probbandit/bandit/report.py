@@ -88,9 +88,10 @@ def prior_conflict(state: State) -> str | None:
 
 def drift(state: State, available: NumpyArray | None = None) -> str | None:
     """How change over time biases the comparison of these arms, or of those in play, if it does."""
-    found = state.timeline.drift if state.watches_drift else None
+    if not state.watches_drift or (found := state.timeline.drift) is None:
+        return None
     available = ~state.retired if available is None else available
-    finding = found and found.finding(state.arms.labels, available, state.engine.rewards)
+    finding = found.finding(state.arms.labels, available, state.engine.rewards)
     return finding and (
         f"{finding} This bandit's rewards have no periods, so make a new one and give it the whole log with "
         "update_many. While the bias lasts, should_stop() is false."

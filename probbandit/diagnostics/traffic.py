@@ -41,7 +41,7 @@ def traffic_verdicts(judged: Judged, encoding: Encoding, rewards: Rewards) -> di
             record("sample ratio", where, mismatch, "The arms' counts suit the propensities.")
         if is_timeless(encoding) and len((stretches := stretches_of(own)).count) > 1:
             drift = Timeline().with_stretches(stretches, None).drift
-            finding = drift and drift.finding(own.labels, np.ones(len(own.labels), bool), rewards)
+            finding = drift.finding(own.labels, np.ones(len(own.labels), bool), rewards) if drift else None
             record("drift", where, finding, "No change over time biases the comparison of the arms.")
     return verdicts
 

@@ -82,7 +82,7 @@ class Prediction:
 
     def for_groups(self, means: Rows, n_arms: int) -> Self:
         """With the moments of each arm, where it was made for these groups of rewards and no single ones."""
-        share = one_hot(means.arm, n_arms) * np.asarray(means.count)
+        share = np.multiply(one_hot(means.arm, n_arms), np.asarray(means.count))
         share /= share.sum(axis=1, keepdims=True)
         mean, variance = share @ self.mean[self.index], share @ self.variance[self.index]
         return replace(self, mean=mean, variance=variance, index=self.index[:0])

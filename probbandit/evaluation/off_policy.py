@@ -27,9 +27,9 @@ _FEWEST_SCORED = 3
 _DRAWN_VALUES = 4_000_000
 _CELLS_AHEAD = 1 << 15
 _NO_PROPENSITIES = (
-    "The log has no propensities, so the estimate rests on a regression alone. It is wrong if arms were picked "
-    "by anything that the regression does not see, such as the day. Log each propensity that decide() gives in "
-    'a column named "propensity", or name the right one with propensity=.'
+    "The log has no propensities, so the estimate rests on a regression alone. It is wrong if arms were "
+    "picked by anything that the regression does not see, such as the day. Log each propensity that decide() "
+    'gives in a column named "propensity", or name the right one with propensity=.'
 )
 
 

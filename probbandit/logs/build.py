@@ -118,7 +118,7 @@ def _as_groups(arm: NumpyArray, columns: dict[str, NumpyArray]) -> Groups | None
 
 
 def reduced(table: Checked, tally: bool) -> Checked:
-    """Single rewards become statistics by arm and stretch, and a few that stand for the rest. Others add up."""
+    """Single rewards become statistics by stretch, and a few that stand for the rest. Others add up."""
     arm, labels, experiment, experiments = _arms(table.labels, len(table.rows))
     numbers, n_arms = {role: table.numbers[role] for role in table.layout.measures}, len(experiment)
     layout, categories, n_stretches = table.layout, {}, 0

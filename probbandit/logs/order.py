@@ -14,7 +14,7 @@ def look_sorted(arm: NumpyArray, reward: NumpyArray) -> bool:
 
 
 def _looks_sorted(column: NumpyArray) -> bool:
-    """In time's order, values rise and fall as often between neighbours as between rows that are far apart."""
+    """In time's order, values rise and fall as often between neighbours as between distant rows."""
 
     def steps(lag: int) -> tuple[int, int]:
         earlier, later = column[:-lag], column[lag:]
