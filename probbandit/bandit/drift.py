@@ -20,6 +20,7 @@ _SIZES = 8.0 ** -np.arange(9)
 """The variances of a stretch's baseline that are tried, as shares of a reward's."""
 _LEAST_BIAS = 0.5
 """In standard errors of a comparison. So much makes a 90% interval an 86% one."""
+_TINY = 1e-200
 
 
 class DriftWarning(UserWarning):
@@ -46,7 +47,7 @@ class Drift:
             return None
         held = Statistics(*(leaf[0] for leaf in _leaves(pooled(stretches, np.zeros(len(size), int)))))
         count, gap, variance = stretches.count, stretches.mean - held.mean, _variances(held)
-        if not variance.all():
+        if variance.min() < _TINY:
             return None
         # The greater of a stretch's own squares and the usual ones holds for any tails.
         score = (count * gap) @ variance**-0.5
@@ -56,11 +57,11 @@ class Drift:
         if _log_mean(evidence) < _LEAST_EVIDENCE or not _have_shares_moved(count):
             return None
         score, noise = spans[np.argmax(evidence)]
-        ridge = len(score) / (score**2 / np.maximum(noise, 1e-300)).sum()
+        ridge = len(score) / (score**2 / np.maximum(noise, _TINY)).sum()
         count, gap, size = (part[size > 0] for part in (count, gap, size))
         # Least squares with an effect for each arm and stretch. The ridge shrinks what is only noise, and
         # finds no bias between arms that never ran together.
-        exposure = count / np.maximum(held.count, 1e-300)
+        exposure = count / np.maximum(held.count, _TINY)
         baseline = np.linalg.solve(
             np.diag((1 + ridge) * size) - exposure @ count.T, (count * gap).sum(axis=1)
         )
@@ -87,7 +88,8 @@ class Drift:
 
 def _variances(held: Statistics) -> Array:
     """With one made-up reward of the usual spread, for an arm whose own have not varied yet."""
-    return (held.m2 + held.m2.sum() / max(held.count.sum(), 1)) / (held.count + 1)
+    rounding = (1e-12 * held.mean) ** 2
+    return (held.m2 + held.m2.sum() / max(held.count.sum(), 1)) / (held.count + 1) + rounding
 
 
 def _evidence(score: Array, noise: Array) -> float:
@@ -149,11 +151,7 @@ class Timeline:
     @cached_property
     def drift(self) -> Drift | None:
         parts = list(self.parts.values())
-        return (
-            Drift.among(_joined(parts, len(parts[0].count)) if len(parts) > 1 else parts[0])
-            if parts
-            else None
-        )
+        return Drift.among(_joined(parts, len(parts[0].count))) if parts else None
 
 
 def _joined(parts: list[Statistics], n_closed: int = 0) -> Statistics:
@@ -168,7 +166,7 @@ def _joined(parts: list[Statistics], n_closed: int = 0) -> Statistics:
         joined = pooled(joined, np.cumsum([0, *is_last[:-1]]))
     while (n_pairs := len(joined.count) // 2) and len(joined.count) > most:
         # Neighbours with the same shares hide no bias from each other, so they merge first.
-        size = joined.count.sum(axis=1) + 1e-300
+        size = joined.count.sum(axis=1) + _TINY
         root = np.sqrt(joined.count / size[:, None])
         cost = (np.diff(root, axis=0) ** 2).sum(axis=1) / (1 / size[:-1] + 1 / size[1:])
         is_first = np.ones(len(size), int)

@@ -1,5 +1,6 @@
 """Arms that come and go, forgetting, aggregated batches, and the warning about the prior."""
 
+import gc
 import pickle
 import tracemalloc
 import warnings
@@ -292,6 +293,7 @@ def test_the_exact_engines_memory_does_not_grow():
     def memory_after(rounds):
         for step in range(rounds):
             bandit.update(bandit.choose(), step % 2)
+        gc.collect()  # It empties Python's lists of freed objects too.
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
