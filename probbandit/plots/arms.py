@@ -30,7 +30,7 @@ def posteriors(summary: pd.DataFrame, *, ax: "Axes | None" = None, top: int = 20
     ax.hlines(row, shown["lower"], shown["upper"], color=COLOURS[0], linewidth=2)
     ax.plot(shown["mean"], row, "o", color=COLOURS[0])
     ax.plot(rest["mean"], np.full(len(rest), len(shown)), "|", color=GREY, markersize=10, alpha=0.6)
-    ax.set(xlabel="Worth (posterior mean and interval)")
+    ax.set(xlabel="Expected reward (posterior mean and interval)")
     label_rows(ax, labels)
     return ax
 

@@ -20,6 +20,7 @@ _CELLS_AT_ONCE = 1 << 19
 _FIBONACCI = [1597, 2584, 4181, 6765, 10946, 17711, 28657, 46368, 75025, 121393, 196418]
 _REACH = 4.6
 """Of a quantile table, in standard normal deviations."""
+_MOST_KNOTS = 1001
 
 
 class Summary:
@@ -77,19 +78,20 @@ class Summary:
         columns |= {"prob_best": self.best_arm.prob_best, "expected_loss": self.best_arm.loss}
         if control is None or lift is None:
             return columns
-        lift[:, control] = 0, 0, np.nan, np.nan
+        lift[:, control] = 0, 0, 0, 0, np.nan, np.nan
         with np.errstate(all="ignore"):
             gain = np.where(np.arange(n_arms) == control, 0, self.mean - self.mean[control])
             columns |= {"lift": gain, "relative_lift": gain / abs(self.mean[control])}
-        beats = lift[2 if self._sign > 0 else 3]
-        return columns | {"lift_lower": lift[0], "lift_upper": lift[1], "prob_beats_control": beats}
+        columns |= {"lift_lower": lift[0], "lift_upper": lift[1]}
+        columns |= {"prob_beats_control": lift[-2 if self._sign > 0 else -1]}
+        return columns | {"relative_lift_lower": lift[2], "relative_lift_upper": lift[3]}
 
 
 def tabulated_lift(posterior: Posterior, n_arms: int, control: int, levels: list[float]) -> NumpyArray | None:
     """As `sampled_lift`, from the arms' quantiles, if they have any and are independent."""
     from scipy.interpolate import PchipInterpolator  # Slow to import.
 
-    z = np.linspace(-_REACH, _REACH, int(np.clip(200_000 // n_arms, 25, 1001)))
+    z = np.linspace(-_REACH, _REACH, int(np.clip(200_000 // n_arms, 25, _MOST_KNOTS)))
     level, weight = scipy.special.ndtr(z)[:, None], scipy.special.softmax(-(z**2) / 2)
     # The points of a Fibonacci lattice have far less error than as many random draws.
     at = max(int(np.searchsorted(_FIBONACCI, _CELLS // n_arms)) - 1, 1)
@@ -100,9 +102,13 @@ def tabulated_lift(posterior: Posterior, n_arms: int, control: int, levels: list
         return None
 
     def at_points(table: Array) -> NumpyArray:
-        return np.asarray(PchipInterpolator(z, table.clip(-1e150, 1e150))(scipy.special.ndtri(points)))
+        knots = np.linspace(-_REACH, _REACH, len(table))
+        return np.asarray(PchipInterpolator(knots, table.clip(-1e150, 1e150))(scipy.special.ndtri(points)))
 
-    of_control, parts = at_points(own_table)[np.arange(size) * step % size, 0], []
+    # A ratio needs the control's small quantiles to a few digits, however coarse the other arms' tables are.
+    fine_table = own.quantile(scipy.special.ndtr(np.linspace(-_REACH, _REACH, _MOST_KNOTS))[:, None])
+    assert fine_table is not None
+    of_control, parts = at_points(fine_table)[np.arange(size) * step % size, 0], []
     for arms in np.array_split(np.arange(n_arms), min(-(-n_arms * size // _CELLS_AT_ONCE), n_arms)):
         some = posterior.of_arms(arms)
         assert some is not None
@@ -116,14 +122,21 @@ def tabulated_lift(posterior: Posterior, n_arms: int, control: int, levels: list
             roughness = [np.diff(each, axis=0).max(axis=0) for each in (above, below)]
             higher = np.where(roughness[0] < roughness[1], weight @ above, 1 - weight @ below)
             is_resolved = np.minimum(*roughness) < 0.25
-            parts[-1][2:, is_resolved] = np.array([higher, 1 - higher])[:, is_resolved].clip(0, 1)
+            parts[-1][-2:, is_resolved] = np.array([higher, 1 - higher])[:, is_resolved].clip(0, 1)
     return np.hstack(parts)
 
 
 def sampled_lift(sample: NumpyArray, of_control: NumpyArray, levels: list[float]) -> NumpyArray:
-    """From draws by arms: rows for the ends of its interval, and its chances of being above and below 0."""
-    with np.errstate(invalid="ignore"):
+    """From draws by arms: rows for the ends of the lift's interval, for those of the relative lift's, and for
+    the lift's chances of being above and below 0.
+
+    A relative lift is a share of the control's size, so it has the lift's sign whatever the control's is.
+    """
+    with np.errstate(all="ignore"):
         difference = np.subtract(sample.T, of_control, order="C")
+        relative = difference / np.maximum(abs(of_control), np.finfo(float).tiny)
     difference.sort()
+    relative.sort()
+    ends = (np.array(levels) * len(sample)).astype(int)
     chances = [np.count_nonzero(side, axis=1) / len(sample) for side in (difference > 0, difference < 0)]
-    return np.vstack([difference[:, (np.array(levels) * len(sample)).astype(int)].T, *chances])
+    return np.vstack([difference[:, ends].T, relative[:, ends].T, *chances])
