@@ -1,4 +1,4 @@
-"""HTML for notebooks. All that it is given stays text."""
+"""HTML for notebooks and reports. All that it is given stays text."""
 
 import html
 from collections.abc import Iterable
@@ -12,13 +12,32 @@ if TYPE_CHECKING:
 _MOST_ROWS = 30
 
 
+class Markup(str):
+    """Text that is HTML already."""
+
+    __slots__ = ()
+
+
+def tag(name: str, /, *children: str, **attributes: object) -> Markup:
+    """An element of HTML or SVG. Write `class_` for `class`, and `aria_label` for `aria-label`."""
+    pairs = (
+        f' {key.strip("_").replace("_", "-")}="{html.escape(str(value))}"'
+        for key, value in attributes.items()
+    )
+    return Markup(f"<{name}{''.join(pairs)}>{joined(children)}</{name}>")
+
+
+def joined(parts: Iterable[str]) -> Markup:
+    return Markup("".join(part if isinstance(part, Markup) else html.escape(part) for part in parts))
+
+
 def as_html(title: str, table: "pd.DataFrame | None", sentences: Iterable[str] = ()) -> str:
-    parts = [f"<p><strong>{html.escape(title)}</strong></p>"]
-    parts += [f"<p>{html.escape(sentence)}</p>" for sentence in sentences]
+    parts = [tag("p", tag("strong", title)), *(tag("p", sentence) for sentence in sentences)]
     if table is not None:
-        parts.append(table.to_html(max_rows=_MOST_ROWS, float_format="{:.4g}".format, na_rep="", border=0))
+        text = table.to_html(max_rows=_MOST_ROWS, float_format="{:.4g}".format, na_rep="", border=0)
+        parts.append(Markup(text))
     # These classes keep MathJax from reading a label's dollar signs as maths.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+    return str(tag("div", *parts, class_="tex2jax_ignore mathjax_ignore"))
 
 
 def fitting_bar(is_quiet: bool) -> "tqdm[NoReturn]":
