@@ -37,13 +37,14 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     assert "pb" in names
 
 
+@pytest.mark.slow
 def test_the_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = ROOT / "docs" / "cli.md"
-    for name, text in zip(["past.csv", "today.csv", "decisions.csv"], examples(page, "csv"), strict=True):
+    for name, text in zip(["daily.csv", "past.csv", "decisions.csv"], examples(page, "csv"), strict=True):
         Path(name).write_text(text)
     commands = "".join(examples(page, "sh")).splitlines()
-    assert [main(shlex.split(command)[1:]) for command in commands] == [0] * 5
+    assert [main(shlex.split(command)[1:]) for command in commands] == [0] * len(commands)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -11,7 +11,7 @@ from typing import NoReturn
 import platformdirs
 
 from probbandit.cli.arguments import as_options, parse
-from probbandit.cli.output import printable
+from probbandit.cli.output import say
 
 _MOST_CACHED_BYTES = 500_000_000
 
@@ -58,4 +58,4 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 def _say(message: object) -> None:
     """One line, in which the library's keywords are the options that stand for them."""
-    print(f"probbandit: {printable(as_options(' '.join(str(message).splitlines())))}", file=sys.stderr)
+    say(as_options(" ".join(str(message).splitlines())))

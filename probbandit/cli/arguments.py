@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import probbandit
-from probbandit.cli.commands import check, demo, evaluate, fit, recommend, reproduce, simulate
+from probbandit.cli.commands import check, demo, evaluate, fit, recommend, report, reproduce, simulate
 from probbandit.cli.inputs import LOG_OPTIONS
 
 _LOG = "a CSV, TSV, Parquet, JSON Lines or xlsx file, or a glob of them in quotes"
 _MODEL = 'a ready-made name such as normal_gamma or "gaussian(reward_sd=2)", or file.py:function'
+_DEFAULT_MODEL = "(conversion, revenue or metric, whichever suits the log)"
 _ORDERED_ARMS = "the labels in the model's order, if its values differ by arm"
 _SEED = "makes the result repeatable"
 _KEYWORDS = "|".join(
-    [*LOG_OPTIONS, "arms", "method", "model", "carry_over", "holdout", "arm_features", "contexts"]
+    [*LOG_OPTIONS, "arms", "method", "model", "carry_over", "holdout", "arm_features", "contexts", "max_loss"]
 )
 
 
@@ -48,7 +49,8 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
 
     command = add(fit, "fit a prior to a log of past experiments")
     command.add_argument("log", help=_LOG)
-    command.add_argument("--model", required=True, help=_MODEL)
+    command.add_argument("--model", help=f"{_MODEL} {_DEFAULT_MODEL}")
+    command.set_defaults(prior=None)
     command.add_argument(
         "-o", "--output", type=Path, help="the prior file to write; without it nothing is saved"
     )
@@ -61,27 +63,33 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
     _add_common(command)
 
     command = add(check, "see whether a model suits a log")
-    _add_prior(command, _ORDERED_ARMS)
+    _add_prior(command, _ORDERED_ARMS, _DEFAULT_MODEL)
     command.add_argument("log", help=_LOG)
     command.add_setting("--plot", Path("probbandit-check.png"), "where to save")
     command.add_setting("--seed", 0, _SEED)
     _add_common(command)
 
     command = add(recommend, "summarise a running experiment, and give its traffic weights")
-    _add_bandit(command, "all the arms, with any that have no rows yet (those in the log)")
-    command.add_argument("log", help=f"{_LOG}; or a saved bandit, alone or before a log of further rewards")
-    command.add_argument(
-        "--policy", help='such as TopTwo or "Horizon(5000)" (a saved bandit\'s, or Thompson)'
-    )
-    command.add_argument(
-        "--at",
-        action="append",
-        metavar="NAME=VALUE",
-        help="an input or a feature of the context to decide in; repeat it for each",
-    )
+    _add_running(command, "a log of further rewards")
     command.add_setting("--floor", 0.0, "the least weight of any arm")
-    command.add_argument("--control", help="the arm against which to measure lift")
     command.add_argument("-o", "--output", type=Path, help="also write the table as CSV")
+    _add_common(command)
+
+    command = add(report, "write one HTML page about an experiment, for anyone to read")
+    _add_running(command, "the log that it has learnt from")
+    command.add_argument(
+        "--max-loss", type=float, help="the most expected reward that does not matter to you"
+    )
+    command.add_argument(
+        "--no-check", action="store_true", help="save some seconds by not checking the model"
+    )
+    command.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("probbandit-report.html"),
+        help="where to save (%(default)s)",
+    )
     _add_common(command)
 
     command = add(
@@ -133,23 +141,41 @@ def _add_runs(command: _Parser, runs: int) -> None:
     command.add_setting("--seed", 0, _SEED)
 
 
-def _add_prior(command: _Parser, arms: str) -> None:
-    command.add_argument(
-        "prior", nargs="?", help="a file from `probbandit fit`; or leave it out and give --model"
-    )
-    command.add_argument("--model", help=f"{_MODEL}; needed with the prior of a custom model")
+def _add_prior(command: _Parser, arms: str, default: str) -> None:
+    command.add_argument("prior", nargs="?", help="a file from `probbandit fit`; or leave it out for --model")
+    command.add_argument("--model", help=f"{_MODEL}; needed with the prior of a custom model {default}")
     command.add_argument(
         "--carry-over", action="store_true", help="use the prior with a model that has changed"
     )
     command.add_argument("--arms", nargs="+", help=arms)
 
 
-def _add_bandit(command: _Parser, arms: str) -> None:
-    _add_prior(command, arms)
+def _add_bandit(command: _Parser, arms: str, default: str = "") -> None:
+    _add_prior(command, arms, default)
     command.add_argument("--minimize", action="store_true", help="rewards are costs")
 
 
+def _add_running(command: _Parser, log_of_saved: str) -> None:
+    _add_bandit(command, "all the arms, with any that have no rows yet (those in the log)", _DEFAULT_MODEL)
+    command.add_argument("log", help=f"{_LOG}; or a saved bandit, alone or before {log_of_saved}")
+    command.add_argument(
+        "--policy", help='such as TopTwo or "Horizon(5000)" (a saved bandit\'s, or Thompson)'
+    )
+    command.add_argument(
+        "--at",
+        action="append",
+        metavar="NAME=VALUE",
+        help="an input or a feature of the context to decide in; repeat it for each",
+    )
+    command.add_argument("--control", help="the arm against which to measure lift")
+
+
 def _add_common(command: _Parser) -> None:
+    command.add_argument(
+        "--window",
+        metavar="TIME",
+        help="how long a conversion may take, such as 7D, or a number; see --elapsed",
+    )
     command.add_argument("--json", action="store_true", help="print JSON for a program")
     command.add_argument(
         "--arm-features", metavar="FILE", help='a table with a column "arm" and a row for each'

@@ -3,24 +3,17 @@
 import argparse
 import sys
 import time
-from typing import TYPE_CHECKING
 
 import probbandit as pb
-from probbandit.cli import inputs, output
-
-if TYPE_CHECKING:
-    import pandas as pd
+from probbandit.cli import defaults, inputs, output
 
 _ARMS = 10
 _ROUNDS = 2000
-_CONTEXTS = 2000
-_DRAWS = 64
 
 
 def fit(options: argparse.Namespace) -> None:
     inputs.check_outputs(options)
-    inputs.read_arm_features(options, model := inputs.model(options.model))
-    log = inputs.log(options, model)
+    model, log = defaults.model_and_log(options, with_scales=False)
     regularize = not options.no_regularize
     prior = pb.fit_prior(
         model,
@@ -49,14 +42,8 @@ def fit(options: argparse.Namespace) -> None:
 
 def check(options: argparse.Namespace) -> None:
     inputs.check_outputs(options)
-    prior = inputs.prior(options)
-    result = pb.check(
-        prior,
-        inputs.log(options, prior),
-        arms=options.arms,
-        arm_features=options.arm_features,
-        seed=options.seed,
-    )
+    model, log = defaults.model_and_log(options)
+    result = pb.check(model, log, arms=options.arms, arm_features=options.arm_features, seed=options.seed)
     table = result.summary()
     output.save_figure(result.plot, options.plot)
     if options.json:
@@ -70,58 +57,65 @@ def check(options: argparse.Namespace) -> None:
 
 def recommend(options: argparse.Namespace) -> None:
     from probbandit.bandit import state_of
+    from probbandit.report.averages import over_contexts
 
-    if options.prior is None and options.log and inputs.is_saved_bandit(options.log):
-        options.prior, options.log = options.log, None
-    inputs.check_outputs(options)
-    policy = None if options.policy is None else inputs.policy(options.policy)
-    if (bandit := inputs.saved_bandit(options, policy)) is None:
-        prior = inputs.prior(options)
-        bandit = inputs.bandit(options, prior, log := inputs.log(options, prior), policy)
-    else:
-        log = options.log and inputs.log(options, bandit)
+    bandit, log = _running(options)
     if log is not None:
-        bandit.update_many(log)
-    control = next((arm for arm in bandit.arms if str(arm) == options.control), options.control)
+        _learn(bandit, log)
+    control = inputs.control(options, bandit)
     if options.at or not state_of(bandit).settings.encoding.needs_context:
         context = inputs.context(options.at, bandit) if options.at else None
         table = bandit.summary(context=context, control=control).assign(
             weight=bandit.weights(context=context, floor=options.floor)
         )
         return output.report(options, table, "arms", engine=bandit.engine)
-    if log is None or not len(log) or control is not None:
+    if control is not None or (averages := over_contexts(state_of(bandit), log, options.floor)) is None:
         raise ValueError(
-            "What an arm is worth depends on the context, so give one, as in --at country=DE --at age=31."
+            "An arm's expected reward depends on the context, so give one, as in --at country=DE --at age=31."
         )
-    table = _over_contexts(bandit, log, options.floor)
-    title = "Averages over the log's contexts. For one context, give --at NAME=VALUE."
-    return output.report(options, table, "arms", title, engine=bandit.engine)
+    title = "Averages over the logged contexts. For one context, give --at NAME=VALUE."
+    return output.report(options, averages, "arms", title, engine=bandit.engine)
 
 
-def _over_contexts(bandit: "pb.Bandit", log: "pb.Log", floor: float) -> "pd.DataFrame":
-    """Each arm's mean worth and its share of the traffic, over a sample of the log's rows."""
-    import numpy as np
-    import pandas as pd
+def report(options: argparse.Namespace) -> None:
+    from probbandit.report import write_report
 
-    from probbandit.bandit import selection, state_of
-    from probbandit.variates import NumpyVariates
-
-    state, generator = state_of(bandit), np.random.default_rng(0)
-    rows = log.context_rows.at_most(_CONTEXTS, generator)
-    state, contexts = state.encoded(log.contexts_of(rows), is_learning=False)
-    assert contexts is not None
-    posterior, random = (
-        state.engine.posterior(contexts, 0),
-        NumpyVariates(generator, (len(state.arms), len(contexts))),
+    bandit, log = _running(options)
+    if log is not None and not inputs.is_saved_bandit(options.prior):
+        _learn(bandit, log)
+    sentence = write_report(
+        bandit,
+        options.output,
+        log,
+        inputs.control(options, bandit),
+        context=inputs.context(options.at, bandit) if options.at else None,
+        max_loss=options.max_loss,
+        check=not options.no_check,
     )
-    chances = selection.with_floor(
-        selection.chances_by_row(state, contexts, _DRAWS, generator), state.active, floor
-    )
-    mean = np.mean([posterior.draw(random).mean(axis=1) for _ in range(_DRAWS)], axis=0)
-    return pd.DataFrame(
-        {"n": state.engine.observations.seen.astype(int), "mean": mean, "weight": chances.mean(axis=1)},
-        state.arms.as_index(),
-    )
+    if options.json:
+        output.show_json({"recommendation": sentence, "report": options.output})
+    else:
+        print(output.printable(sentence), f"Saved the report to {options.output}.", sep="\n")
+
+
+def _running(options: argparse.Namespace) -> "tuple[pb.Bandit, pb.Log | None]":
+    """A saved bandit or a new one, and any log, which it has not been given."""
+    if options.prior is None and inputs.is_saved_bandit(options.log):
+        options.prior, options.log = options.log, None
+    inputs.check_outputs(options)
+    policy = None if options.policy is None else inputs.policy(options.policy)
+    if (bandit := inputs.saved_bandit(options, policy)) is not None:
+        return bandit, inputs.log(options, bandit) if options.log else None
+    model, log = defaults.model_and_log(options)
+    return inputs.bandit(options, model, log, policy), log
+
+
+def _learn(bandit: "pb.Bandit", log: "pb.Log") -> None:
+    """Rows that may yet convert are taken only in a batch that could be restated."""
+    if "elapsed" in log.inputs:
+        bandit.update_many(log, batch_id="probbandit command", replace=True)
+    else:
+        bandit.update_many(log)
 
 
 def evaluate(options: argparse.Namespace) -> None:

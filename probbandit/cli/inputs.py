@@ -2,16 +2,19 @@
 
 import argparse
 import ast
+import functools
 import inspect
 import math
 import re
 import runpy
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import probbandit as pb
+from probbandit.cli.output import say
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +29,8 @@ LOG_OPTIONS = {
     "arm": 'the column of labels (arm), or "" if each row is an arm',
     "reward": "the column of rewards (reward)",
     "experiment": "the column within which labels are local (experiment, if there is one)",
+    "period": 'the column of days or other periods (period, date or day), or "" to pool them',
+    "elapsed": "with --window, the column of the time until a conversion, or else until now (elapsed)",
     "context": "the columns of features, with commas between them",
     "propensity": "the column of each arm's chance of being picked (propensity, if there is one)",
     "trials": "with --successes, for rows that are many rewards of 0 or 1",
@@ -49,6 +54,8 @@ LOG_OPTIONS = {
 
 def log(options: argparse.Namespace, user: "Model | pb.Bandit | None" = None) -> "pb.Log":
     """With the columns that its `user` reads."""
+    from probbandit.cli.periods import read_with_periods
+    from probbandit.logs.files import Files
     from probbandit.logs.read import read_for
 
     given: dict[str, Any] = {
@@ -59,8 +66,12 @@ def log(options: argparse.Namespace, user: "Model | pb.Bandit | None" = None) ->
     given |= {
         key: [name.strip() for name in given[key].split(",")] for key in ("context", "wide") if given.get(key)
     }
-    if (found := read_for(wanted(options, user), options.log, **given)).left_out:
-        print(f"probbandit: left out {found.left_out}.", file=sys.stderr)
+    columns = wanted(options, user)
+    if given.get("elapsed") and "elapsed" not in columns.inputs:
+        raise ValueError("--elapsed is for a model that waits for conversions. Say how long with --window.")
+    read = functools.partial(read_for, source=Files.of(options.log), **given)
+    if (found := read_with_periods(read, columns, given)).left_out:
+        say(f"left out {found.left_out}.")
     return found
 
 
@@ -97,9 +108,16 @@ def wanted(options: argparse.Namespace, user: "Model | pb.Bandit | None") -> "Wa
     from probbandit.fitting.reading import declared_for
     from probbandit.logs import Wanted
 
-    if user is None or isinstance(user, pb.Bandit):
-        return Wanted() if user is None else state_of(user).wanted()
-    return declared_for(user, options.arms, options.arm_features).wanted()
+    if user is None:
+        return Wanted()
+    if not isinstance(user, pb.Bandit):
+        return declared_for(user, options.arms, options.arm_features).wanted()
+    state = state_of(user)
+    own = state.wanted()
+    # Later rewards must have the optional columns that its first ones had, and no others.
+    absent = own.optional.difference(state.settings.encoding.names()) if state.n_rewards else frozenset()
+    inputs = {name: kind for name, kind in own.inputs.items() if name not in absent}
+    return replace(own, inputs=inputs, optional=own.optional - absent)
 
 
 def model(text: str) -> "Model":
@@ -115,14 +133,39 @@ def model(text: str) -> "Model":
 
 
 def prior(options: argparse.Namespace) -> "Model":
-    """A saved prior, or a model with all its values."""
+    """A saved prior, or a model."""
     given = None if options.model is None else model(options.model)
+    if options.window is not None:
+        given = with_window(None if options.prior else given, options.window)
     if options.prior is not None:
         given = pb.Prior.load(options.prior, given, carry_over=options.carry_over)
     if given is None:
         raise ValueError("Give a prior file, or --model.")
     read_arm_features(options, given)
     return given
+
+
+def with_window(model: "Model | None", text: str) -> "Model":
+    from probbandit.models.ready_made import MAKERS, ReadyMade
+
+    if (
+        not isinstance(model, ReadyMade)
+        or "window" not in inspect.signature(MAKERS[model.__name__]).parameters
+    ):
+        raise ValueError("--window is for the models conversion and revenue. A prior file has its own.")
+    return MAKERS[model.__name__](**model.arguments | {"window": length_of_time(text)})
+
+
+def length_of_time(text: str) -> float | str:
+    """A number, or else a duration such as 7D."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def control(options: argparse.Namespace, bandit: "pb.Bandit") -> Hashable | None:
+    return next((arm for arm in bandit.arms if str(arm) == options.control), options.control)
 
 
 def bandit(
@@ -147,18 +190,19 @@ def bandit(
 
 def saved_bandit(options: argparse.Namespace, policy: "Policy | None") -> "pb.Bandit | None":
     """If the file that stands for the prior is one."""
-    if options.prior is None or not is_saved_bandit(options.prior):
+    if not is_saved_bandit(options.prior):
         return None
-    if options.arms or options.minimize or options.arm_features:
+    if options.arms or options.minimize or options.arm_features or options.window:
         raise ValueError(
-            "A saved bandit has its own arms and goal, so leave out --arms, --arm-features and --minimize."
+            "A saved bandit has its own arms and goal, so leave out --arms, --arm-features, --minimize and "
+            "--window."
         )
     given = None if options.model is None else model(options.model)
     return pb.Bandit.load(options.prior, given, policy=policy, carry_over=options.carry_over, seed=0)
 
 
-def is_saved_bandit(path: str) -> bool:
-    if not Path(path).expanduser().is_file():
+def is_saved_bandit(path: str | None) -> bool:
+    if path is None or not Path(path).expanduser().is_file():
         return False
     with Path(path).expanduser().open("rb") as file:
         return b'"probbandit bandit"' in file.read(200).replace(b"\0", b"")

@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import re
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Hashable
 from pathlib import Path
@@ -22,6 +23,11 @@ _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 def printable(text: str) -> str:
     """Without characters that a terminal would act on."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def say(remark: str) -> None:
+    """Apart from the results, which a program may be reading."""
+    print(f"probbandit: {printable(remark)}", file=sys.stderr)
 
 
 def show(table: "DataFrame") -> None:

@@ -1,7 +1,7 @@
 """Each arm's rewards over time: by period, by date, or else in the order of a log's rows."""
 
 import datetime
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -26,19 +26,20 @@ _FEWEST_IN_A_ROW_STEP = 20
 
 def read_with_times(source: Any, wanted: Wanted) -> Log:
     """With the model's columns, and with any that say when its rows were, if those can be read."""
-    for names, kind in [(PERIOD_NAMES, Kind.CATEGORY), (_TIMESTAMP_NAMES, Kind.NUMBER_OR_MISSING)]:
-        extra = dict.fromkeys(
-            (name for name in names if name not in {*wanted.inputs, *wanted.features}), kind
-        )
+    if not (isinstance(source, Log) and "period" in source.inputs):
         with suppress(ValueError):
-            log = as_log(
-                source,
-                None,
-                replace(wanted, inputs={**wanted.inputs, **extra}, optional=wanted.optional.union(extra)),
-            )
-            if set(names) & set(log.inputs) or kind is not Kind.CATEGORY:
+            log = as_log(source, None, with_optional(wanted, PERIOD_NAMES, Kind.CATEGORY))
+            if set(PERIOD_NAMES) & set(log.inputs):
                 return log
+        with suppress(ValueError):  # Timestamps are too many for a category.
+            return as_log(source, None, with_optional(wanted, _TIMESTAMP_NAMES, Kind.NUMBER_OR_MISSING))
     return as_log(source, None, wanted)
+
+
+def with_optional(wanted: Wanted, names: Iterable[str], kind: Kind) -> Wanted:
+    """And any of these columns that a log has."""
+    extra = {name: kind for name in names if name not in {*wanted.inputs, *wanted.features}}
+    return replace(wanted, inputs={**wanted.inputs, **extra}, optional=wanted.optional.union(extra))
 
 
 @dataclass(frozen=True)

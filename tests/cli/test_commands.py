@@ -103,7 +103,7 @@ def test_labels_stay_text_in_a_spreadsheet_and_a_terminal(run):
         ("fit past.csv --model gaussian(open('x'))", "numbers in brackets"),
         ("fit now.csv --model beta_bernoulli -o now.csv", "would be overwritten"),
         ("fit now.csv --model beta_bernoulli -o absent/prior.json", "no folder"),
-        ("recommend now.csv", "Give a prior file, or --model"),
+        ("evaluate now.csv", "Give a prior file, or --model"),
         ("recommend past.csv now.csv", "past.csv"),
         ("recommend now.csv --model normal_gamma", "probbandit fit"),
         ("recommend now.csv --model beta_bernoulli([1,2],[2,1])", "--arms"),
@@ -122,7 +122,7 @@ def test_an_error_is_one_line_that_names_the_cause(command, words, capsys):
 
 def test_a_wrong_option_is_one_line_too(capsys):
     with pytest.raises(SystemExit, match="2"):
-        main(["fit", "past.csv"])
+        main(["fit", "past.csv", "--model"])
     (line,) = capsys.readouterr().err.splitlines()
     assert "--model" in line
 
