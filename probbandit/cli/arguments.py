@@ -118,6 +118,11 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
     command.add_setting("--horizon", 1000, "decisions in a run")
     command.add_setting("--batch-size", 1, "decisions between updates")
     command.add_setting("--delay", 0, "decisions before a reward arrives")
+    command.add_argument("--batch-length", metavar="TIME", help="makes each batch a period, such as 1D")
+    command.add_setting("--floor", 0.0, "the least share of each batch that an arm gets")
+    command.add_argument(
+        "--max-loss", type=float, help="stop a run once an arm's expected loss is below this"
+    )
     command.add_setting("--min-count", 50, "rewards a logged arm needs")
     command.add_argument("-o", "--output", type=Path, help="also write the table as CSV")
     command.add_argument("--plot", type=Path, help="save a picture of regret over time")

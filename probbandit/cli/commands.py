@@ -162,8 +162,9 @@ def simulate(options: argparse.Namespace) -> None:
         contexts = inputs.contexts(
             options, path, first.wanted(), first.settings.encoding.names(use="exposure")
         )
-    settings = ("horizon", "runs", "batch_size", "delay", "min_count", "seed")
+    settings = ("horizon", "runs", "batch_size", "delay", "floor", "max_loss", "min_count", "seed")
     given = {name: getattr(options, name) for name in settings}
+    given["period"] = options.batch_length and inputs.length_of_time(options.batch_length)
     simulation = pb.simulate(truth, bandits, **given, contexts=contexts, progress=sys.stderr.isatty())
     table = simulation.summary()
     if options.plot:
@@ -191,7 +192,7 @@ def demo(options: argparse.Namespace) -> None:
         "TS20, vague prior": pb.Bandit(None, _ARMS, policy=pb.policies.TS20()),
     }
     simulation = pb.simulate(held_out, bandits, horizon=_ROUNDS, runs=runs, seed=seed)
-    table = simulation.summary()[["regret", "se", "median", "q99", "found_best"]].rename_axis(None)
+    table = simulation.summary()[["regret", "se", "median", "q99", "most_pulled_best"]].rename_axis(None)
     print(table.to_string(float_format="{:.2f}".format))
 
     title = f"Stars lost among {_ARMS} held-out MovieLens films"

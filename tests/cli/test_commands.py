@@ -83,6 +83,16 @@ def test_simulate_is_the_librarys(run):
     assert found["bandits"][0]["regret"] == pytest.approx(expected.summary()["regret"].item())
 
 
+def test_simulate_plans_a_test(run):
+    settings = {"horizon": 2000, "batch_size": 200, "runs": 32, "floor": 0.1, "max_loss": 0.01}
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    found = run("simulate", *CLICKS, "--policy", "Thompson", "--batch-length", "1D", *options, "--json")
+    model = pb.models.beta_bernoulli()
+    expected = pb.simulate(model, {"Thompson": pb.Bandit(model, 10)}, period="1D", seed=0, **settings)
+    for column in ("regret", "rounds_to_stop", "picked_best"):
+        assert found["bandits"][0][column] == pytest.approx(expected.summary()[column].item())
+
+
 def test_labels_stay_text_in_a_spreadsheet_and_a_terminal(run):
     labels = ["=1+1", "@SUM(A1)", "-2+3", "café", "\x1b[2Jplain"]
     pd.DataFrame({"arm": labels, "reward": 1}).to_csv("odd.csv", index=False)
