@@ -185,10 +185,9 @@ def _over_time(results: Results) -> Iterator[Markup]:
 
 
 def _checks(results: Results) -> Iterator[Markup]:
-    if results.findings or not results.is_trusted:
+    if results.findings:
         yield tag("p", "The data do not behave as the model assumes. Pass this on to whoever runs the test.")
-        findings = results.findings or ["The bandit does not trust its own posterior."]
-        items = (tag("li", tag("strong", "Failed: "), finding) for finding in findings)
+        items = (tag("li", tag("strong", "Failed: "), finding) for finding in results.findings)
         yield tag("ul", *items, class_="findings")
     else:
         yield tag("p", "The bandit has no warnings." if results.unchecked else "Every check passed.")

@@ -64,8 +64,8 @@ class Results:
                 table = averages
             else:
                 table = pd.DataFrame({"n": bandit._state.engine.observations.seen.astype(int)})
-            is_trusted = report.can_be_trusted(bandit._state, ~bandit._state.retired)
-            warnings = _warnings(bandit._state)
+            doubts = report.reasons_for_distrust(bandit._state, ~bandit._state.retired)
+            warnings = doubts or _lesser_warnings(bandit._state)
             state = bandit._state.restarted()
         labels = list(map(str, state.arms.labels))
         table = table.reset_index(drop=True).assign(label=labels, retired=state.retired)
@@ -80,7 +80,7 @@ class Results:
             max_loss,
             timeline or Timeline.of_kept_rows(state),
             None if log is None else len(log),
-            is_trusted,
+            not doubts,
             list(dict.fromkeys(warnings + findings)),
             unchecked,
         )
@@ -149,7 +149,8 @@ class Results:
         return bool(0.8 * low <= held.total.sum() / held.count.sum() <= 1.25 * high and high <= 1)
 
 
-def _warnings(state: State) -> list[str]:
+def _lesser_warnings(state: State) -> list[str]:
+    """Those that would not keep the bandit from stopping."""
     fit = state.engine.fit()
     health = [] if fit is None else [each for each in fit.diagnostics if not each.is_good]
     found = [report.prior_conflict(state), *(f"MCMC is unhealthy ({own}). {own.advice()}" for own in health)]

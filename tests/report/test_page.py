@@ -148,6 +148,19 @@ def test_a_posterior_that_cannot_be_trusted_names_no_winner():
     assert "The prior is probably on the wrong scale" in text(page)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_baseline_that_moved_with_the_traffic_names_no_winner():
+    bandit = pb.Bandit(pb.models.beta_bernoulli(), ["a", "b"])
+    for trials, rate in [([9000, 1000], 0.03)] * 3 + [([1000, 9000], 0.06)] * 3:
+        bandit.update_many(
+            {"arm": ["a", "b"], "trials": trials, "successes": np.rint(rate * np.array(trials))}
+        )
+    assert bandit.summary()["prob_best"]["b"] > 0.99
+    page = body(bandit)
+    assert "cannot be trusted" in sentence(page)
+    assert "period" in text(page.find(".//ul[@class='findings']"))
+
+
 @pytest.mark.slow
 def test_a_failed_check_qualifies_a_winner():
     generator, arm = np.random.default_rng(0), np.arange(600) % 2
