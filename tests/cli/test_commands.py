@@ -83,6 +83,16 @@ def test_simulate_is_the_librarys(run):
     assert found["bandits"][0]["regret"] == pytest.approx(expected.summary()["regret"].item())
 
 
+def test_simulate_plans_a_test(run):
+    settings = {"horizon": 2000, "batch_size": 200, "runs": 32, "floor": 0.1, "max_loss": 0.01}
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    found = run("simulate", *CLICKS, "--policy", "Thompson", "--batch-length", "1D", *options, "--json")
+    model = pb.models.beta_bernoulli()
+    expected = pb.simulate(model, {"Thompson": pb.Bandit(model, 10)}, period="1D", seed=0, **settings)
+    for column in ("regret", "rounds_to_stop", "picked_best"):
+        assert found["bandits"][0][column] == pytest.approx(expected.summary()[column].item())
+
+
 def test_labels_stay_text_in_a_spreadsheet_and_a_terminal(run):
     labels = ["=1+1", "@SUM(A1)", "-2+3", "café", "\x1b[2Jplain"]
     pd.DataFrame({"arm": labels, "reward": 1}).to_csv("odd.csv", index=False)
@@ -103,7 +113,7 @@ def test_labels_stay_text_in_a_spreadsheet_and_a_terminal(run):
         ("fit past.csv --model gaussian(open('x'))", "numbers in brackets"),
         ("fit now.csv --model beta_bernoulli -o now.csv", "would be overwritten"),
         ("fit now.csv --model beta_bernoulli -o absent/prior.json", "no folder"),
-        ("recommend now.csv", "Give a prior file, or --model"),
+        ("evaluate now.csv", "Give a prior file, or --model"),
         ("recommend past.csv now.csv", "past.csv"),
         ("recommend now.csv --model normal_gamma", "probbandit fit"),
         ("recommend now.csv --model beta_bernoulli([1,2],[2,1])", "--arms"),
@@ -122,7 +132,7 @@ def test_an_error_is_one_line_that_names_the_cause(command, words, capsys):
 
 def test_a_wrong_option_is_one_line_too(capsys):
     with pytest.raises(SystemExit, match="2"):
-        main(["fit", "past.csv"])
+        main(["fit", "past.csv", "--model"])
     (line,) = capsys.readouterr().err.splitlines()
     assert "--model" in line
 
