@@ -25,7 +25,7 @@ from probbandit.checks import MAX_DRAWN_VALUES, ModelError, open_probability, po
 from probbandit.engines import Posterior
 from probbandit.logs import Arms, Features, Rows, as_log
 from probbandit.policies import Policy, Thompson
-from probbandit.saving import KnownFiles, require_savable
+from probbandit.saving import KnownFiles, require_savable, write_whole
 from probbandit.structure import Model, encoding_for
 
 if TYPE_CHECKING:
@@ -375,7 +375,7 @@ class Bandit:
         chance of being the best, `prob_best`; and the `expected_loss` a round from committing to it.
 
         With a `control`, also the `lift` in worth over that arm, that as a share of the control's mean
-        (`relative_lift`), its bounds `lift_lower` and `lift_upper`, and `prob_beats_control`.
+        (`relative_lift`), the bounds of each, such as `lift_lower`, and `prob_beats_control`.
         """
         import pandas as pd
 
@@ -415,6 +415,31 @@ class Bandit:
         from probbandit import plots
 
         return plots.posteriors(self.summary(context=context), ax=ax)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        log: Any = None,
+        control: Hashable | None = None,
+        context: Any = None,
+        max_loss: float | None = None,
+        check: bool = True,
+    ) -> str:
+        """Write one HTML page for a reader who is not a statistician, and return its recommendation.
+
+        Args:
+            log: The rewards that the bandit has learnt from, to be charted and checked.
+            control: The arm against which to measure lift; by default any that is labelled "control".
+            context: The one to report on, if the best arm depends on it. By default the page has averages.
+            max_loss: The most expected reward a decision that does not matter to you.
+            check: Whether to run `check` on the log, which takes some seconds.
+        """
+        from probbandit.report import Results, page, recommend
+
+        results = Results.of(self, log, control, context, max_loss, check)
+        write_whole(path, page(results).encode(errors="replace"))
+        return recommend(results).sentence
 
     def to_arviz(self, log: Any = None, *, context: Any = None) -> "xarray.DataTree":
         """Posterior and prior draws of the model's sites and of each arm's `worth`, for ArviZ.

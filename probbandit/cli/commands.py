@@ -78,16 +78,13 @@ def recommend(options: argparse.Namespace) -> None:
 
 
 def report(options: argparse.Namespace) -> None:
-    from probbandit.report import write_report
-
     bandit, log = _running(options)
     if log is not None and not inputs.is_saved_bandit(options.prior):
         _learn(bandit, log)
-    sentence = write_report(
-        bandit,
+    sentence = bandit.report(
         options.output,
-        log,
-        inputs.control(options, bandit),
+        log=log,
+        control=inputs.control(options, bandit),
         context=inputs.context(options.at, bandit) if options.at else None,
         max_loss=options.max_loss,
         check=not options.no_check,

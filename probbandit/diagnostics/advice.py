@@ -27,7 +27,7 @@ _FOR_THE_PRIOR = {
     },
 }
 _MISJUDGES = (
-    "The model misjudges what arms are worth, and may rank them wrongly.",
+    "The model misjudges the arms' expected rewards, and may rank them wrongly.",
     ["revenue", "variances", "values"],
 )
 _FOR_THE_LIKELIHOOD = {

@@ -1,4 +1,6 @@
 import datetime
+import tempfile
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -7,7 +9,6 @@ import pytest
 from scipy import stats
 
 import probbandit as pb
-from probbandit.report import report_html, write_report
 
 DAYS = [datetime.date(2027, 1, day) for day in (4, 5, 6)]
 
@@ -21,7 +22,10 @@ def clicks(successes, trials, arms=("control", "new", "other"), **options):
 
 def body(bandit, *arguments, check=False, **options):
     """It is also well-formed XML."""
-    page = report_html(bandit, *arguments, check=check, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        options |= dict(zip(["log", "control"], arguments, strict=False))
+        bandit.report(path := Path(folder, "page.html"), check=check, **options)
+        page = path.read_text(encoding="utf-8")
     return ElementTree.fromstring(page[page.index("<body>") : page.index("</html>")])
 
 
@@ -104,16 +108,16 @@ def test_labels_stay_text_and_the_page_needs_nothing_else(tmp_path):
     assert {each.text for each in page.iter("bdi")} == set(labels)
     assert {each.get("data-label") for each in page.iter("td")} >= set(labels)
     assert not {each.tag for each in page.iter()} & {"script", "img", "link"}
-    assert write_report(bandit, tmp_path / "page.html", check=False) == sentence(page)
+    assert bandit.report(tmp_path / "page.html", check=False) == sentence(page)
     assert not any(link in (tmp_path / "page.html").read_text("utf-8") for link in ("://", "url(", "@import"))
 
 
 def test_a_report_that_fails_leaves_the_old_one(tmp_path):
     (path := tmp_path / "page.html").write_text("old")
     with pytest.raises(ValueError, match="Did you mean 'new'"):
-        write_report(clicks([1, 2], 10), path, control="neww")
+        clicks([1, 2], 10).report(path, control="neww")
     with pytest.raises(ValueError, match="without a model"):
-        write_report(pb.Bandit(None, 2, policy=pb.policies.Uniform()), path)
+        pb.Bandit(None, 2, policy=pb.policies.Uniform()).report(path)
     assert path.read_text() == "old"
 
 
