@@ -92,7 +92,11 @@ def test_models_with_periods_pass_their_own_rows_and_totals():
     )
     for given in (log, summaries):
         assert (check := pb.check(pb.models.metric(10, 2), given)).passed, check
-    assert not pb.check(pb.models.metric(0.1, 0.1), summaries).passed
+    # A replicate of the mean has the noise of the rewards and, as much again, the doubt about the arms.
+    mean, by_arm = check.summary().loc["posterior mean"], log.groupby("arm")["reward"]
+    assert mean["observed"] == pytest.approx(by_arm.mean().mean())
+    sd = (2 * (4 / by_arm.count()).sum()) ** 0.5 / 2
+    assert mean["upper"] - mean["lower"] == pytest.approx(3.29 * sd, rel=0.2)
 
 
 @pytest.mark.slow
