@@ -150,6 +150,8 @@ def _compared(
             )
         if trial.shares_latents or not trial.can_draw_prior:
             held_out = np.arange(len(everyone)) % 2 == 1
+            if held_out.sum() < _FEWEST_HELD_OUT:
+                return comparisons
             unseen = replicated(predicted(~held_out))
         if (held_out & unseen.has_mean).sum() >= _FEWEST_HELD_OUT:
             scope = sample * (not unseen.has_whole_means)

@@ -91,7 +91,8 @@ def test_models_with_periods_pass_their_own_rows_and_totals():
         log.groupby(["period", "arm"])["reward"].agg(count="count", mean="mean", sd="std").reset_index()
     )
     for given in (log, summaries):
-        assert (check := pb.check(pb.models.metric(10, 2), given)).passed, check
+        check = pb.check(pb.models.metric(10, 2), given)
+        assert check.passed, check
     # A replicate of the mean has the noise of the rewards and, as much again, the doubt about the arms.
     mean, by_arm = check.summary().loc["posterior mean"], log.groupby("arm")["reward"]
     assert mean["observed"] == pytest.approx(by_arm.mean().mean())
