@@ -57,9 +57,14 @@ def with_times(
     return at_once if window is None else late
 
 
-def learnt_scale(name: str, typical: Numbers) -> Array:
-    scale: Array = numpyro.sample(name, dist.LogNormal(namespace(typical).log(typical), _DOUBT))
-    return scale
+def _learnt_scales(of_period: Numbers, of_swing: Numbers) -> list[Array]:
+    """Independent and lognormal around these. One busy arm shows only their total, so that is a site."""
+    xp = namespace(of_period, of_swing)
+    ratio = numpyro.sample("swing_ratio", dist.LogNormal(xp.log(of_swing / of_period), _DOUBT * 2**0.5))
+    centre = namespace(ratio, of_period, of_swing).log(of_period * of_swing * (ratio + 1 / ratio)) / 2
+    total = numpyro.sample("total_scale", dist.LogNormal(centre, _DOUBT / 2**0.5))
+    period = numpyro.deterministic("period_scale", total / (1 + ratio**2) ** 0.5)
+    return [period, numpyro.deterministic("swing_scale", period * ratio)]
 
 
 def levels(name: str, n_arms: int, centre: Numbers, error: Numbers, spread: Numbers) -> Array:
@@ -76,7 +81,7 @@ class Drift:
     def __init__(self, n_arms: int, arm: Array, times: Times, typical: Callable[[], list[Numbers]]) -> None:
         self._shape, self._arm, self._period = (times.n_periods, n_arms), arm, times.period
         if times.period is not None:
-            self._scales = list(map(learnt_scale, ("period_scale", "swing_scale"), typical()))
+            self._scales = _learnt_scales(*typical())
 
     def of(self, name: str) -> Array:
         """What it adds to that value in each row."""
