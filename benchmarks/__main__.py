@@ -12,7 +12,6 @@ NAMES = [
     "live",
     "serving",
     "simulation",
-    "planning",
     "sampling",
     "fitting",
     "regret",
@@ -32,7 +31,6 @@ NAMES = [
     "inputs",
     "noise",
     "evaluation",
-    "drift_warning",
 ]
 
 if __name__ == "__main__":

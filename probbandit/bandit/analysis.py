@@ -15,7 +15,8 @@ from probbandit.checks import ModelError
 from probbandit.engines import Engine, StatisticsEngine, check_engine_name, select_engine
 from probbandit.engines.pseudo_observations import completed
 from probbandit.fitting import Prior
-from probbandit.fitting.prior import applied, encoding_of, specimen, unwrapped
+from probbandit.fitting.adapting import applied
+from probbandit.fitting.prior import encoding_of, specimen, unwrapped
 from probbandit.logs import Encoding, Input, Log
 from probbandit.logs.features import size_of
 from probbandit.models.ready_made import MAKERS, ReadyMade

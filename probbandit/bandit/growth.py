@@ -8,7 +8,8 @@ import numpy as np
 from probbandit.bandit import report
 from probbandit.bandit.state import State, agreed, require_whole
 from probbandit.checks import ModelError
-from probbandit.fitting.prior import Prior, applied, with_values_of
+from probbandit.fitting.adapting import applied, with_values_of
+from probbandit.fitting.prior import Prior
 from probbandit.logs.arm_features import ArmFeatures, as_frame
 from probbandit.logs.levels import in_order
 from probbandit.structure import Model, encoding_for, sketch

@@ -21,7 +21,8 @@ from probbandit.checks import ModelError
 from probbandit.engines import Engine, Observations
 from probbandit.families import Rewards, Statistics
 from probbandit.families.base import unknown_noise
-from probbandit.fitting.prior import applied, encoding_of, for_arms, takes_text
+from probbandit.fitting.adapting import applied, for_arms, takes_text
+from probbandit.fitting.prior import encoding_of
 from probbandit.logs import Arms, Contexts, Encoding, Features, Log, Rows, Wanted
 from probbandit.logs.closed import closed_periods, open_rows
 from probbandit.logs.log import Decided

@@ -19,7 +19,8 @@ from probbandit.checks import ModelError
 from probbandit.engines import KeptRows, Observations
 from probbandit.families import Design, Statistics
 from probbandit.fitting import Prior
-from probbandit.fitting.prior import encoding_of, for_arms, restored, with_values_of
+from probbandit.fitting.adapting import for_arms, with_values_of
+from probbandit.fitting.prior import encoding_of, restored
 from probbandit.logs import Arms, Encoding, Features, Rows
 from probbandit.logs.levels import in_order
 from probbandit.policies import Policy

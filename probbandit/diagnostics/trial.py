@@ -16,7 +16,7 @@ from probbandit.engines.mcmc import SamplerDiagnostics
 from probbandit.engines.mcmc.target import at_cells
 from probbandit.engines.observations import equal_rows
 from probbandit.fitting import Prior, fit_prior
-from probbandit.fitting.prior import applied, for_arms, name_of
+from probbandit.fitting.adapting import applied, for_arms, name_of
 from probbandit.fitting.reading import sample_for
 from probbandit.logs import Arms, Encoding, Log, Rows, Window
 from probbandit.logs.closed import closed_periods

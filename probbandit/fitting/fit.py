@@ -16,23 +16,15 @@ from probbandit.arrays import Array, Numbers
 from probbandit.checks import ModelError
 from probbandit.engines.pseudo_observations import completed
 from probbandit.families import Estimable, NormalGamma, Rewards
+from probbandit.fitting.adapting import applied, for_arms, with_model
 from probbandit.fitting.closed_form import ClosedForm, closed_form
 from probbandit.fitting.conjugate import Problem, fit_conjugate
 from probbandit.fitting.gaussian import GaussianEvidence
 from probbandit.fitting.integrated import Evidence, fit_integrated
 from probbandit.fitting.linear import LinearEvidence
+from probbandit.fitting.meaning import prior_moments
 from probbandit.fitting.params import Estimate, Params
-from probbandit.fitting.prior import (
-    Prior,
-    applied,
-    arms_of,
-    for_arms,
-    is_plain,
-    prior_moments,
-    specimen,
-    unwrapped,
-    with_model,
-)
+from probbandit.fitting.prior import Prior, arms_of, is_plain, specimen, unwrapped
 from probbandit.fitting.reading import encoded, read_for_model, sample_for
 from probbandit.fitting.sample import Sample
 from probbandit.fitting.terms import conjugate_terms, general_terms

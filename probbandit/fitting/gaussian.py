@@ -23,8 +23,8 @@ from probbandit.structure import (
     check_many_rows,
     tells_arms_apart,
 )
+from probbandit.structure.distributions import leaves_of
 from probbandit.structure.formulas import are_equal
-from probbandit.structure.sites import leaves_of
 
 _TOLERANCE = 0.02
 _STEP = 1e-4

@@ -12,22 +12,15 @@ from numpyro import handlers
 from probbandit import display, saving
 from probbandit.arrays import Array, Numbers, NumpyArray
 from probbandit.checks import suggestion
+from probbandit.fitting.meaning import meaning
 from probbandit.labels import all_in_order, by_label
 from probbandit.logs import Encoding, Features
 from probbandit.logs.features import size_of
-from probbandit.logs.levels import recoded
 from probbandit.models.ready_made import ReadyMade
-from probbandit.posterior.tails import sample_moments
 from probbandit.structure import (
-    BoundModel,
     Model,
-    NotConjugate,
     WithInputs,
-    bind,
     encoding_for,
-    map_prior,
-    recognise,
-    sketch,
 )
 from probbandit.structure.identity import Size, check_values, describe_model, restore_model
 
@@ -36,7 +29,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FORMAT = saving.Format("prior", version=2)
-_CELLS = 400_000
 
 
 class Prior:
@@ -120,7 +112,9 @@ class Prior:
                 raise ValueError(f"{name} must be finite, not {value!r}.")
         if given := {name: changed._params[name] for name in values}:
             check_values(
-                specimen(self, changed.n_arms, self._encoding), _size(changed.n_arms, self._encoding), given
+                specimen(self, changed.n_arms, self._encoding),
+                call_size(changed.n_arms, self._encoding),
+                given,
             )
         return changed
 
@@ -171,7 +165,7 @@ class Prior:
         """Write it as JSON. The file is replaced whole or not at all."""
         model = describe_model(
             specimen(self.model, self.n_arms, self._encoding),
-            _size(self.n_arms, self._encoding),
+            call_size(self.n_arms, self._encoding),
             self._params,
         )
         saving.write_whole(path, FORMAT.encode({**self.to_data(), "model": model}))
@@ -236,12 +230,6 @@ class Prior:
         return display.as_html(repr(self)[1:-1], self.summary())
 
 
-def with_model(prior: Prior, model: Model) -> Prior:
-    """The same values for another model that has those params. The evidence was the first one's."""
-    facts = {name: getattr(prior, name) for name in ("method", "approximation", "arms", "n_arms")}
-    return Prior(model, prior.params, errors=prior._errors, encoding=prior._encoding, **facts)
-
-
 def unwrapped(model: Model) -> tuple[Model, dict[str, Numbers]]:
     """The function that declares the sites, and the values that its params have been given."""
     return (model.model, model.params) if isinstance(model, Prior) else (model, {})
@@ -252,75 +240,6 @@ def arms_of(model: Model | None) -> list[Hashable] | None:
     if isinstance(model, Prior):
         return model.arms or next(map(list, model._labelled.values()), None) or arms_of(model.model)
     return model.arms if isinstance(model, ReadyMade) else None
-
-
-def for_arms(model: Model, labels: list[Hashable]) -> Model:
-    """With the values that have labels put in this order. It is an error if they are for other arms."""
-    if not isinstance(model, Prior):
-        return model.for_arms(labels) if isinstance(model, ReadyMade) else model
-    if model.arms is not None and list(map(str, model.arms)) != list(map(str, labels)):
-        raise ValueError(f"The prior has values by arm, fitted for the arms {model.arms} in that order.")
-    if model.arms is not None or arms_of(model) in (None, labels):
-        return model
-    ordered = Prior(
-        model,
-        {},
-        arms=labels,
-        errors=model._errors,
-        log_evidence=model.log_evidence,
-        method=model.method,
-        approximation=model.approximation,
-    )
-    ordered.arms = None
-    return ordered
-
-
-def with_values_of(model: Model, fitted: Prior, n_arms: int, known: Encoding) -> Model:
-    """A model that has no values of its own gets those that were fitted to another, where it has such params.
-
-    Where a param has a value for each arm, a new arm's is the one that the model declares.
-    """
-    if isinstance(model, Prior) or not fitted.params:
-        return model
-    known = replace(
-        known, features=fitted._encoding.features or known.features, levels=fitted._encoding.levels
-    )
-    example, size = specimen(model, n_arms, known), _size(n_arms, known)
-    sites = sketch(example, *size).reference.params
-    kept = {name: np.array(value, float) for name, value in fitted.params.items() if name in sites}
-    for name, value in kept.items():
-        if (
-            value.ndim
-            and len(value) < n_arms
-            and name not in fitted._axes
-            and np.shape(sites[name].value)[:1] == (n_arms,)
-        ):
-            kept[name] = np.concatenate([value, np.asarray(sites[name].value)[len(value) :]])
-    check_values(example, size, kept)
-    return Prior(model, kept, n_arms=n_arms, encoding=fitted._encoding, axes=fitted._axes) if kept else model
-
-
-def applied(model: Model, encoding: Encoding, labels: list[Hashable]) -> Model:
-    """The model as engines call it, for these arms. Values that were fitted to levels follow them."""
-    if encoding.is_plain:
-        return model
-    values = None
-    if encoding.arm_features is not None:
-        found = encoding.arm_features.of_arms(labels, encoding.arm_kinds)
-        values = {each.name: encoding.column(each, found) for each in encoding.inputs if each.source == "arm"}
-    function, params = unwrapped(model)
-    if isinstance(model, Prior) and model._axes:
-        declared = sketch(WithInputs(function, encoding, values), len(labels)).reference.params
-        for name in model._axes.keys() & params.keys():
-            fitted, params[name] = np.asarray(params[name]), (whole := np.array(declared[name].value, float))
-            places = [
-                np.arange(size)
-                if own is None
-                else recoded(np.arange(size), model._encoding.levels[own], encoding.levels[own])
-                for own, size in zip(model._axes[name], fitted.shape, strict=True)
-            ]
-            whole[np.ix_(*places)] = fitted
-    return WithInputs(function, encoding, values, params=params)
 
 
 def specimen(model: Model, n_arms: int, known: Encoding, *, is_declared: bool = False) -> Model:
@@ -347,16 +266,7 @@ def restored(
     """The model to use with what was saved, which must be the same one unless `carry_over`."""
     fitted = {name: np.array(value, float) for name, value in params.items()}
     example = partial(specimen, n_arms=n_arms, known=known)
-    return restore_model(saved, model, example, _size(n_arms, known), fitted, carry_over)
-
-
-def takes_text(model: Model | None) -> bool:
-    """Whether indicators may stand in for its features, as they may where all are treated alike."""
-    return bool(getattr(model, "is_ready_made", False))
-
-
-def name_of(model: Model) -> str:
-    return str(getattr(unwrapped(model)[0], "__name__", "the model"))
+    return restore_model(saved, model, example, call_size(n_arms, known), fitted, carry_over)
 
 
 def encoding_of(model: Model | None) -> Encoding:
@@ -377,41 +287,5 @@ def _saved_encoding(data: Mapping[str, Any]) -> Encoding:
     return Encoding.from_data(data.get("encoding"), features)
 
 
-def _size(n_arms: int, encoding: Encoding) -> Size:
+def call_size(n_arms: int, encoding: Encoding) -> Size:
     return n_arms, size_of(encoding.features)
-
-
-def meaning(model: Model, n_arms: int) -> dict[str, float]:
-    """Exact for a conjugate prior, and otherwise from a fixed stream of draws."""
-    bound = bind(model, n_arms)
-    with np.errstate(all="ignore"):
-        try:
-            prior = recognise(bound).prior
-        except NotConjugate:
-            typical, spread, noise, between = _from_draws(bound)
-            worth = noise / spread
-        else:
-            mean, sd = prior.moments()
-            typical, noise, worth, between = mean.mean(), prior.noise().mean(), prior.weight.mean(), None
-            spread = (sd**2).mean() + (mean.var() if np.isfinite(typical) else 0)
-    found = {"typical reward": typical, "spread between arms": spread**0.5}
-    if between is not None:
-        found["spread between experiments"] = between**0.5
-    found |= {"noise of a reward": noise**0.5, "worth in rewards": worth}
-    return {name: float(value) for name, value in found.items()}
-
-
-def prior_moments(bound: BoundModel, n_draws: int) -> tuple[Array, Array]:
-    """Each arm's mean reward and reward variance, as draws by arms from a fixed stream."""
-    return map_prior(bound, lambda trace: trace.moments(bound.values), n_draws, np.random.default_rng(0))
-
-
-def _from_draws(bound: BoundModel) -> tuple[Numbers, Numbers, Numbers, Numbers | None]:
-    """The typical reward, and the variances between arms, of the noise and between experiments."""
-    n_arms = bound.n_arms
-    mean, variance = prior_moments(bound, max(_CELLS // n_arms, 200))
-    level, within = mean.mean(axis=1), mean.var(axis=1, ddof=1) if n_arms > 1 else np.zeros(len(mean))
-    columns = np.column_stack([level, within, variance.mean(axis=1)])
-    (typical, spread, noise), (level_sd, _, _) = sample_moments(columns)
-    between = max(level_sd**2 - spread / n_arms, 0) if bound.shared_latents() else None
-    return typical, spread, noise, between

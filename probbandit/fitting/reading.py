@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from probbandit.checks import ModelError
-from probbandit.fitting.prior import applied, arms_of, encoding_of, takes_text
+from probbandit.fitting.adapting import applied, takes_text
+from probbandit.fitting.prior import arms_of, encoding_of
 from probbandit.fitting.sample import Sample
 from probbandit.logs import Arms, Encoding, Kind, Log, as_log
 from probbandit.logs.features import size_of

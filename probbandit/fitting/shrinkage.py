@@ -8,11 +8,12 @@ import pandas as pd
 
 from probbandit.arrays import NumpyArray
 from probbandit.engines.pseudo_observations import completed
+from probbandit.fitting.adapting import applied
 from probbandit.fitting.closed_form import closed_form
 from probbandit.fitting.gaussian import GaussianEvidence
 from probbandit.fitting.integrated import Evidence
 from probbandit.fitting.params import Params
-from probbandit.fitting.prior import Prior, applied
+from probbandit.fitting.prior import Prior
 from probbandit.fitting.reading import encoded, read_for_model, sample_for
 from probbandit.fitting.sample import Sample
 from probbandit.fitting.terms import conjugate_terms, general_terms

@@ -42,8 +42,8 @@ from probbandit.structure import (
     resized,
     with_params,
 )
+from probbandit.structure.distributions import is_possible
 from probbandit.structure.outcomes import refusal_of_row
-from probbandit.structure.sites import is_possible
 
 MAX_JOINT_LATENTS = 200
 MAX_JOINT_STATES = 64

@@ -14,7 +14,8 @@ from probbandit.arrays import Array, NumpyArray, grouping_order
 from probbandit.bandit import State, tells_arms_apart
 from probbandit.checks import MAX_DRAWN_VALUES, MAX_REWARD, ModelError, as_float, suggestion
 from probbandit.families import Rewards
-from probbandit.fitting.prior import applied, encoding_of, for_arms, name_of, takes_text
+from probbandit.fitting.adapting import applied, for_arms, name_of, takes_text
+from probbandit.fitting.prior import encoding_of
 from probbandit.logs import Arms, Contexts, Encoding, Features, Log, Wanted, as_log, read_contexts
 from probbandit.logs.contexts import no_contexts, read_rows, require_same_order
 from probbandit.logs.features import size_of

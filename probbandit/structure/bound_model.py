@@ -17,7 +17,8 @@ from probbandit.logs import Encoding, Features
 from probbandit.logs.encoding import made_up_numbers
 from probbandit.structure.formulas import Formulas, symbols
 from probbandit.structure.row_latents import summed_out
-from probbandit.structure.sites import Latent, Model, Source, Trace, trace_model, with_params
+from probbandit.structure.sites import Latent, Model, Source, Trace
+from probbandit.structure.tracing import trace_model, with_params
 from probbandit.structure.with_inputs import WithInputs
 
 

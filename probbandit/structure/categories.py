@@ -18,8 +18,9 @@ from probbandit.logs import Encoding
 from probbandit.logs.encoding import FIRST_SIZE
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.contract import sketch
+from probbandit.structure.distributions import leaves_of
 from probbandit.structure.formulas import Formulas, are_equal, symbols
-from probbandit.structure.sites import Latent, Model, leaves_of
+from probbandit.structure.sites import Latent, Model
 from probbandit.structure.with_inputs import WithInputs
 
 _MOST_ROWS = 50_000

@@ -23,9 +23,10 @@ from probbandit.families.normal import FAR
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.contract import blamed_on_model, check_many_rows
 from probbandit.structure.dependence import Dependence, Polynomial, dependence
+from probbandit.structure.distributions import leaves_of
 from probbandit.structure.formulas import Formulas, keeps_apart, symbols
 from probbandit.structure.jaxprs import Jaxpr
-from probbandit.structure.sites import Trace, leaves_of
+from probbandit.structure.sites import Trace
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
 
 Form_co = TypeVar("Form_co", bound=Conjugacy, covariant=True)

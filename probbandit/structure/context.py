@@ -13,7 +13,8 @@ from probbandit.logs.features import count_features
 from probbandit.structure.bound_model import arbitrary_value
 from probbandit.structure.formulas import Formulas, are_equal, symbols
 from probbandit.structure.jaxprs import Jaxpr
-from probbandit.structure.sites import Latent, Model, signature_of, trace_model
+from probbandit.structure.sites import Latent, Model
+from probbandit.structure.tracing import signature_of, trace_model
 
 _ROWS = 23
 

@@ -19,15 +19,8 @@ from probbandit.structure.dependence import Dependence, dependence
 from probbandit.structure.formulas import Formulas, symbols
 from probbandit.structure.lookups import check_arm_lookups, check_level_lookups
 from probbandit.structure.row_latents import row_latents, summed_out
-from probbandit.structure.sites import (
-    Latent,
-    Model,
-    Source,
-    Trace,
-    require_working_jax,
-    signature_of,
-    trace_model,
-)
+from probbandit.structure.sites import Latent, Model, Source, Trace
+from probbandit.structure.tracing import require_working_jax, signature_of, trace_model
 from probbandit.structure.with_inputs import WithInputs
 
 _MANY_ROWS = 1_000_003

@@ -19,8 +19,8 @@ import numpyro.distributions as dist
 from probbandit.arrays import Array, Numbers, NumpyArray
 from probbandit.families.base import ONE, Monomial, monomial
 from probbandit.structure.bound_model import BoundModel
+from probbandit.structure.distributions import is_mixture, leaves_of, parameters_of
 from probbandit.structure.jaxprs import Jaxpr, Operation
-from probbandit.structure.sites import is_mixture, leaves_of, parameters_of
 
 _MAX_TERMS = 32
 

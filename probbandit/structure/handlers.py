@@ -9,7 +9,9 @@ from numpyro.primitives import Messenger, deterministic
 
 from probbandit.arrays import Array, namespace
 from probbandit.checks import ModelError
-from probbandit.structure.sites import Message, Outcome, Trace, unwrap
+from probbandit.structure.distributions import unwrap
+from probbandit.structure.sites import Outcome, Trace
+from probbandit.structure.tracing import Message
 
 
 class MixturePart(Messenger):  # type: ignore[misc]

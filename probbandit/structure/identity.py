@@ -19,8 +19,9 @@ from probbandit.models.ready_made import MAKERS, ReadyMade
 from probbandit.structure.bound_model import BoundModel, changed_model, inside_support
 from probbandit.structure.contract import blamed_on_model, sketch
 from probbandit.structure.program import Program
-from probbandit.structure.sites import Latent, Model, with_params
+from probbandit.structure.sites import Latent, Model
 from probbandit.structure.symmetry import parts_of
+from probbandit.structure.tracing import with_params
 from probbandit.structure.with_inputs import WithInputs
 
 _MOST_SIGNED = 64

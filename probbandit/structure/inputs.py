@@ -27,9 +27,11 @@ from probbandit.structure.bound_model import arbitrary_value
 from probbandit.structure.context import takes_context
 from probbandit.structure.contract import blamed_on_model, check_shapes, reward_values
 from probbandit.structure.dependence import polynomials
+from probbandit.structure.distributions import leaves_of
 from probbandit.structure.jaxprs import Jaxpr
 from probbandit.structure.row_latents import row_latents, summed_out
-from probbandit.structure.sites import Latent, Model, Trace, leaves_of, signature_of, trace_model
+from probbandit.structure.sites import Latent, Model, Trace
+from probbandit.structure.tracing import signature_of, trace_model
 from probbandit.structure.with_inputs import WithInputs, takes_arms_by_name
 
 _MOST_GUESSES = 400

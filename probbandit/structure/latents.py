@@ -13,8 +13,9 @@ from probbandit.arrays import Array, NumpyArray, T, map_leaves
 from probbandit.checks import ModelError
 from probbandit.families.statistics import ZEROS
 from probbandit.structure.bound_model import BoundModel
+from probbandit.structure.distributions import Standard
 from probbandit.structure.program import Program, map_draws
-from probbandit.structure.sites import Latent, Standard, Trace
+from probbandit.structure.sites import Latent, Trace
 from probbandit.variates import NumpyVariates, seed_words
 
 

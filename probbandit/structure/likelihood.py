@@ -14,9 +14,10 @@ import numpyro.distributions as dist
 from probbandit.arrays import Array, record
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.contract import row_axis
+from probbandit.structure.distributions import leaves_of, row_log_prob
 from probbandit.structure.lookups import Lookups
 from probbandit.structure.program import Program
-from probbandit.structure.sites import Trace, leaves_of, row_log_prob
+from probbandit.structure.sites import Trace
 from probbandit.variates import JaxVariates
 
 _LARGE_RATE = 1e4

@@ -18,10 +18,12 @@ import numpy as np
 from probbandit.arrays import Array, record
 from probbandit.checks import ModelError
 from probbandit.structure.bound_model import BoundModel, arbitrary_value
+from probbandit.structure.distributions import leaves_of
 from probbandit.structure.formulas import Formulas, is_known, symbols
 from probbandit.structure.jaxprs import Jaxpr, Operation
 from probbandit.structure.program import Program, map_draws
-from probbandit.structure.sites import Latent, Trace, leaves_of, trace_model
+from probbandit.structure.sites import Latent, Trace
+from probbandit.structure.tracing import trace_model
 from probbandit.structure.with_inputs import WithInputs
 
 _ROWS_AT_ONCE = 1024

@@ -17,10 +17,11 @@ from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.conjugacy import Conjugate, NotConjugate, recognise
 from probbandit.structure.contract import bind
 from probbandit.structure.dependence import dependence
+from probbandit.structure.distributions import is_mixture, standard_form, unwrap
 from probbandit.structure.handlers import MixturePart
 from probbandit.structure.hierarchy import Hierarchy, recognise_hierarchy
 from probbandit.structure.latents import Coordinates
-from probbandit.structure.sites import Trace, is_mixture, standard_form, unwrap
+from probbandit.structure.sites import Trace
 
 _MOST_PARTS = 64
 

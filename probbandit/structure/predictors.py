@@ -19,8 +19,8 @@ from probbandit.structure.expressions import Expression, knowns_in, predictors_i
 from probbandit.structure.forms import Affine, Form
 from probbandit.structure.linearity import Reading, read_program
 from probbandit.structure.program import Program
-from probbandit.structure.sites import require_working_jax
 from probbandit.structure.traced_row import RowParts, TracedRow
+from probbandit.structure.tracing import require_working_jax
 
 _VALUES_AT_ONCE = 1 << 20
 _COSTS_A_CALL = 1 << 14

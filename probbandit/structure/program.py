@@ -10,7 +10,7 @@ import numpy as np
 
 from probbandit.arrays import Array, record
 from probbandit.structure.jaxprs import Jaxpr
-from probbandit.structure.sites import require_working_jax
+from probbandit.structure.tracing import require_working_jax
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from probbandit.arrays import Array, NumpyArray
 from probbandit.checks import ModelError
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.contract import sketch
+from probbandit.structure.distributions import leaves_of
 from probbandit.structure.formulas import Formulas, are_equal, keeps_apart, symbols
-from probbandit.structure.sites import Model, Trace, leaves_of
+from probbandit.structure.sites import Model, Trace
 from probbandit.structure.with_inputs import WithInputs
 
 

@@ -17,21 +17,14 @@ import numpyro.distributions as dist
 
 from probbandit.arrays import Array, NumpyArray, as_columns, record
 from probbandit.structure.bound_model import BoundModel
+from probbandit.structure.distributions import is_possible, leaves_of, parameters_of, row_log_prob
 from probbandit.structure.expressions import ELEMENTWISE
 from probbandit.structure.form_rules import forms_of
 from probbandit.structure.forms import Form, Known, sealed, weights
 from probbandit.structure.jaxprs import Jaxpr
 from probbandit.structure.program import Program, map_last_axis
-from probbandit.structure.sites import (
-    Latent,
-    Outcome,
-    Trace,
-    is_possible,
-    leaves_of,
-    parameters_of,
-    row_log_prob,
-    with_params,
-)
+from probbandit.structure.sites import Latent, Outcome, Trace
+from probbandit.structure.tracing import with_params
 from probbandit.structure.with_inputs import WithInputs
 
 Value = TypeVar("Value")

@@ -12,7 +12,8 @@ from probbandit.checks import ModelError
 from probbandit.logs import Encoding, Input
 from probbandit.logs.encoding import made_up_numbers
 from probbandit.structure.handlers import NamedOutcomes
-from probbandit.structure.sites import Model, for_model, signature_of, with_params
+from probbandit.structure.sites import Model
+from probbandit.structure.tracing import for_model, signature_of, with_params
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import pytest
 from numpyro.contrib.control_flow import scan
 
 import probbandit as pb
-from probbandit.fitting.prior import applied
+from probbandit.fitting.adapting import applied
 from probbandit.logs import Encoding
 from probbandit.structure import LatentGaussian, NotLatentGaussian, bind, encoding_for
 from tests.engines.latent_gaussians import normal

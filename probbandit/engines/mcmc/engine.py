@@ -28,7 +28,7 @@ from probbandit.engines.posterior import (
 )
 from probbandit.logs import Rows
 from probbandit.structure import BoundModel, NotConjugate, Trace, check_many_rows, recognise_mixed_hierarchy
-from probbandit.structure.sites import require_working_jax
+from probbandit.structure.tracing import require_working_jax
 
 _LEAST_EFFECTIVE_SHARE = 0.25
 _USES_OF_A_DRAW = 2

@@ -16,8 +16,8 @@ from probbandit.arrays import Array, NumpyArray, record
 from probbandit.checks import ModelError
 from probbandit.engines.mcmc.nuts import Density
 from probbandit.structure import BoundModel, Coordinates
+from probbandit.structure.distributions import row_log_prob
 from probbandit.structure.formulas import Formulas, symbols
-from probbandit.structure.sites import row_log_prob
 
 MAX_STATES = 4096
 """At which the density is evaluated for each step."""
