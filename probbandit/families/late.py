@@ -38,13 +38,16 @@ class LateConversion(dist.Distribution):  # type: ignore[misc]
         return jax.random.bernoulli(key, self.probs, self.shape(sample_shape)).astype(int)
 
     def log_prob(self, value: Array) -> Array:
-        """A conversion's is of the bin that it came in, and so lacks the constant of that bin's width."""
+        """A conversion's is of the bin that it came in, wherever in that bin it came.
+
+        Every row counts as past the first bin, or times that were rounded to 0 would have had no risk at all.
+        """
         terms = []
         for at, (start, end) in enumerate(itertools.pairwise(self.edges)):
-            log_hazard = self.log_hazards[..., at]
+            hazard = jnp.exp(self.log_hazards[..., at])
             came = (value != 0) & (self.elapsed > (start or -1.0)) & (self.elapsed <= end)
-            at_risk = jnp.clip((self.elapsed - start) / (end - start), 0.0, 1.0)
-            terms.append(jnp.where(came, log_hazard, 0.0) - at_risk * jnp.exp(log_hazard))
+            at_risk = jnp.clip((self.elapsed - start) / (end - start), 0.0, 1.0) if at else 1.0
+            terms.append(jnp.where(came, jnp.log(-jnp.expm1(-hazard)), -at_risk * hazard))
         return sum(terms[1:], terms[0])
 
     @property

@@ -13,6 +13,7 @@ from probbandit.logs.cells import Checked, Reader
 from probbandit.logs.contexts import Kind
 from probbandit.logs.durations import fault_of, is_duration
 from probbandit.logs.labels import Labels
+from probbandit.logs.layout import FEATURE
 from probbandit.logs.tables import Table
 
 _MOST_TYPED = 100_000
@@ -65,6 +66,11 @@ def _complete(table: Table, found: Checked, earlier: NumpyArray) -> Checked:
         fill = "If that means 0, pass fill_missing=0. Otherwise fill" if role in layout.counted else "Fill"
         fill = "If it belongs with the row above, copy that down. Otherwise fill" if role in labels else fill
         if (at := first(gap)) is not None:
+            if role == FEATURE + "elapsed":  # Leaving those rows out would leave only conversions.
+                raise ValueError(
+                    f"{table.describe(role, at)} is empty or NaN. For a row that has not converted, give the "
+                    "time from its decision until now."
+                )
             raise ValueError(
                 f"{table.describe(role, at)} is empty or NaN. {fill} it in, or pass drop_missing=True to "
                 "read_log to skip such rows."

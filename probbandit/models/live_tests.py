@@ -23,6 +23,7 @@ RATE_ERROR = 1.5
 """How far off a typical rate may be, in log odds."""
 RATE_SPREAD = 0.5
 _RATE_DRIFT = {"period": 0.15, "swing": 0.05}
+_MOST_DRIFT = 0.8
 _METRIC_SPREAD = 0.5
 _METRIC_DRIFT = {"period": 0.05, "swing": 0.01}
 """These two are shares of a reward's noise."""
@@ -115,7 +116,11 @@ def metric(
             numpyro.sample("reward", dist.Normal(mean[arm], sd[arm]), obs=reward)
             return
         drift = Drift(
-            n_arms, arm, times, lambda: [scale(f"{key}_sd", key, own) for key, own in _METRIC_DRIFT.items()]
+            n_arms,
+            arm,
+            times,
+            lambda: [scale(f"{key}_sd", key, own) for key, own in _METRIC_DRIFT.items()],
+            error / 2,
         )
         mean = numpyro.deterministic("expected_reward", levels("mean", n_arms, typical, error, spread)[arm])
         numpyro.sample("reward", dist.Normal(mean + drift.of("mean"), by_row(sd, arm)), obs=reward)
@@ -147,7 +152,7 @@ def drift_of_rate(n_arms: int, arm: Array, times: Times, given: Given) -> Drift:
             f"{between}_sd", default, lambda log: Table.of_log_odds(log, True).deviation(between, default)
         )
 
-    return Drift(n_arms, arm, times, lambda: [typical(*each) for each in _RATE_DRIFT.items()])
+    return Drift(n_arms, arm, times, lambda: [typical(*each) for each in _RATE_DRIFT.items()], _MOST_DRIFT)
 
 
 def conversions(

@@ -12,6 +12,8 @@ from probbandit.logs import Window
 
 _DOUBT = 1.5
 """How far the log of a learnt scale may be from its typical value's. Less understates large swings."""
+_CAUTION = 2.5
+"""A vague baseline costs nothing, since all arms share it, and a tight one would push the periods aside."""
 
 
 @dataclass(frozen=True)
@@ -57,19 +59,21 @@ def with_times(
     return at_once if window is None else late
 
 
-def _learnt_scales(of_period: Numbers, of_swing: Numbers) -> list[Array]:
+def _learnt_scales(of_period: Numbers, of_swing: Numbers, most: Numbers) -> list[Array]:
     """Independent and lognormal around these. One busy arm shows only their total, so that is a site."""
     xp = namespace(of_period, of_swing)
     ratio = numpyro.sample("swing_ratio", dist.LogNormal(xp.log(of_swing / of_period), _DOUBT * 2**0.5))
     centre = namespace(ratio, of_period, of_swing).log(of_period * of_swing * (ratio + 1 / ratio)) / 2
     total = numpyro.sample("total_scale", dist.LogNormal(centre, _DOUBT / 2**0.5))
+    # With no ceiling, a level that the prior did not expect would be taken for a run of freak periods.
+    total = (total**-2 + 1 / (most**2 + 9 * (of_period**2 + of_swing**2))) ** -0.5
     period = numpyro.deterministic("period_scale", total / (1 + ratio**2) ** 0.5)
     return [period, numpyro.deterministic("swing_scale", period * ratio)]
 
 
 def levels(name: str, n_arms: int, centre: Numbers, error: Numbers, spread: Numbers) -> Array:
     """Each arm's value in a typical period, around a baseline that is `centre` give or take `error`."""
-    baseline = numpyro.sample(f"baseline_{name}", dist.Normal(centre, error))
+    baseline = numpyro.sample(f"baseline_{name}", dist.Normal(centre, _CAUTION * error))
     with numpyro.plate("arms", n_arms):
         level: Array = numpyro.sample(name, dist.Normal(baseline, spread))
     return level
@@ -78,10 +82,14 @@ def levels(name: str, n_arms: int, centre: Numbers, error: Numbers, spread: Numb
 class Drift:
     """How far the periods move the baseline, and each arm on its own. Without periods, nothing moves."""
 
-    def __init__(self, n_arms: int, arm: Array, times: Times, typical: Callable[[], list[Numbers]]) -> None:
+    def __init__(
+        self, n_arms: int, arm: Array, times: Times, typical: Callable[[], list[Numbers]], most: Numbers
+    ) -> None:
+        """`typical` gives the two scales, which together stay under about `most`."""
         self._shape, self._arm, self._period = (times.n_periods, n_arms), arm, times.period
         if times.period is not None:
-            self._scales = _learnt_scales(*typical())
+            of_period, of_swing = typical()
+            self._scales = _learnt_scales(of_period, of_swing, most)
 
     def of(self, name: str) -> Array:
         """What it adds to that value in each row."""

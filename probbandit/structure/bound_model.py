@@ -127,9 +127,13 @@ class BoundModel:
         return bool(getattr(self.model, "is_ready_made", False))
 
     @property
+    def takes_only_times(self) -> bool:
+        """Whether it is a ready-made model with periods or a window."""
+        return self.is_contextual and self.is_ready_made and self.encoding.features is None
+
+    @property
     def has_one_prior_for_rows(self) -> bool:
-        """Whether the prior expects the same of all an arm's rows, as of a ready-made model's periods."""
-        return not self.is_contextual or (self.is_ready_made and self.encoding.features is None)
+        return not self.is_contextual or self.takes_only_times
 
     @cached_property
     def observes_reward_itself(self) -> bool:

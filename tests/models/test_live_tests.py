@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.integrate
 import scipy.stats
 from numpyro.handlers import reparam
 from numpyro.infer import MCMC, NUTS
@@ -58,7 +57,7 @@ def learnt(model, log, **options):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_without_periods_they_are_exact(kind):
-    log = visits(kind, size=20_000).drop(columns="period")
+    log = visits(kind, size=20_000, drift=0).drop(columns="period")
     bandit = learnt(MODELS[kind], log)
     raw = log.groupby("arm")["reward"]
     assert bandit.engine == "exact"
@@ -128,6 +127,28 @@ def test_they_pass_every_check_that_a_custom_model_gets(model):
     ours, theirs = learnt(model, log), learnt(custom, log)
     assert theirs.engine == "gaussian"
     np.testing.assert_allclose(ours.weights(), theirs.weights(), atol=0.04)
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize(
+    ("successes", "trials", "n_days"),
+    [((95, 96, 97), 100, 1), ((200, 300, 400), 10**6, 2), ((0, 0, 0), 5000, 3), ((0, 250, 250), 5000, 5)],
+)
+def test_a_rate_far_from_the_typical_one_is_not_taken_for_freak_periods(successes, trials, n_days):
+    rows = {"arm": ARMS * n_days, "trials": trials, "successes": successes * n_days}
+    bandit = learnt(MODELS["conversion"], rows | {"period": np.arange(n_days).repeat(3)})
+    rates, found = np.divide(successes, trials), bandit.summary()["mean"]
+    np.testing.assert_array_less(abs(found - rates), 0.2 * rates * (1 - rates) + 4 / trials)
+    assert bandit.engine == "gaussian"
+
+
+@pytest.mark.slow
+def test_a_baseline_that_moves_far_more_than_expected_is_not_taken_for_swings():
+    generator = np.random.default_rng(0)
+    mean = generator.normal(1.5, 50, (6, 1)) + generator.normal([0, 0, 2], 10 / 1000**0.5, (6, 3))
+    rows = {"arm": ARMS * 6, "period": np.arange(6).repeat(3), "count": 1000, "mean": mean.ravel(), "sd": 10}
+    lift = learnt(MODELS["metric"], rows).summary(control="a")["lift"]
+    np.testing.assert_allclose(lift, (mean - mean[:, :1]).mean(axis=0), atol=0.1)
 
 
 def test_daily_totals_give_what_raw_rows_do():
@@ -201,18 +222,34 @@ def test_scales_are_fitted_to_experiments_of_any_size(kind):
 # Late conversions
 
 
-def test_the_density_of_a_late_conversion_adds_up_to_its_chance():
+def test_the_chances_of_a_late_conversion_add_up():
     edges, log_hazards = Window.of(10).edges, np.linspace(-4, -2, len(Window.of(10).edges) - 1)
     with jax.enable_x64(True):
-        times = np.linspace(0, 10, 200_001)
-        late = LateConversion(log_hazards, times, edges)
-        density = np.exp(late.log_prob(1)) / np.diff(edges)[np.searchsorted(edges[1:], times)]
-        converted = scipy.integrate.cumulative_trapezoid(density, times, initial=0)
-        np.testing.assert_allclose(converted + np.exp(late.log_prob(0)), 1, atol=1e-4)
-        assert converted[-1] == pytest.approx(float(late.mean), abs=1e-4)
-        amounts = LateAmount(log_hazards, np.array([3.0, 11.0]), edges, 5.0, 2.0).log_prob(4.0)
-        expected = [late.log_prob(1)[60_000] + scipy.stats.norm.logpdf(4, 5, 2), late.log_prob(0)[-1]]
+        late = LateConversion(log_hazards, np.array(edges[1:]), edges)
+        converted = np.exp(late.log_prob(1)).cumsum()
+        np.testing.assert_allclose(converted + np.exp(late.log_prob(0)), 1)
+        assert converted[-1] == pytest.approx(float(late.mean))
+        amounts = LateAmount(log_hazards, np.array([edges[5], 11.0]), edges, 5.0, 2.0).log_prob(4.0)
+        expected = [late.log_prob(1)[4] + scipy.stats.norm.logpdf(4, 5, 2), late.log_prob(0)[-1]]
     np.testing.assert_allclose(amounts, expected, rtol=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("n_days", "delay", "rounded"),
+    [(2, 0.0, np.abs), (10, None, np.floor)],
+    ids=["at once", "in whole days"],
+)
+def test_delays_that_are_far_from_smooth_leave_the_rates_right(n_days, delay, rounded):
+    generator, size = np.random.default_rng(0), 30_000 * n_days
+    time, arm, rates = generator.uniform(0, n_days, size), generator.integers(3, size=size), [0.05, 0.06, 0.4]
+    delay = generator.exponential(1, size) if delay is None else delay
+    reward = (generator.random(size) < np.take(rates, arm)) & (time + delay < n_days)
+    elapsed = pd.to_timedelta(rounded(np.where(reward, delay, n_days - time)), unit="D")
+    log = {"arm": np.take(ARMS, arm), "reward": reward, "elapsed": elapsed, "period": time.astype(int)}
+    bandit = learnt(LATE, log, batch_id="all", replace=True)
+    np.testing.assert_allclose(bandit.summary()["mean"], rates, rtol=0.15)
+    assert bandit.engine == "gaussian"
 
 
 def test_a_slow_arm_gets_credit_for_what_is_still_to_come():

@@ -15,6 +15,7 @@ from probbandit.structure import LatentGaussian
 NEGLIGIBLE = 0.0015
 REPORTING = 0.005
 """Divergences: one that is not worth correcting, and the largest at which a report may go uncorrected."""
+_ANY_FIT = 100.0
 _CHECKED_NODES = 4
 _VALUES_AT_ONCE = 2_000_000
 _SMOOTH = 0.15
@@ -30,6 +31,8 @@ _MOST_KEPT = 3e7
 
 def most_divergence(model: LatentGaussian) -> float:
     """For decisions. The more weights a predictor adds up, the less the skew of each one matters."""
+    if model.bound.takes_only_times:  # Its skew is in how near to 0 a rate is, which hardly moves its worth.
+        return _ANY_FIT
     return float(np.clip(0.025 * model.likelihood.n_terms**0.5, 0.05, 0.25))
 
 

@@ -354,7 +354,8 @@ class GaussianEngine(StatisticsEngine):
         if gap > NEGLIGIBLE:
             with fitting_bar(self.is_quiet) as bar:
                 particles = corrected(*found, np.random.default_rng(self.seed), bar.update)
-        if particles is None and gap > (REPORTING if self._prepared.suits_sampler else self._most_divergence):
+        is_strict = self._prepared.suits_sampler and not self._model.bound.takes_only_times
+        if particles is None and gap > (REPORTING if is_strict else self._most_divergence):
             return self._handed_over(), gap
         return Report(self._prepared, Mixture.of(found[0]), particles), gap
 
