@@ -189,7 +189,7 @@ class Log:
             raise ModelError(
                 "This needs the rewards themselves, and the log has only their means and spreads. Those "
                 "are enough only to learn or fit from, with Normal, Bernoulli, Poisson or Exponential "
-                "rewards and without binarize. For revenue of which only those are known, use pb.models.metric."
+                "rewards and without binarize. For such totals of revenue, use pb.models.metric."
             )
         return self.detail.rows(self)
 
