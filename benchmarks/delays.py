@@ -74,6 +74,8 @@ def main():
     for name, cdf in DELAYS.items():
         ours = None
         for title, method in METHODS.items():
+            if "periods" in title and name != "Exponential":  # It takes ten times as long.
+                continue
             regret, is_top, covered = np.hstack([play(cdf, *method, seed) for seed in range(RUNS // 50)])
             ratio = "" if ours is None else ratio_and_error(regret, ours)
             ours = regret if ours is None else ours
