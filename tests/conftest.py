@@ -1,4 +1,5 @@
 import gc
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -15,11 +16,15 @@ settings.load_profile("seeded")
 # Tracing makes millions of small objects, and at the default a tenth of its time goes to collecting them.
 gc.set_threshold(100_000, 20, 100)
 _has_quick_case = defaultdict(set)
+_maps_counted_at = [0.0]
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def _room_for_compiled_code():
     """Each compiled program takes memory maps. Linux allows a process 65,530, and XLA crashes past that."""
+    if time.monotonic() < _maps_counted_at[0] + 3:  # Counting them takes longer than many tests do.
+        return
+    _maps_counted_at[0] = time.monotonic()
     if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 40_000:
         compilation._loop_for.cache_clear()
         jax.clear_caches()

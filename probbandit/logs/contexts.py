@@ -333,7 +333,7 @@ def _is_numbered(series: Any) -> bool:
 
 def _unmasked(given: NumpyArray) -> NumpyArray:
     if given.dtype.kind == "m":
-        return np.ma.filled(given, np.timedelta64("NaT"))
+        return np.ma.filled(given, np.timedelta64("NaT", "s"))
     return np.ma.filled(given.astype(float), np.nan)
 
 

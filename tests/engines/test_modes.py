@@ -25,6 +25,7 @@ def chance_above(level, rewards):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("batch", [1, 10, 300])
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::probbandit.DriftWarning")  # The arm does change.
 def test_decisions_leave_a_mode_that_has_died(batch, seed):
     rng = np.random.default_rng(seed)
     bandit = trained(robust, {0: rng.normal(0, 1, 50), 1: rng.normal(6, 1, 400)}, seed=seed)
