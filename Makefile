@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test test-all test-distributed test-lowest lint benchmark
+.PHONY: demo test test-all test-distributed lint benchmark
 
 demo: $(VENV)/installed-examples
 	$(BIN)/probbandit demo
@@ -16,12 +16,6 @@ test-all: $(VENV)/installed-test
 
 test-distributed: $(VENV)/installed-test-distributed
 	$(BIN)/pytest -q tests/distributed
-
-# The oldest release of each dependency that pyproject.toml allows.
-test-lowest: $(VENV)/installed-lint
-	$(PYTHON) -m venv .venv-lowest
-	$(BIN)/uv pip compile --quiet --python .venv-lowest --resolution lowest-direct pyproject.toml -o .venv-lowest/lowest.txt
-	PIP_CONSTRAINT=.venv-lowest/lowest.txt $(MAKE) test VENV=.venv-lowest
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, Protocol, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,12 @@ import numpy as np
 import scipy.special
 from numpy.typing import NDArray
 
-NumpyArray: TypeAlias = NDArray[Any]
+type NumpyArray = NDArray[Any]
 """For code that never runs under JAX, such as any that writes into an array."""
-Array: TypeAlias = NumpyArray | jax.Array
+type Array = NumpyArray | jax.Array
 """In stored state the arms are the last axis."""
-Numbers: TypeAlias = Array | float
+type Numbers = Array | float
 
-T = TypeVar("T")
-Same = TypeVar("Same", NumpyArray, jax.Array, float)
 """For a result of the same kind as an argument."""
 
 
@@ -51,7 +49,7 @@ def sqrt(value: Numbers) -> Array:
 
 
 @dataclass_transform()
-def record(cls: type[T]) -> type[T]:
+def record[T](cls: type[T]) -> type[T]:
     """Make a dataclass of arrays that JAX can pass through `jit`.
 
     It is not frozen only because that triples the cost of making one, which a live decision pays.
@@ -59,18 +57,18 @@ def record(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclass(slots=True, eq=False)(cls))
 
 
-def map_leaves(function: Callable[[Any], Numbers], tree: T) -> T:
+def map_leaves[T](function: Callable[[Any], Numbers], tree: T) -> T:
     """As `jax.tree.map`, keeping the tree's type."""
     mapped: T = jax.tree.map(function, tree)
     return mapped
 
 
-def as_columns(tree: T) -> T:
+def as_columns[T](tree: T) -> T:
     """Give every array a trailing axis, along which draws or runs then broadcast."""
     return map_leaves(lambda leaf: leaf[..., None], tree)
 
 
-def for_arm(tree: T, arm: int) -> T:
+def for_arm[T](tree: T, arm: int) -> T:
     """One arm's part of every array, as Python floats where that is a single number."""
     return map_leaves(lambda leaf: leaf.item(arm) if leaf.ndim == 1 else leaf[..., arm], tree)
 

@@ -46,7 +46,7 @@ def as_float(value: Any) -> float:
     """NaN for anything but a number, text included."""
     try:
         return math.nan if isinstance(value, str) else value.__float__()
-    except (AttributeError, TypeError, ValueError, OverflowError):
+    except AttributeError, TypeError, ValueError, OverflowError:
         return math.nan
 
 

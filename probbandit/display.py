@@ -2,12 +2,10 @@
 
 import html
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from tqdm import tqdm
-
-if TYPE_CHECKING:
-    import pandas as pd
+lazy import pandas as pd
 
 _MOST_ROWS = 30
 
@@ -31,7 +29,7 @@ def joined(parts: Iterable[str]) -> Markup:
     return Markup("".join(part if isinstance(part, Markup) else html.escape(part) for part in parts))
 
 
-def as_html(title: str, table: "pd.DataFrame | None", sentences: Iterable[str] = ()) -> str:
+def as_html(title: str, table: pd.DataFrame | None, sentences: Iterable[str] = ()) -> str:
     parts = [tag("p", tag("strong", title)), *(tag("p", sentence) for sentence in sentences)]
     if table is not None:
         text = table.to_html(max_rows=_MOST_ROWS, float_format="{:.4g}".format, na_rep="", border=0)
@@ -40,6 +38,6 @@ def as_html(title: str, table: "pd.DataFrame | None", sentences: Iterable[str] =
     return str(tag("div", *parts, class_="tex2jax_ignore mathjax_ignore"))
 
 
-def fitting_bar(is_quiet: bool) -> "tqdm[NoReturn]":
+def fitting_bar(is_quiet: bool) -> tqdm[NoReturn]:
     """It shows once a fit has taken two seconds. How many steps one will need is not known."""
     return tqdm(desc="Fitting", unit=" steps", delay=2, leave=False, disable=is_quiet)

@@ -2,9 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeVar
-
-Value = TypeVar("Value")
+from typing import Any
 
 
 def by_label(name: str, given: Any) -> dict[Hashable, Any] | None:
@@ -23,7 +21,7 @@ def by_label(name: str, given: Any) -> dict[Hashable, Any] | None:
     return found
 
 
-def in_order(
+def in_order[Value](
     name: str, given: Mapping[Hashable, Value], labels: Sequence[Hashable], what: str = "arms"
 ) -> list[Value]:
     known = set(labels)
@@ -38,7 +36,7 @@ def in_order(
     return [given[label] for label in labels]
 
 
-def all_in_order(
+def all_in_order[Value](
     given: Mapping[str, Mapping[Hashable, Value]], labels: Sequence[Hashable]
 ) -> dict[str, dict[Hashable, Value]]:
     return {name: dict(zip(labels, in_order(name, own, labels), strict=True)) for name, own in given.items()}

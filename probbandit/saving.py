@@ -16,9 +16,12 @@ import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePath
-from typing import Any, TypeAlias
+from typing import Any
 
-FilePath: TypeAlias = str | os.PathLike[str]
+lazy import numpy as np
+lazy import pandas as pd
+
+type FilePath = str | os.PathLike[str]
 _PLAIN = str, int, bool, type(None)
 _AS_TEXT: dict[str, tuple[Any, Callable[[str], Any]]] = {
     "datetime": (datetime.datetime, datetime.datetime.fromisoformat),
@@ -151,7 +154,7 @@ def _locked(folder: Path) -> Iterator[int | None]:
 
             stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-        except (ImportError, OSError):
+        except ImportError, OSError:
             is_locked = False
         else:
             is_locked = bool(stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN))
@@ -217,15 +220,11 @@ def decode_label(data: Any) -> Any:
     if tag in ("enum", "dataclass"):
         return _instance(*parts)
     if tag == "pandas":
-        import pandas as pd
-
         name, *arguments = parts
         if name == "Timestamp":
             return pd.Timestamp(parts[1]).tz_convert(parts[2]) if parts[2] else pd.Timestamp(parts[1])
         return {"Timedelta": pd.Timedelta, "Period": pd.Period, "Interval": pd.Interval}[name](*arguments)
     if tag == "numpy":
-        import numpy as np
-
         return np.int64(parts[1]).astype(parts[0])
     return (
         datetime.timedelta(*parts)

@@ -8,11 +8,14 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, cast
+from typing import Any, NamedTuple, NoReturn, Self, cast
 
 import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
+lazy import pandas as pd
+lazy import xarray
+lazy from matplotlib.axes import Axes
 
 from probbandit import display, posterior
 from probbandit.arrays import NumpyArray
@@ -27,14 +30,12 @@ from probbandit.logs import Arms, Features, Rows, as_log
 from probbandit.policies import Policy, Thompson
 from probbandit.saving import KnownFiles, require_savable, write_whole
 from probbandit.structure import Model, encoding_for
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray
-    from matplotlib.axes import Axes
+lazy from probbandit import plots
+lazy from probbandit.bandit.export import export
+lazy from probbandit.report import Results, page, recommend
 
 MAX_DECIDED_VALUES = 10_000_000_000
-_LIVING: "weakref.WeakSet[Bandit]" = weakref.WeakSet()
+_LIVING: weakref.WeakSet[Bandit] = weakref.WeakSet()
 
 
 class Decision(NamedTuple):
@@ -177,10 +178,8 @@ class Bandit:
 
     def weights(
         self, *, floor: float = 0.0, context: Any = None, exclude: Iterable[Hashable] | None = None
-    ) -> "pd.Series[float]":
+    ) -> pd.Series[float]:
         """Traffic shares: each arm's chance of being chosen next, with none on offer below `floor`."""
-        import pandas as pd
-
         with self._deciding(context) as (state, row):
             shares = selection.weights(state, state.available(exclude), row, floor)
         return pd.Series(np.array(shares, float), state.arms.as_index(), name="weight")
@@ -370,15 +369,13 @@ class Bandit:
         control: Hashable | None = None,
         interval: float = 0.9,
         exclude: Iterable[Hashable] | None = None,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """Each arm's rewards `n`; the posterior `mean`, `sd`, `lower` and `upper` bounds of its worth; its
         chance of being the best, `prob_best`; and the `expected_loss` a round from committing to it.
 
         With a `control`, also the `lift` in worth over that arm, that as a share of the control's mean
         (`relative_lift`), the bounds of each, such as `lift_lower`, and `prob_beats_control`.
         """
-        import pandas as pd
-
         open_probability("interval", interval)
         with self._lock:
             index = None if control is None else self._state.arms.index(control)
@@ -410,10 +407,8 @@ class Bandit:
         with self._lock:
             return report.explain(self._state)
 
-    def plot(self, ax: "Axes | None" = None, *, context: Any = None) -> "Axes":
+    def plot(self, ax: Axes | None = None, *, context: Any = None) -> Axes:
         """Each arm's posterior mean and 90% interval."""
-        from probbandit import plots
-
         return plots.posteriors(self.summary(context=context), ax=ax)
 
     def report(
@@ -435,13 +430,11 @@ class Bandit:
             max_loss: The most expected reward a decision that does not matter to you.
             check: Whether to run `check` on the log, which takes some seconds.
         """
-        from probbandit.report import Results, page, recommend
-
         results = Results.of(self, log, control, context, max_loss, check)
         write_whole(path, page(results).encode(errors="replace"))
         return recommend(results).sentence
 
-    def to_arviz(self, log: Any = None, *, context: Any = None) -> "xarray.DataTree":
+    def to_arviz(self, log: Any = None, *, context: Any = None) -> xarray.DataTree:
         """Posterior and prior draws of the model's sites and of each arm's `worth`, for ArviZ.
 
         Args:
@@ -449,8 +442,6 @@ class Bandit:
                 log likelihood and the posterior predictive.
             context: As for `read_log`.
         """
-        from probbandit.bandit.export import export
-
         log = None if log is None else as_log(log, context, self._state.wanted())
         with self._lock:
             self._require_model("to_arviz")

@@ -53,7 +53,7 @@ class Digest(NamedTuple):
             of_rows = int((hashes if rows.count is None else hashes * rows.count.astype(np.uint64)).sum())
         return cls([float(weight @ part) for part in parts], of_rows)
 
-    def matches(self, other: "Digest | None") -> bool:
+    def matches(self, other: Digest | None) -> bool:
         if other is None or (None not in (self.of_rows, other.of_rows) and self.of_rows != other.of_rows):
             return False
         count, _, m2, size = self.sums
@@ -76,7 +76,7 @@ class Fingerprints:
     recent: dict[int, tuple[int, float]] = field(default_factory=dict)
     """Later ones, by their numbers. This alone changes in place."""
 
-    def with_batch(self, statistics: Statistics, position: NumpyArray, rows: Rows | None) -> "Fingerprints":
+    def with_batch(self, statistics: Statistics, position: NumpyArray, rows: Rows | None) -> Fingerprints:
         """`position` takes the rows' arms to the bandit's."""
         marks = [_digest(statistics)] * bool(statistics.count.any())
         n_rows = 0 if rows is None else len(rows.arm)
@@ -95,7 +95,7 @@ class Fingerprints:
             marks += of_stretch(start, STRETCH, 4)
         return self.gathered(marks + of_stretch(0, _LONGEST_STRETCH, 4))
 
-    def gathered(self, marks: Sequence[int] = (), *more: NumpyArray) -> "Fingerprints":
+    def gathered(self, marks: Sequence[int] = (), *more: NumpyArray) -> Fingerprints:
         """With the recent rewards in the tail, and that hashed if it is long enough."""
         if not (marks or more or self.recent):
             return Fingerprints(self.kept, self.tail)

@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from probbandit.structure import Model
 from probbandit.structure.categories import with_room, with_spare_levels
 from probbandit.variates import ColumnVariates, NumpyVariates
 
-Segments: TypeAlias = tuple[tuple[Hashable | None, Observations], ...]
+type Segments = tuple[tuple[Hashable | None, Observations], ...]
 """The rewards in order: each batch that may be restated under its id, and those between them under None."""
 
 
@@ -193,7 +193,7 @@ class State:
         """Without the draws that were made ahead, so that it goes on as a loaded copy does."""
         return self.holding(tuple((name, own.as_saved()) for name, own in self.segments), **changes)
 
-    def for_model(self, settings: Settings, arms: Arms) -> "State":
+    def for_model(self, settings: Settings, arms: Arms) -> State:
         """With another model or encoding, and perhaps more arms."""
         fresh = State.create(settings, arms, self.streams)
         segments = self.segments
@@ -248,7 +248,7 @@ class State:
         model = self.settings.model
         return takes_text(model) and not (self.n_rewards or self.n_pending or encoding_of(model).features)
 
-    def encoded(self, contexts: Contexts, is_learning: bool) -> tuple["State", NumpyArray | None]:
+    def encoded(self, contexts: Contexts, is_learning: bool) -> tuple[State, NumpyArray | None]:
         """A state that has the contexts' levels, and their features if it still may; and their rows."""
         state, old = self, self.settings.encoding
         new = old.with_optional(contexts, is_settled=bool(self.n_rewards)) if is_learning else old
@@ -269,7 +269,7 @@ class State:
         state.engine.check_contexts(rows, new.labels)
         return state, rows
 
-    def _with_encoding(self, new: Encoding) -> "State":
+    def _with_encoding(self, new: Encoding) -> State:
         old, model, labels = self.settings.encoding, self.settings.model, self.arms.labels
         assert model is not None
         if takes_text(model):
@@ -316,7 +316,7 @@ class State:
 
     def with_log(
         self, log: Log, batch_id: Hashable | None = None, is_restatable: bool = False
-    ) -> "State | None":
+    ) -> State | None:
         """After a log, all of which it checks first; or None if that batch has been counted."""
         require_one_experiment(log)
         log, encoding = self.analysis.completed(log), self.settings.encoding

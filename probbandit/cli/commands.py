@@ -6,6 +6,12 @@ import time
 
 import probbandit as pb
 from probbandit.cli import defaults, inputs, output
+lazy from probbandit.bandit import state_of
+lazy from probbandit.checks import suggestion, whole_number
+lazy from probbandit.examples import movielens_halves
+lazy from probbandit.fitting.reading import declared_for
+lazy from probbandit.papers import figures as papers
+lazy from probbandit.report.averages import over_contexts
 
 _ARMS = 10
 _ROUNDS = 2000
@@ -56,9 +62,6 @@ def check(options: argparse.Namespace) -> None:
 
 
 def recommend(options: argparse.Namespace) -> None:
-    from probbandit.bandit import state_of
-    from probbandit.report.averages import over_contexts
-
     bandit, log = _running(options)
     if log is not None:
         _learn(bandit, log)
@@ -95,7 +98,7 @@ def report(options: argparse.Namespace) -> None:
         print(output.printable(sentence), f"Saved the report to {options.output}.", sep="\n")
 
 
-def _running(options: argparse.Namespace) -> "tuple[pb.Bandit, pb.Log | None]":
+def _running(options: argparse.Namespace) -> tuple[pb.Bandit, pb.Log | None]:
     """A saved bandit or a new one, and any log, which it has not been given."""
     if options.prior is None and inputs.is_saved_bandit(options.log):
         options.prior, options.log = options.log, None
@@ -107,7 +110,7 @@ def _running(options: argparse.Namespace) -> "tuple[pb.Bandit, pb.Log | None]":
     return inputs.bandit(options, model, log, policy), log
 
 
-def _learn(bandit: "pb.Bandit", log: "pb.Log") -> None:
+def _learn(bandit: pb.Bandit, log: pb.Log) -> None:
     """Rows that may yet convert are taken only in a batch that could be restated."""
     if "elapsed" in log.inputs:
         bandit.update_many(log, batch_id="probbandit command", replace=True)
@@ -130,9 +133,6 @@ def evaluate(options: argparse.Namespace) -> None:
 
 
 def simulate(options: argparse.Namespace) -> None:
-    from probbandit.bandit import state_of
-    from probbandit.fitting.reading import declared_for
-
     inputs.check_outputs(options)
     prior = inputs.prior(options)
     arms = options.arms or getattr(prior, "arms", None)
@@ -171,8 +171,6 @@ def simulate(options: argparse.Namespace) -> None:
 
 
 def demo(options: argparse.Namespace) -> None:
-    from probbandit.examples import movielens_halves
-
     inputs.check_outputs(options)
     runs, seed = options.runs, options.seed
     history, held_out = movielens_halves(seed)
@@ -198,9 +196,6 @@ def demo(options: argparse.Namespace) -> None:
 
 
 def reproduce(options: argparse.Namespace) -> None:
-    from probbandit.checks import suggestion, whole_number
-    from probbandit.papers import figures as papers
-
     figures, output, runs, seed = options.figures, options.output, options.runs, options.seed
     for name in figures:
         if name not in papers.FIGURES:

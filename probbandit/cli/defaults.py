@@ -2,14 +2,17 @@
 
 import argparse
 from dataclasses import replace
-from typing import TYPE_CHECKING
+
+lazy import numpy as np
 
 import probbandit as pb
 from probbandit.cli import inputs
 from probbandit.cli.output import say
-
-if TYPE_CHECKING:
-    from probbandit.structure import Model
+lazy from probbandit.fitting.fit import fit_scales
+lazy from probbandit.fitting.prior import specimen
+lazy from probbandit.logs import Encoding
+lazy from probbandit.models.ready_made import ReadyMade
+lazy from probbandit.structure import Model, sketch
 
 _REASONS = {
     "conversion": "every reward is 0 or 1",
@@ -18,7 +21,7 @@ _REASONS = {
 }
 
 
-def model_and_log(options: argparse.Namespace, with_scales: bool = True) -> "tuple[Model, pb.Log]":
+def model_and_log(options: argparse.Namespace, with_scales: bool = True) -> tuple[Model, pb.Log]:
     """With `with_scales`, the default models take any scales that they lack from the log."""
     if is_chosen := options.prior is None and options.model is None:
         if getattr(options, "context", None):
@@ -39,9 +42,7 @@ def model_and_log(options: argparse.Namespace, with_scales: bool = True) -> "tup
     return model, log
 
 
-def _suited_to(log: "pb.Log") -> str:
-    import numpy as np
-
+def _suited_to(log: pb.Log) -> str:
     if (witnesses := log.detail.witnesses) is None:
         return "metric"
     if np.isin(witnesses.reward, [0, 1]).all():
@@ -49,14 +50,8 @@ def _suited_to(log: "pb.Log") -> str:
     return "revenue" if np.average(log.rows.reward == 0, weights=log.rows.count) > 0.5 else "metric"
 
 
-def _with_scales(model: "Model", log: "pb.Log", is_chosen: bool) -> "Model":
+def _with_scales(model: Model, log: pb.Log, is_chosen: bool) -> Model:
     """How much arms and periods differ is left alone, since one experiment says little about that."""
-    from probbandit.fitting.fit import fit_scales
-    from probbandit.fitting.prior import specimen
-    from probbandit.logs import Encoding
-    from probbandit.models.ready_made import ReadyMade
-    from probbandit.structure import sketch
-
     if not isinstance(model, ReadyMade) or model.__name__ not in _REASONS:
         return model
     trace = sketch(specimen(model, 2, Encoding()), 2).reference

@@ -11,19 +11,27 @@ import sys
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
+
+lazy import pandas as pd
 
 import probbandit as pb
 from probbandit.cli.output import say
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from probbandit.logs import Wanted
-    from probbandit.policies import Policy
-    from probbandit.structure import Model
-
-Made = TypeVar("Made")
+lazy from probbandit.bandit import state_of, tells_arms_apart
+lazy from probbandit.checks import suggestion
+lazy from probbandit.cli.periods import read_with_periods
+lazy from probbandit.fitting.prior import arms_of
+lazy from probbandit.fitting.reading import declared_for
+lazy from probbandit.logs import Kind, Wanted
+lazy from probbandit.logs.arm_features import as_frame
+lazy from probbandit.logs.files import Files
+lazy from probbandit.logs.numbers import Notation
+lazy from probbandit.logs.read import read_for
+lazy from probbandit.logs.sources import read_columns
+lazy from probbandit.models.ready_made import MAKERS, ReadyMade
+lazy from probbandit.policies import Policy
+lazy from probbandit.structure import Model
+lazy from probbandit.structure.inputs import kinds_of_inputs
 
 LOG_OPTIONS = {
     "arm": 'the column of labels (arm), or "" if each row is an arm',
@@ -52,12 +60,8 @@ LOG_OPTIONS = {
 }
 
 
-def log(options: argparse.Namespace, user: "Model | pb.Bandit | None" = None) -> "pb.Log":
+def log(options: argparse.Namespace, user: Model | pb.Bandit | None = None) -> pb.Log:
     """With the columns that its `user` reads."""
-    from probbandit.cli.periods import read_with_periods
-    from probbandit.logs.files import Files
-    from probbandit.logs.read import read_for
-
     given: dict[str, Any] = {
         name: None if (own := getattr(options, name)) == "" else own
         for name in LOG_OPTIONS
@@ -75,13 +79,8 @@ def log(options: argparse.Namespace, user: "Model | pb.Bandit | None" = None) ->
     return found
 
 
-def contexts(
-    options: argparse.Namespace, path: str, wanted: "Wanted", exposures: list[str]
-) -> "pd.DataFrame":
+def contexts(options: argparse.Namespace, path: str, wanted: Wanted, exposures: list[str]) -> pd.DataFrame:
     """The columns of a file that a model reads before its outcomes. It need have no arms or rewards."""
-    from probbandit.logs import Kind
-    from probbandit.logs.sources import read_columns
-
     listed = [name.strip() for name in getattr(options, "context", "").split(",") if name]
     kinds = dict.fromkeys(listed, Kind.ANY) | {**wanted.features, **wanted.inputs}
     if not kinds:
@@ -94,20 +93,13 @@ def _notation(options: argparse.Namespace) -> dict[str, str]:
     return {name: getattr(options, name) for name in ("decimal", "encoding") if name in options}
 
 
-def read_arm_features(options: argparse.Namespace, model: "Model") -> None:
+def read_arm_features(options: argparse.Namespace, model: Model) -> None:
     """In place of their file, which is read as the log is."""
-    from probbandit.logs.arm_features import as_frame
-    from probbandit.structure.inputs import kinds_of_inputs
-
     if options.arm_features is not None:
         options.arm_features = as_frame(options.arm_features, kinds_of_inputs(model), **_notation(options))
 
 
-def wanted(options: argparse.Namespace, user: "Model | pb.Bandit | None") -> "Wanted":
-    from probbandit.bandit import state_of
-    from probbandit.fitting.reading import declared_for
-    from probbandit.logs import Wanted
-
+def wanted(options: argparse.Namespace, user: Model | pb.Bandit | None) -> Wanted:
     if user is None:
         return Wanted()
     if not isinstance(user, pb.Bandit):
@@ -120,7 +112,7 @@ def wanted(options: argparse.Namespace, user: "Model | pb.Bandit | None") -> "Wa
     return replace(own, inputs=inputs, optional=own.optional - absent)
 
 
-def model(text: str) -> "Model":
+def model(text: str) -> Model:
     """From `name`, `file.py:name`, or either with literal arguments in brackets."""
     if in_file := re.fullmatch(r"(.+\.py):(.+)", text):
         path, text = Path(in_file[1]).expanduser(), in_file[2]
@@ -132,7 +124,7 @@ def model(text: str) -> "Model":
     return _call(text, makers, "pb.models")
 
 
-def prior(options: argparse.Namespace) -> "Model":
+def prior(options: argparse.Namespace) -> Model:
     """A saved prior, or a model."""
     given = None if options.model is None else model(options.model)
     if options.window is not None:
@@ -145,9 +137,7 @@ def prior(options: argparse.Namespace) -> "Model":
     return given
 
 
-def with_window(model: "Model | None", text: str) -> "Model":
-    from probbandit.models.ready_made import MAKERS, ReadyMade
-
+def with_window(model: Model | None, text: str) -> Model:
     if (
         not isinstance(model, ReadyMade)
         or "window" not in inspect.signature(MAKERS[model.__name__]).parameters
@@ -164,17 +154,12 @@ def length_of_time(text: str) -> float | str:
         return text
 
 
-def control(options: argparse.Namespace, bandit: "pb.Bandit") -> Hashable | None:
+def control(options: argparse.Namespace, bandit: pb.Bandit) -> Hashable | None:
     return next((arm for arm in bandit.arms if str(arm) == options.control), options.control)
 
 
-def bandit(
-    options: argparse.Namespace, prior: "Model | None", log: "pb.Log", policy: "Policy | None"
-) -> "pb.Bandit":
+def bandit(options: argparse.Namespace, prior: Model | None, log: pb.Log, policy: Policy | None) -> pb.Bandit:
     """A new one, whose arms are those of --arms, of the prior or of the log."""
-    from probbandit.bandit import state_of, tells_arms_apart
-    from probbandit.fitting.prior import arms_of
-
     named = options.arms or arms_of(prior)
     if not (arms := named or list(dict.fromkeys(log.labels))):
         raise ValueError("The log has no rows, so name the arms with --arms.")
@@ -188,7 +173,7 @@ def bandit(
     return made
 
 
-def saved_bandit(options: argparse.Namespace, policy: "Policy | None") -> "pb.Bandit | None":
+def saved_bandit(options: argparse.Namespace, policy: Policy | None) -> pb.Bandit | None:
     """If the file that stands for the prior is one."""
     if not is_saved_bandit(options.prior):
         return None
@@ -208,15 +193,8 @@ def is_saved_bandit(path: str | None) -> bool:
         return b'"probbandit bandit"' in file.read(200).replace(b"\0", b"")
 
 
-def context(pairs: list[str], bandit: "pb.Bandit") -> dict[str, object]:
+def context(pairs: list[str], bandit: pb.Bandit) -> dict[str, object]:
     """From NAME=VALUE, with each value read as a cell of a file is."""
-    import pandas as pd
-
-    from probbandit.bandit import state_of
-    from probbandit.checks import suggestion
-    from probbandit.logs import Kind
-    from probbandit.logs.numbers import Notation
-
     own, found = state_of(bandit).wanted(is_learning=False), {}
     for name, is_pair, text in (pair.partition("=") for pair in pairs):
         if not is_pair:
@@ -233,7 +211,7 @@ def context(pairs: list[str], bandit: "pb.Bandit") -> dict[str, object]:
     return found
 
 
-def policy(text: str, horizon: int | None = None) -> "Policy":
+def policy(text: str, horizon: int | None = None) -> Policy:
     """One that needs a horizon gets this one, unless the text has its own."""
     kinds = pb.policies.BUILT_IN
     is_bare = horizon and "(" not in text
@@ -268,9 +246,7 @@ def _names_in(path: Path) -> dict[str, Callable[..., Any]]:
         sys.path.remove(str(path.parent))
 
 
-def _pick(name: str, known: Mapping[str, Made], where: str) -> Made:
-    from probbandit.checks import suggestion
-
+def _pick[Made](name: str, known: Mapping[str, Made], where: str) -> Made:
     def plain(text: str) -> str:
         return re.sub("[-_ ]", "", text).casefold()
 
@@ -280,14 +256,14 @@ def _pick(name: str, known: Mapping[str, Made], where: str) -> Made:
     return known[matches[0]]
 
 
-def _call(text: str, known: Mapping[str, Callable[..., Made]], where: str) -> Made:
+def _call[Made](text: str, known: Mapping[str, Callable[..., Made]], where: str) -> Made:
     name, bracket, rest = text.partition("(")
     function = _pick(name, known, where)
     try:
         call: Any = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
         args = list(map(ast.literal_eval, call.args))
         kwargs = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-    except (AttributeError, SyntaxError, ValueError):
+    except AttributeError, SyntaxError, ValueError:
         raise ValueError(
             f"{text!r} is not a name with numbers in brackets, such as gaussian(0, 1, 2)."
         ) from None

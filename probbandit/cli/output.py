@@ -8,14 +8,12 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
+lazy from pandas import DataFrame
 
 from probbandit.saving import write_whole
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 
@@ -30,7 +28,7 @@ def say(remark: str) -> None:
     print(f"probbandit: {printable(remark)}", file=sys.stderr)
 
 
-def show(table: "DataFrame") -> None:
+def show(table: DataFrame) -> None:
     def brief(number: float) -> str:
         return f"{number:,.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:.5g}"
 
@@ -38,7 +36,7 @@ def show(table: "DataFrame") -> None:
     print(shown.to_string(float_format=brief, na_rep="-"))
 
 
-def records(table: "DataFrame") -> list[dict[Hashable, object]]:
+def records(table: DataFrame) -> list[dict[Hashable, object]]:
     return list(table.reset_index().to_dict("records"))
 
 
@@ -56,7 +54,7 @@ def show_json(data: dict[str, object]) -> None:
     print(json.dumps(finite(data), indent=2, default=str))
 
 
-def save_csv(table: "DataFrame", path: Path) -> None:
+def save_csv(table: DataFrame, path: Path) -> None:
     """A spreadsheet would run a label that looks like a formula, unless an apostrophe comes first."""
     safe = table.rename(
         index=lambda label: f"'{label}" if isinstance(label, str) and _FORMULA.match(label) else label
@@ -66,7 +64,7 @@ def save_csv(table: "DataFrame", path: Path) -> None:
     write_whole(path, text.encode("utf-8" if text.isascii() else "utf-8-sig"))
 
 
-def report(options: Namespace, table: "DataFrame", key: str, title: str = "", **facts: object) -> None:
+def report(options: Namespace, table: DataFrame, key: str, title: str = "", **facts: object) -> None:
     """Save the table if asked to, and show it: below any title, or as JSON under `key` beside the facts."""
     if options.output:
         save_csv(table, options.output)
@@ -78,13 +76,11 @@ def report(options: Namespace, table: "DataFrame", key: str, title: str = "", **
     show(table)
 
 
-def save_plot(draw: Callable[["Axes"], object], path: Path) -> None:
+def save_plot(draw: Callable[[Axes], object], path: Path) -> None:
     save_figure(lambda figure: draw(figure.subplots()), path)
 
 
-def save_figure(draw: Callable[["Figure"], object], path: Path) -> None:
-    from matplotlib.figure import Figure
-
+def save_figure(draw: Callable[[Figure], object], path: Path) -> None:
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     draw(figure)
     figure.savefig(path, dpi=120)

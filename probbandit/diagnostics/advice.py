@@ -60,7 +60,7 @@ class Advice:
     """Those that are worth trying, by what they are for."""
 
     @classmethod
-    def of(cls, trial: Trial, rewards: NumpyArray, are_estimates: bool) -> "Advice":
+    def of(cls, trial: Trial, rewards: NumpyArray, are_estimates: bool) -> Advice:
         table, is_plain = trial.bound.reference, not trial.bound.is_contextual
         likelihood = type(table.reward).__name__
         values = np.unique(rewards)

@@ -5,10 +5,12 @@ import operator
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
+lazy import pandas as pd
+lazy from arviz_stats.base import array_stats
 
 from probbandit.arrays import Array
 from probbandit.checks import ModelError
@@ -18,9 +20,6 @@ from probbandit.fitting.reading import declared_for, for_log, within_experiments
 from probbandit.logs import Encoding, Log, Rows, as_log
 from probbandit.structure import Model, for_outcome
 from probbandit.structure.inputs import reads_arm_features
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _DRAWS = 2048
 _MOST_PAIRS = 10_000
@@ -36,7 +35,7 @@ def compare_models(
     context: Any = None,
     arm_features: Any = None,
     seed: int | None = 0,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Rank models by how well each predicts a reward from all the others. The best is first.
 
     The columns are `elpd`, the sum of those log probabilities over `n` rewards, and its `se`; `elpd_diff`
@@ -45,8 +44,6 @@ def compare_models(
     those or MCMC was unhealthy. A row's outcomes are predicted together. The other arguments are
     as for `check`.
     """
-    import pandas as pd
-
     if not isinstance(models, Mapping) or not models:
         raise TypeError("models must be a dict of names and models, with at least one.")
     arms = list(arms) if isinstance(arms, Iterable) else arms
@@ -135,8 +132,6 @@ class _Score:
     """One model's leave-one-out log probability, or log density, of each row in the rewards' own units."""
 
     def __init__(self, trial: Trial, rows: Rows, n_arms: int, generator: np.random.Generator) -> None:
-        from arviz_stats.base import array_stats
-
         if any(
             not for_outcome(trial.bound, name).observes_reward_itself
             for name in trial.bound.reference.outcomes

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+lazy import matplotlib.pyplot as plt
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from probbandit import display
 from probbandit.arrays import Array
 from probbandit.diagnostics.advice import Advice
 from probbandit.engines.mcmc import SamplerDiagnostics
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
+lazy from probbandit import plots
 
 _LEVEL = 0.005
 """For each check, so that all of them together raise a false alarm on under 6% of logs."""
@@ -160,11 +160,9 @@ class Check:
         first = [each.sentence for each in self._verdicts.values() if not each.passed]
         return first + [self._sentence(each) for each in failed]
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """For each check: whether it `passed`, the log's `observed` statistic, the `lower` and `upper` ends
         of 90% of the replicates', the `p_value`, and the `finding` in words."""
-        import pandas as pd
-
         rows = {
             each.name: [each.passed, each.observed, *each.quantiles[::2], each.p_value, self._sentence(each)]
             for each in self._comparisons
@@ -173,14 +171,10 @@ class Check:
         columns = ["passed", "observed", "lower", "upper", "p_value", "finding"]
         return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("check")
 
-    def plot(self, figure: "Figure | None" = None) -> "Figure":
+    def plot(self, figure: Figure | None = None) -> Figure:
         """A panel for each check, with the log's statistic against those of the replicates."""
-        from probbandit import plots
-
         n_rows = -(-len(self._comparisons) // 4)
         if figure is None:
-            import matplotlib.pyplot as plt
-
             figure = plt.figure(layout="constrained")
         figure.set_size_inches(11, 2.3 * n_rows)
         for at, each in enumerate(self._comparisons, start=1):

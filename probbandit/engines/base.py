@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,12 +13,10 @@ from probbandit.engines.posterior import Posterior, RewardMoments
 from probbandit.families import Rewards, Statistics
 from probbandit.logs import Rows
 from probbandit.structure import BoundModel, Trace
+lazy from probbandit.engines.exact import ClosedForm
+lazy from probbandit.engines.mcmc import Fit
 
-if TYPE_CHECKING:
-    from probbandit.engines.exact import ClosedForm
-    from probbandit.engines.mcmc import Fit
-
-BY_NAME: dict[str, type["Engine"]] = {}
+BY_NAME: dict[str, type[Engine]] = {}
 """Every engine that has been defined."""
 
 
@@ -50,7 +48,7 @@ class Engine:
     can_be_pickled = True
     """If not, the process that gets the bandit reads its model again."""
     can_draw_prior = True
-    closed_form: "ClosedForm | None" = None
+    closed_form: ClosedForm | None = None
     """What a compiled simulation runs in its place."""
     most_runs = 1
     """That it plays at once in a simulation. With more, the `arm` of its rows is `arm * n_runs + run`."""
@@ -119,7 +117,7 @@ class Engine:
         other.restore(observations)
         return other
 
-    def without_model(self) -> "Engine":
+    def without_model(self) -> Engine:
         """One that holds its statistics alone, for a policy that needs no more."""
         return StatisticsEngine(self.n_arms, self.rewards).holding(
             replace(self.observations, detail=None), discount=self.discount
@@ -201,7 +199,7 @@ class Engine:
         """Further lines for `Bandit.explain`."""
         return []
 
-    def fit(self) -> "Fit | None":
+    def fit(self) -> Fit | None:
         """The MCMC draws behind `inspect`, if it rests on any."""
         return None
 

@@ -178,7 +178,7 @@ def describe_prior(family: Conjugacy, title: str) -> str:
         return f"{name} = {shared}" if value.ndim == 1 else f"{name} = [{shared}]"
 
     prior, by_arm = family.hyperparameters(), family.differing_by_arm()
-    return f"{title}: {', '.join(map(brief, prior, prior.values()))}."
+    return f"{title}: {', '.join(map(brief, prior, prior.values(), strict=True))}."
 
 
 def describe_worth(worth: Worth) -> str:

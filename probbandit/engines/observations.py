@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self, TypeAlias
+from typing import Self
 
 import jax
 import numpy as np
@@ -20,7 +20,7 @@ class KeptRows:
     """Rows with counts, as a chain of additions, so that a reward costs the same however many there are."""
 
     latest: Rows
-    earlier: "KeptRows | None" = None
+    earlier: KeptRows | None = None
     scale: float = 1.0
     """What all their counts are to be multiplied by, so that forgetting need not touch each."""
     n_unsorted: int = 0
@@ -35,10 +35,10 @@ class KeptRows:
         """About the most that may be distinct, without sorting them."""
         return max(self.n_sorted + self.n_unsorted, len(self.latest.arm))
 
-    def sorted(self) -> "KeptRows":
+    def sorted(self) -> KeptRows:
         return replace(self.of(self.rows), n_sorted=len(self.rows.arm))
 
-    def of(self, rows: Rows) -> "KeptRows":
+    def of(self, rows: Rows) -> KeptRows:
         """Other rows that stand for the same rewards."""
         return KeptRows(rows, is_folded=self.is_folded, sufficient_for=self.sufficient_for)
 
@@ -55,7 +55,7 @@ class KeptRows:
         arm, packed, count = distinct(*map(np.concatenate, zip(*reversed(parts), strict=True)))
         return Rows.unpacked(arm, packed, count).take(count > _FORGOTTEN)
 
-    def merged(self, other: "KeptRows") -> "KeptRows":
+    def merged(self, other: KeptRows) -> KeptRows:
         more = other.latest if other.earlier is None and other.scale == 1 else other.rows
         # Once its rows are sorted, the chain behind them is let go.
         past = self.sorted() if "rows" in vars(self) else self
@@ -71,7 +71,7 @@ class KeptRows:
     def discounted(self, kept: float) -> Self:
         return replace(self, scale=self.scale * kept)
 
-    def __reduce__(self) -> tuple[Callable[[Rows], "KeptRows"], tuple[Rows]]:
+    def __reduce__(self) -> tuple[Callable[[Rows], KeptRows], tuple[Rows]]:
         return partial(KeptRows, is_folded=self.is_folded, sufficient_for=self.sufficient_for), (self.rows,)
 
 
@@ -107,7 +107,7 @@ def first_of_each(rows: NumpyArray, columns: NumpyArray | slice) -> NumpyArray:
     return rows[np.sort(np.minimum.reduceat(order, first))] if len(rows) else rows
 
 
-Detail: TypeAlias = Statistics | Design | KeptRows
+type Detail = Statistics | Design | KeptRows
 
 
 @dataclass(slots=True)

@@ -80,19 +80,19 @@ class Posterior(ABC):
         """Draws by arms, if the posterior is known only through these."""
         return None
 
-    def of_arms(self, arms: Array) -> "Posterior | None":
+    def of_arms(self, arms: Array) -> Posterior | None:
         """The arms at these indices, if they are independent of the others."""
         return None
 
-    def among(self, arms: Array) -> "Posterior | None":
+    def among(self, arms: Array) -> Posterior | None:
         """The same for joint draws, if those of some arms can be made without the others'."""
         return None
 
-    def in_columns(self) -> "Posterior":
+    def in_columns(self) -> Posterior:
         """The same, ready to `draw`, if its arrays have no axis of decisions yet."""
         return self
 
-    def first_column(self) -> "Posterior | None":
+    def first_column(self) -> Posterior | None:
         """Undoes `in_columns`, if that is worth it for the sake of `cdf`."""
         return None
 

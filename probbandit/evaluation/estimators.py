@@ -91,7 +91,7 @@ class Scores:
         return None
 
     @cached_property
-    def _normalised(self) -> "_Terms":
+    def _normalised(self) -> _Terms:
         """Terms whose mean is the weighted mean, and whose variance is that ratio's to first order."""
         reward, weight = self.reward, self.weight
         with np.errstate(invalid="ignore"):

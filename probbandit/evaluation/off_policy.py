@@ -4,9 +4,10 @@ import itertools
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from probbandit.arrays import NumpyArray
 from probbandit.bandit import Bandit, State, selection, state_of
@@ -19,9 +20,6 @@ from probbandit.logs.closed import closed_periods
 from probbandit.logs.file_order import require_time_order
 from probbandit.logs.log import rows_between
 from probbandit.logs.sample_ratio import sample_ratio_mismatch
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _FEWEST_SCORED = 3
 _DRAWN_VALUES = 4_000_000
@@ -42,7 +40,7 @@ def evaluate(
     interval: float = 0.9,
     context: Any = None,
     seed: int | None = 0,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """The mean reward that a bandit would have had on a log, if it learnt no more. It is left unchanged.
 
     There is a row for each estimator. The columns are the `estimate`, its `se`, `lower` and `upper`; the
@@ -57,8 +55,6 @@ def evaluate(
         context: As for `read_log`.
         seed: For the draws from which a policy's chances are estimated.
     """
-    import pandas as pd
-
     if not isinstance(bandit, Bandit):
         raise TypeError(f"evaluate takes a Bandit and then a log, not a {type(bandit).__name__}.")
     open_probability("interval", interval)
@@ -112,7 +108,7 @@ def evaluate(
 
 
 def _from_regression(
-    rows: Rows, n_arms: int, start: int, chances: "_Chances", interval: float
+    rows: Rows, n_arms: int, start: int, chances: _Chances, interval: float
 ) -> dict[str, dict[str, float]]:
     """It is fitted to the scored rows alone, since those that the bandit learnt from would flatter it."""
     rows = rows.take(slice(start, None))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from typing import ClassVar, Protocol, Self, TypeAlias
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from probbandit.families.statistics import Statistics
 from probbandit.families.support import Support
 from probbandit.variates import Variates
 
-Monomial: TypeAlias = frozenset[tuple[str, float]]
-Parameters: TypeAlias = Mapping[str, Array]
+type Monomial = frozenset[tuple[str, float]]
+type Parameters = Mapping[str, Array]
 """Each arm's reward distribution, under NumPyro's names: `loc` and `scale`, `probs` or `rate`."""
-Standardise: TypeAlias = Callable[[Parameters], dict[str, Array]]
+type Standardise = Callable[[Parameters], dict[str, Array]]
 """The standard variates at which one particular model gives these parameters."""
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, Numbers, T, namespace, record
+from probbandit.arrays import Array, Numbers, namespace, record
 from probbandit.families.base import Conjugacy, Parameters
 from probbandit.families.statistics import ZEROS, Statistics
 from probbandit.families.support import Support
@@ -56,7 +56,7 @@ class Mixture(Conjugacy):
     def log_evidence(self, statistics: Statistics) -> Array:
         return self._joint(statistics)[1]
 
-    def _choose(self, draws: list[T], random: Variates) -> T:
+    def _choose[T](self, draws: list[T], random: Variates) -> T:
         uniform, passed, chosen = random.uniform(), ZEROS, draws[0]
         for share, draw in zip(self._shares(), draws[1:], strict=False):
             passed = passed + share

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Self
 
+import jax
 import numpy as np
 
-from probbandit.arrays import Array, Numbers, NumpyArray, Same, record
+from probbandit.arrays import Array, Numbers, NumpyArray, record
 from probbandit.checks import MAX_REWARD, as_float
 from probbandit.families.support import (
     AMOUNTS,
@@ -100,7 +101,7 @@ class Rewards:
             row = int(allowed.argmin())
             raise self.refusal(reward.item(row), where(row))
 
-    def rounded(self, reward: Same, random: Variates) -> Same:
+    def rounded[Same: (NumpyArray, jax.Array, float)](self, reward: Same, random: Variates) -> Same:
         """The rewards after `binarize`, if that is set."""
         if self.binarize is None:
             return reward

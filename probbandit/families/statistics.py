@@ -95,7 +95,7 @@ class Statistics:
         category_counts = None if self.category_counts is None else kept * self.category_counts
         return type(self)(kept * self.count, self.mean, kept * self.m2, category_counts)
 
-    def without_zeros(self) -> "Statistics":
+    def without_zeros(self) -> Statistics:
         """Of the other rewards, where the tallies are of zeros and of those."""
         assert self.category_counts is not None
         zeros, count = self.category_counts

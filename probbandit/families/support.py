@@ -22,13 +22,14 @@ class Support:
     """Whether a reward of 0 is an event of its own."""
 
 
+def _could_be_binary(mean: Array, variance: Array) -> Array:
+    """As a lambda this takes mypy many minutes."""
+    return (mean >= 0) & (mean <= 1) & (abs(variance - mean * (1 - mean)) < 0.011)
+
+
 REAL = Support("finite numbers", lambda reward: True, lambda mean, variance: True)
 AMOUNTS = replace(REAL, counts_zeros=True)
-BINARY = Support(
-    "0 or 1",
-    lambda reward: (reward == 0) | (reward == 1),
-    lambda mean, variance: (mean >= 0) & (mean <= 1) & (abs(variance - mean * (1 - mean)) < 0.011),
-)
+BINARY = Support("0 or 1", lambda reward: (reward == 0) | (reward == 1), _could_be_binary)
 COUNTS = Support("whole numbers from 0 up", lambda reward: (reward >= 0) & (reward % 1 == 0))
 NON_NEGATIVE = Support("0 or more", lambda reward: reward >= 0)
 
@@ -59,7 +60,7 @@ class Categories:
     values: Array | None
 
     @classmethod
-    def of(cls, support: Support, values: Array | None) -> "Categories | None":
+    def of(cls, support: Support, values: Array | None) -> Categories | None:
         return cls(values) if support.counts_zeros or values is not None else None
 
     def __len__(self) -> int:

@@ -7,6 +7,7 @@ from functools import partial
 
 import jax
 import numpy as np
+lazy from scipy.optimize import minimize
 
 from probbandit.arrays import Array, NumpyArray, map_leaves, namespace
 from probbandit.checks import ModelError
@@ -150,8 +151,6 @@ def _gauss_newton(problem: Problem, point: NumpyArray, target: NumpyArray, weigh
 
 def fit_marginal(problem: Problem, start: NumpyArray, regularize: bool) -> Estimate | None:
     """The maximum near `start`, or None if the search does not settle on one."""
-    from scipy.optimize import minimize  # Slow to import, and a bandit needs none of it.
-
     n_arms = len(problem.statistics.count)
 
     data = jax.device_put((problem.statistics, problem.se))
@@ -213,7 +212,7 @@ def fit_conjugate(problem: Problem, method: str, regularize: bool) -> Estimate:
     # The noise is set to that of a typical estimate, and has no error of its own.
     here = jax.tree.leaves(problem.family(estimate.point))
     moved = [jax.tree.leaves(problem.family(estimate.point + step)) for step in np.eye(len(estimate.point))]
-    matters = np.array([not all(map(np.array_equal, here, there)) for there in moved])
+    matters = np.array([not all(map(np.array_equal, here, there, strict=True)) for there in moved])
     return replace(estimate, cov_factor=estimate.cov_factor * matters[:, None])
 
 

@@ -80,7 +80,7 @@ class GaussianEvidence:
             n_nodes = fewest_nodes(self._model) * (2 if self._model.n_hyperparameters == 1 else 1)
             return Fitter(cells, _TOLERANCE).fit(start, n_nodes)
 
-        return list(map(fit, self._cells, self._starts))
+        return list(map(fit, self._cells, self._starts, strict=True))
 
     def _at(self, point: NumpyArray) -> tuple[float, NumpyArray]:
         self._fits = self._fitted(point)

@@ -128,7 +128,7 @@ def fit_integrated(
         return _maximum(_Search.of(evidence, params, bar.update), regularize, one_experiment)
 
 
-def _maximum(search: "_Search", regularize: bool, one_experiment: bool) -> Estimate:
+def _maximum(search: _Search, regularize: bool, one_experiment: bool) -> Estimate:
     evidence, params = search.evidence, search.params
     peak, cov_factor, edges = search.summit(params.start[search.free], np.eye(search.free.sum()))
     search.value(peak)
@@ -169,7 +169,7 @@ class _Search:
     tick: Callable[[], object]
 
     @classmethod
-    def of(cls, evidence: MarginalLikelihood, params: Params, tick: Callable[[], object]) -> "_Search":
+    def of(cls, evidence: MarginalLikelihood, params: Params, tick: Callable[[], object]) -> _Search:
         nudged = params.start + 0.01 * np.where(params.bounded | (params.start == 0), 1, params.start)
         value, gradient = evidence(np.array([nudged, params.start]))
         if not np.isfinite(value[1]):

@@ -4,13 +4,12 @@ Steps are measured by the curvature, so they do not depend on units.
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
 from probbandit.arrays import NumpyArray
 
-Objective: TypeAlias = Callable[[NumpyArray, NumpyArray], tuple[NumpyArray, NumpyArray]]
+type Objective = Callable[[NumpyArray, NumpyArray], tuple[NumpyArray, NumpyArray]]
 """From problems' indices, which may repeat, and a point for each, to values and gradients."""
 
 _LONGEST_STEP = 3.0

@@ -4,10 +4,12 @@ import os
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpyro import handlers
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from probbandit import display, saving
 from probbandit.arrays import Array, Numbers, NumpyArray
@@ -23,10 +25,8 @@ from probbandit.structure import (
     encoding_for,
 )
 from probbandit.structure.identity import Size, check_values, describe_model, restore_model
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+lazy from probbandit import plots
+lazy from probbandit.fitting.shrinkage import shrinkage
 
 FORMAT = saving.Format("prior", version=2)
 
@@ -99,7 +99,7 @@ class Prior:
         with handlers.substitute(data=self.params):
             return self.model(*args, **kwargs)
 
-    def replace(self, **values: Any) -> "Prior":
+    def replace(self, **values: Any) -> Prior:
         """A copy with some of the values changed."""
         for name, value in values.items():
             if name not in self._params:
@@ -118,7 +118,7 @@ class Prior:
             )
         return changed
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """Each param's `estimate`, its `se` and a 90% interval; and then what they mean.
 
         The "typical reward" is the mean of an arm's mean, and the "spread between arms" is its standard
@@ -126,8 +126,6 @@ class Prior:
         The prior counts for as much as an arm's first "worth in rewards". A prior with inputs or a context
         has no such rows.
         """
-        import pandas as pd
-
         rows = {}
         for name, value in self._params.items():
             errors = self._errors.get(name, np.full((3, *value.shape), np.nan))
@@ -142,20 +140,16 @@ class Prior:
             rows[name] = [number, np.nan, np.nan, np.nan]
         return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "se", "lower", "upper"])
 
-    def shrinkage(self, log: object, *, arm_features: object = None) -> "pd.DataFrame":
+    def shrinkage(self, log: object, *, arm_features: object = None) -> pd.DataFrame:
         """For each arm of a log: its rewards `n`, their `raw` mean, and its `posterior` mean.
 
         With inputs or a context, both means are over the arm's own rows. With several outcomes, the
         index starts with the `outcome`: each of them if they share no latent, and otherwise the first.
         """
-        from probbandit.fitting.shrinkage import shrinkage
-
         return shrinkage(self, log, arm_features)
 
-    def plot(self, log: object, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, log: object, ax: Axes | None = None) -> Axes:
         """The raw means of a log's arms against their posterior means, for the first of any outcomes."""
-        from probbandit import plots
-
         table = self.shrinkage(log)
         return plots.shrinkage(
             table.loc[[table.index[0][0]]] if "outcome" in table.index.names else table, ax=ax
@@ -173,7 +167,7 @@ class Prior:
     @classmethod
     def load(
         cls, path: str | os.PathLike[str], model: Model | None = None, *, carry_over: bool = False
-    ) -> "Prior":
+    ) -> Prior:
         """Read what `save` wrote. No code is run from the file.
 
         Args:
@@ -209,7 +203,7 @@ class Prior:
         }
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any], model: Model) -> "Prior":
+    def from_data(cls, data: Mapping[str, Any], model: Model) -> Prior:
         arms = None if data["arms"] is None else list(map(saving.decode_label, data["arms"]))
         facts = {key: data[key] for key in ("errors", "log_evidence", "method", "approximation", "n_arms")}
         return cls(

@@ -7,15 +7,16 @@ is a log density, then a mean reward to carry along, then the log density's grad
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp, softmax
+lazy from scipy.stats import qmc
 
 from probbandit.arrays import NumpyArray, members
 from probbandit.fitting.newton import fit_gaussians
 
-Batched: TypeAlias = Callable[[NumpyArray, NumpyArray], NumpyArray]
+type Batched = Callable[[NumpyArray, NumpyArray], NumpyArray]
 GRADIENT = slice(2, None)
 
 _START = 0.37
@@ -43,8 +44,6 @@ class Rule:
             grid = np.array(list(itertools.product(range(len(points)), repeat=size)))
             nodes, weights = points[grid], shares[grid].prod(axis=1)
         else:
-            from scipy.stats import qmc
-
             name = "importance sampling from the Laplace approximation"
             n_pairs = max(64, 1 << (2 * size).bit_length()) * 4**fineness // 2
             half = qmc.MultivariateNormalQMC(np.zeros(size), seed=np.random.default_rng(0)).random(n_pairs)

@@ -9,12 +9,15 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+lazy import narwhals as nw
+lazy import pandas as pd
 
 from probbandit.checks import ModelError, suggestion
 from probbandit.logs.contexts import Contexts, Kind, Wanted, as_feature, read_contexts
 from probbandit.logs.layout import tidy
 from probbandit.logs.levels import decode_level, encode_level, is_missing, ranked
 from probbandit.saving import decode_label, encode_label
+lazy from probbandit.logs.sources import read_columns
 
 
 def as_frame(given: Any, kinds: Mapping[str, Kind], **options: Any) -> Any:
@@ -22,12 +25,7 @@ def as_frame(given: Any, kinds: Mapping[str, Kind], **options: Any) -> Any:
 
     Of a file it has only those of these columns that are there.
     """
-    import narwhals as nw
-    import pandas as pd
-
     if isinstance(given, str | os.PathLike):
-        from probbandit.logs.sources import read_columns
-
         try:
             given = read_columns(os.fspath(given), kinds, ["arm"], **options)
         except ValueError as error:  # Its advice is for a log.

@@ -4,16 +4,14 @@ import itertools
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from probbandit.arrays import Array, NumpyArray
 from probbandit.checks import MAX_ARMS, suggestion, whole_number
 from probbandit.logs.log import Log
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Arms:
@@ -50,20 +48,18 @@ class Arms:
     def index(self, label: Hashable) -> int:
         try:
             return self._indices[label]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise ValueError(f"Unknown arm {label!r}. {suggestion(label, self.labels)}") from None
 
     def take(self, indices: Array) -> list[Hashable]:
         return list(self._array[indices].tolist())
 
-    def with_arms(self, labels: list[Hashable]) -> "Arms":
+    def with_arms(self, labels: list[Hashable]) -> Arms:
         grown = Arms([*self.labels, *labels])
         grown.named = self.named or labels != list(range(len(self), len(grown)))
         return grown
 
-    def as_index(self) -> "pd.Index[Any]":
-        import pandas as pd
-
+    def as_index(self) -> pd.Index[Any]:
         # Beside floats or None, pandas would turn whole numbers into floats.
         mixed = len(set(map(type, self.labels))) > 1
         return pd.Index(self.labels, name="arm", tupleize_cols=False, dtype=object if mixed else None)

@@ -12,6 +12,7 @@ from enum import Enum, auto
 from typing import Any, Self
 
 import numpy as np
+lazy import narwhals as nw
 
 from probbandit.arrays import NumpyArray
 from probbandit.checks import MAX_FEATURE, MAX_FEATURES, as_float, whole_number
@@ -33,7 +34,7 @@ class Kind(Enum):
     DURATION = auto()
     """A length of time, which becomes a number of days."""
 
-    def is_met_by(self, other: "Kind | None") -> bool:
+    def is_met_by(self, other: Kind | None) -> bool:
         """Levels that are numbers can be turned back into them, so a category serves both."""
         return other is self or (other is Kind.CATEGORY and self is not Kind.DURATION)
 
@@ -58,7 +59,7 @@ class Wanted:
         is_read = all(kind.is_met_by(other.inputs.get(name)) for name, kind in self.inputs.items())
         return is_read and self.outcomes[0] == other.outcomes[0]
 
-    def __or__(self, other: Self) -> "Wanted":
+    def __or__(self, other: Self) -> Wanted:
         for name in self.inputs.keys() & other.inputs.keys():
             if (self.inputs[name] is Kind.DURATION) != (other.inputs[name] is Kind.DURATION):
                 raise ValueError(f"One model takes {name!r} as a duration and another does not.")
@@ -277,8 +278,6 @@ def _columns(
     elif isinstance(given, Sequence) and given and hasattr(given[0], "_asdict"):
         given = [own._asdict() for own in given]
     if hasattr(given, "collect_schema") or hasattr(given, "columns"):
-        import narwhals as nw
-
         frame = nw.from_native(given)
         frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
         pairs = [(own.name, own) for own in frame.iter_columns()]
@@ -311,8 +310,6 @@ def _of_column(given: Any, name: str) -> tuple[NumpyArray, bool]:
     """Its cells, and whether its type is categorical."""
     if not hasattr(given, "to_frame"):
         return _as_cells(given), False
-    import narwhals as nw
-
     column = nw.from_native(given, series_only=True)
     if column.dtype in (nw.Categorical, nw.Enum):
         order = getattr(column.dtype, "categories", ())  # An ordered categorical comes as an Enum.

@@ -3,15 +3,15 @@
 import datetime
 import re
 import reprlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from probbandit.arrays import NumpyArray
 from probbandit.logs.levels import BLANKS, is_missing
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 _DAY = datetime.timedelta(days=1)
 _AMOUNT = r"\d{1,15}(?:\.\d+)?"
@@ -103,10 +103,6 @@ def _of_object(cell: Any) -> float:
 
 
 def _of_texts(cells: NumpyArray) -> NumpyArray:
-    import pandas as pd
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     coded = pa.array(cells, pa.string()).dictionary_encode()
     typed = pc.utf8_trim_whitespace(pc.replace_substring_regex(coded.dictionary, r"\pZ{2,}|[^\PZ ]", " "))
     texts = pc.utf8_lower(typed)
@@ -120,10 +116,8 @@ def _of_texts(cells: NumpyArray) -> NumpyArray:
     return np.where(np.isnan(days) & ~is_blank, np.inf, days)[coded.indices.to_numpy()]
 
 
-def without_intervals(array: "pa.Array") -> "pa.Array":
+def without_intervals(array: pa.Array) -> pa.Array:
     """SQL's intervals as durations, unless any counts months. Other arrays are left as they are."""
-    import pyarrow as pa
-
     if array.type != pa.month_day_nano_interval() or not len(array):
         return array
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

@@ -247,7 +247,7 @@ class Encoding:
                     if not (abs(value) <= MAX_FEATURE and _allows(each, value)):
                         return None
                     row[0, at] = value
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             return None
         return row
 
@@ -317,7 +317,7 @@ class Encoding:
         inputs = {each.name: rows[:, at] for at, each in enumerate(self.columns)}
         return Contexts(rows[:, :0], None, inputs=inputs, levels=self.levels)
 
-    def translated(self, rows: NumpyArray | None, old: "Encoding") -> NumpyArray | None:
+    def translated(self, rows: NumpyArray | None, old: Encoding) -> NumpyArray | None:
         """Rows that another made, as this one would. None if they lack something."""
         if rows is None or self.width is None or (self.features is not None and old.features is None):
             return None

@@ -156,7 +156,7 @@ class Features:
             else:
                 return None
             is_right = len(given) == self.size and math.hypot(*numbers) <= MAX_FEATURE
-        except (KeyError, OverflowError, TypeError):
+        except KeyError, OverflowError, TypeError:
             return None
         return np.asarray(given if type(given) is np.ndarray else numbers, float)[None] if is_right else None
 

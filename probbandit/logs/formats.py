@@ -8,20 +8,24 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import chardet
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy import duckdb
+lazy import pyarrow.csv
+lazy import pyarrow.parquet
+lazy from python_calamine import CalamineError, CalamineWorkbook
 
 from probbandit.checks import suggestion
 from probbandit.logs.layout import Layout, tidy
 from probbandit.logs.tables import ROWS_AT_ONCE, Batch, Grid, from_arrow, is_text
 
-Opener: TypeAlias = Callable[[], IO[bytes]]
-Line: TypeAlias = tuple[Sequence[Any], int, str]
+type Opener = Callable[[], IO[bytes]]
+type Line = tuple[Sequence[Any], int, str]
 """Its cells, the number of lines above it, and the separator at which it was split."""
 
 _ROWS_ABOVE_HEADER = 50
@@ -40,8 +44,6 @@ def read_grid(path: str, opened: Opener, layout: Layout) -> Grid:
 
 
 def _parquet(path: str, opened: Opener, layout: Layout) -> Grid:
-    import pyarrow.parquet
-
     def batches(names: list[str]) -> Iterator[pa.RecordBatch]:
         with opened() as file:
             texts = [name for name in names if is_text(schema.field(name).type)]
@@ -78,8 +80,6 @@ def _feather(path: str, opened: Opener, layout: Layout) -> Grid:
 
 def _json(path: str, opened: Opener, layout: Layout) -> Grid:
     """DuckDB alone takes both arrays and lines, with keys that come and go and values of mixed types."""
-    import duckdb
-
     folder = tempfile.TemporaryDirectory(prefix="probbandit-")
     copy = Path(folder.name) / "log.json"
     with (
@@ -119,8 +119,6 @@ def _json(path: str, opened: Opener, layout: Layout) -> Grid:
 
 def _sheet(path: str, opened: Opener, layout: Layout) -> Grid:
     """The sheet that is named, or the only one with the wanted columns."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
     has_merges = not path.lower().endswith((".ods", ".xlsb"))  # Calamine cannot read theirs.
     try:
         with opened() as file, CalamineWorkbook.from_filelike(file) as book:
@@ -167,8 +165,6 @@ def _sheet(path: str, opened: Opener, layout: Layout) -> Grid:
 
 def _delimited(path: str, opened: Opener, layout: Layout) -> Grid:
     """Every cell is read as text, so that a label such as 007 or NA stays as it was typed."""
-    import pyarrow.csv
-
     encoding = _encoding(path, opened, layout)
     with io.TextIOWrapper(opened(), encoding) as text:
         top = [line.lstrip("\ufeff") for line in itertools.islice(text, _ROWS_ABOVE_HEADER)]

@@ -5,7 +5,7 @@ import operator
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -21,7 +21,7 @@ from probbandit.logs.layout import FEATURE, Layout, tidy
 from probbandit.logs.rules import checked
 from probbandit.logs.tables import ROWS_AT_ONCE, Grid, Table, as_column, from_arrow
 
-Lazy: TypeAlias = "nw.LazyFrame[Any]"
+type Lazy = nw.LazyFrame[Any]
 
 _LEAST_KEPT = 1e-5
 """A sum of squares that is a smaller share than this of its raw form has lost too many digits."""
@@ -33,7 +33,7 @@ class Frame:
     path = None
 
     @classmethod
-    def of(cls, source: Any) -> "Frame":
+    def of(cls, source: Any) -> Frame:
         source = source.to_frame() if isinstance(source, pd.Series) else source
         if isinstance(source, Mapping):
             source = pd.DataFrame({name: _as_given(cells) for name, cells in source.items()}, copy=False)
@@ -141,7 +141,7 @@ def _as_given(cells: Any) -> Any:
     return pd.Series(list(cells), dtype=object) if is_at_risk else cells
 
 
-def _by_role(frame: Lazy, layout: Layout) -> "Lazy | None":
+def _by_role(frame: Lazy, layout: Layout) -> Lazy | None:
     """With its numbers as floats. None if some are text, or if its rows cannot simply be added up."""
     schema = frame.collect_schema()
     kinds = [schema[str(layout.columns[role])] for role in layout.numbers]

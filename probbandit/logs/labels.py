@@ -44,7 +44,7 @@ class Labels(NamedTuple):
         """An empty cell is the level None."""
         try:
             codes, found = factorize(column)
-        except (TypeError, pa.ArrowNotImplementedError):
+        except TypeError, pa.ArrowNotImplementedError:
             raise ValueError(f"The category {name!r} has cells that are not single values.") from None
         check_level_count(found, name)
         cells = (
@@ -72,7 +72,7 @@ class Labels(NamedTuple):
         merged, levels = coded(cells + [None] * bool((codes < 0).any()), name)
         return cls(merged[codes], list(levels))
 
-    def take(self, rows: NumpyArray) -> "Labels":
+    def take(self, rows: NumpyArray) -> Labels:
         codes, used = pd.factorize(self.codes[rows])
         return Labels(codes, [self.distinct[at] for at in used])
 

@@ -10,7 +10,7 @@ import unicodedata
 import warnings
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from probbandit.arrays import NumpyArray
 from probbandit.checks import MAX_LEVELS
 from probbandit.saving import decode_label, encode_label
 
-Levels: TypeAlias = tuple[Hashable, ...]
+type Levels = tuple[Hashable, ...]
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _YEAR = r"(?:19|20)\d\d"

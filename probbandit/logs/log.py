@@ -32,14 +32,14 @@ class Rows:
         return self.reward if self.context is None else np.column_stack([self.context, self.reward])
 
     @classmethod
-    def unpacked(cls, arm: NumpyArray, packed: NumpyArray, count: NumpyArray | None) -> "Rows":
+    def unpacked(cls, arm: NumpyArray, packed: NumpyArray, count: NumpyArray | None) -> Rows:
         return cls(arm, packed, count) if packed.ndim == 1 else cls(arm, packed[:, -1], count, packed[:, :-1])
 
-    def take(self, rows: NumpyArray | slice) -> "Rows":
+    def take(self, rows: NumpyArray | slice) -> Rows:
         count, context = (None if part is None else part[rows] for part in (self.count, self.context))
         return Rows(self.arm[rows], self.reward[rows], count, context)
 
-    def at_most(self, most: int, generator: np.random.Generator) -> "Rows":
+    def at_most(self, most: int, generator: np.random.Generator) -> Rows:
         """One row for each reward, in order; or for a random `most` of them."""
         ends = (
             np.arange(1, len(self.arm) + 1) if self.count is None else self.count.cumsum().round().astype(int)
@@ -57,7 +57,7 @@ class Groups:
     m2: NumpyArray
 
     @classmethod
-    def of(cls, means: Rows, variance: NumpyArray) -> "Groups":
+    def of(cls, means: Rows, variance: NumpyArray) -> Groups:
         count = np.asarray(means.count)
         return cls(means.take(count > 0), (np.maximum(count - 1, 0) * variance)[count > 0])
 
@@ -73,9 +73,9 @@ class Detail(Protocol):
     def witnesses(self) -> Rows | None:
         """Real rewards that are all in a family's support only if every reward is. None for summaries."""
 
-    def rows(self, log: "Log") -> Rows: ...
+    def rows(self, log: Log) -> Rows: ...
 
-    def place(self, log: "Log", arm: int, reward: float | None) -> str:
+    def place(self, log: Log, arm: int, reward: float | None) -> str:
         """The first row with this arm and reward, in words."""
 
 
@@ -86,7 +86,7 @@ class Decided:
     propensity: NumpyArray | None
     describe: Callable[[int], str]
 
-    def take(self, rows: NumpyArray) -> "Decided":
+    def take(self, rows: NumpyArray) -> Decided:
         """For the rows at these indices."""
         propensity = None if self.propensity is None else self.propensity[rows]
         return Decided(propensity, lambda row: self.describe(rows[row]))
@@ -123,7 +123,7 @@ class Log:
     """The file or pattern, if there was one. Its labels match others by how they print."""
     features: Features | None = None
     """Those of the rows' context. They are fixed if they were named as columns."""
-    decisions: "Decided | Callable[[], Log] | None" = None
+    decisions: Decided | Callable[[], Log] | None = None
     """For single rewards: what is known of their order, or a way to read them whole."""
     files: tuple[str, ...] = ()
     """Those that were read, in order."""
@@ -140,7 +140,7 @@ class Log:
     source_rows: Groups | None = None
     """If its rows were aggregated and an arm has several: those, in the source's order."""
     wanted: Wanted = field(default_factory=Wanted)
-    read_again: "Callable[[Wanted], Log] | None" = None
+    read_again: Callable[[Wanted], Log] | None = None
     """From its source, with the columns that some model reads."""
 
     def __len__(self) -> int:
@@ -160,7 +160,7 @@ class Log:
             parts + [f"{self.n_totals:,} row{'s' * (self.n_totals != 1)} of totals"] * bool(self.n_totals)
         )
 
-    def with_variance(self, of_mean: Callable[[NumpyArray], Numbers] | None) -> "Log":
+    def with_variance(self, of_mean: Callable[[NumpyArray], Numbers] | None) -> Log:
         """Means with the spreads that a model implies, if it does. Other logs are left as they are."""
         if self.shape != "means" or of_mean is None:
             return self
@@ -223,7 +223,7 @@ class Log:
             has_features=self.features is not None,
         )
 
-    def in_order(self) -> "tuple[Log, Decided]":
+    def in_order(self) -> tuple[Log, Decided]:
         """The same log with all its rows in memory."""
         if self.decisions is None:
             raise ValueError(f"This needs one row for each decision, and the log's rows are {self.shape}.")

@@ -21,6 +21,9 @@ from probbandit.logs.contexts import (
 from probbandit.logs.features import Features
 from probbandit.logs.layout import FEATURE, NAMED_INPUTS, Layout, RepeatedArm
 from probbandit.logs.log import Log, with_rows
+lazy from probbandit.logs.files import Files
+lazy from probbandit.logs.frames import Frame
+lazy from probbandit.logs.sources import read_source
 
 _MEASURES = "reward", "trials", "successes", "count", "mean", "sd", "variance", "se", "weight"
 
@@ -131,10 +134,6 @@ def read_for(
         needs_propensity=bool(propensity),
     )
     if isinstance(source, str | os.PathLike):
-        from probbandit.logs.files import (
-            Files,
-        )  # It imports pandas, which a program that only decides should not wait for.
-
         source = Files.of(os.fspath(source))
     return _read(source, context, layout, wanted)
 
@@ -152,10 +151,6 @@ def _read(given: Any, context: Any, plain: Layout, wanted: Wanted) -> Log:
 
 
 def _read_columns(given: Any, context: Any, plain: Layout, wanted: Wanted) -> Log:
-    from probbandit.logs.files import Files
-    from probbandit.logs.frames import Frame
-    from probbandit.logs.sources import read_source
-
     source, names, contexts = _split_context(given, context, wanted)
     if "period" in wanted.optional and "period" not in names:
         plain = replace(plain, inputs={"period": None, **plain.inputs})

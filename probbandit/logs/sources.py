@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -17,11 +17,9 @@ from probbandit.logs.frames import Frame
 from probbandit.logs.layout import FEATURE, Layout
 from probbandit.logs.log import Log, Rows, describe_row
 from probbandit.logs.rules import checked
+lazy from probbandit.logs.files import Files
 
-if TYPE_CHECKING:
-    from probbandit.logs.files import Files
-
-Source: TypeAlias = "Files | Frame"
+type Source = Files | Frame
 _MOST_KEPT = 500_000
 """Rows. A larger source that can be read again is added up as it goes by."""
 
@@ -54,8 +52,6 @@ def read_columns(
     path: str, kinds: Mapping[str, Kind], needed: Collection[str], **options: Any
 ) -> pd.DataFrame:
     """Those of these columns that a file has, which must include the needed ones. `arm` is read as labels."""
-    from probbandit.logs.files import Files
-
     roles, read, parts = {FEATURE + name: kind for name, kind in kinds.items()}, Reader(), []
     names = {role: name if (name := role.removeprefix(FEATURE)) in needed else None for role in roles}
     layout = Layout({"arm": "arm"} if "arm" in needed else {}, kinds=roles, **options)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,8 @@ from probbandit.logs.durations import without_intervals
 from probbandit.logs.layout import Layout, tidy
 from probbandit.logs.log import describe_row
 
-Column: TypeAlias = "pd.Series[Any]"
-Batch: TypeAlias = Mapping[int, Column]
+type Column = pd.Series[Any]
+type Batch = Mapping[int, Column]
 
 ROWS_AT_ONCE = 1 << 20
 
@@ -37,7 +37,7 @@ class Grid:
 
     def tables(
         self, layout: Layout, path: str | None = None, partition: Mapping[str, str | None] | None = None
-    ) -> Iterator["Table"]:
+    ) -> Iterator[Table]:
         """There is at least one. `partition` has further columns, of one value each."""
         own, n_own, first = set(map(tidy, self.header)), len(self.header), self.first_row
         extra = {name: value for name, value in (partition or {}).items() if tidy(name) not in own}

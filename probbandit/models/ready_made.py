@@ -4,7 +4,7 @@ import datetime
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, ParamSpec, Self, TypeAlias
+from typing import Any, ParamSpec, Self
 
 import numpy as np
 import numpyro
@@ -17,11 +17,11 @@ from probbandit.labels import all_in_order, by_label, in_order
 from probbandit.logs import Log, Window
 from probbandit.logs.durations import as_days, is_duration
 
-ByArm: TypeAlias = ArrayLike | Mapping[Any, ArrayLike] | None
+type ByArm = ArrayLike | Mapping[Any, ArrayLike] | None
 """One number; one for each arm, in their order or by their labels; or None, to fit it."""
 
 Arguments = ParamSpec("Arguments")
-MAKERS: dict[str, Callable[..., "ReadyMade"]] = {}
+MAKERS: dict[str, Callable[..., ReadyMade]] = {}
 Estimate = Callable[[Log], Numbers]
 """A value by simple moments, for a model with no closed form to fit."""
 
@@ -49,12 +49,12 @@ class ReadyMade:
     def window(self) -> Window | None:
         return Window.of(self.arguments["window"]) if "window" in self.arguments else None
 
-    def for_arms(self, labels: Sequence[Hashable]) -> "ReadyMade":
+    def for_arms(self, labels: Sequence[Hashable]) -> ReadyMade:
         ordered = all_in_order(self._labelled, labels)
         return MAKERS[self.__name__](**self.arguments | ordered) if ordered else self
 
     @property
-    def fitted_as(self) -> "ReadyMade":
+    def fitted_as(self) -> ReadyMade:
         """The one whose fit gives its params. How far slopes are pooled is left to the bandit to learn."""
         others = {
             name: value for name, value in (self.arguments | self._labelled).items() if name != "pooled"
@@ -64,16 +64,16 @@ class ReadyMade:
     def __call__(self, n_arms: int, arm: Array, *args: Array | None, **kwargs: Array | None) -> None:
         self.__wrapped__(n_arms, arm, *args, **kwargs)
 
-    def __reduce__(self) -> tuple[Callable[[], "ReadyMade"], tuple[()]]:
+    def __reduce__(self) -> tuple[Callable[[], ReadyMade], tuple[()]]:
         return functools.partial(MAKERS[self.__name__], **self.arguments | self._labelled), ()
 
     def __repr__(self) -> str:
         arrays = map(np.array, self.arguments.values())
         values = (np.array2string(array, separator=", ", threshold=8) for array in arrays)
-        return f"{self.__name__}({', '.join(map('{}={}'.format, self.arguments, values))})"
+        return f"{self.__name__}({', '.join(map('{}={}'.format, self.arguments, values, strict=True))})"
 
 
-def ready_made(make: Callable[Arguments, Callable[..., None]]) -> Callable[Arguments, ReadyMade]:
+def ready_made[**Arguments](make: Callable[Arguments, Callable[..., None]]) -> Callable[Arguments, ReadyMade]:
     signature, name = inspect.signature(make), make.__name__.lstrip("_")
 
     @functools.wraps(make)

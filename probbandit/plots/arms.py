@@ -1,18 +1,16 @@
 """Pictures of a bandit's arms. Of many arms, the `top` most likely to be best get a row each."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+lazy import xarray
+lazy from matplotlib.axes import Axes
+lazy from scipy.ndimage import gaussian_filter1d
 
 from probbandit.arrays import NumpyArray
 from probbandit.checks import whole_number
 from probbandit.plots.style import COLOURS, GREY, axes, label_rows, legend
-
-if TYPE_CHECKING:
-    import xarray
-    from matplotlib.axes import Axes
 
 
 def _leaders(table: pd.DataFrame, top: int) -> tuple[pd.DataFrame, pd.DataFrame, list[Hashable]]:
@@ -23,7 +21,7 @@ def _leaders(table: pd.DataFrame, top: int) -> tuple[pd.DataFrame, pd.DataFrame,
     return shown, rest, [*shown.index, *[f"{len(rest):,} others"] * (not rest.empty)]
 
 
-def posteriors(summary: pd.DataFrame, *, ax: "Axes | None" = None, top: int = 20) -> "Axes":
+def posteriors(summary: pd.DataFrame, *, ax: Axes | None = None, top: int = 20) -> Axes:
     """Each arm's posterior mean and interval, from `Bandit.summary`. The other arms' means share a row."""
     shown, rest, labels = _leaders(summary, top)
     ax, row = axes(ax, labels), np.arange(len(shown))
@@ -35,7 +33,7 @@ def posteriors(summary: pd.DataFrame, *, ax: "Axes | None" = None, top: int = 20
     return ax
 
 
-def prob_best(summary: pd.DataFrame, *, ax: "Axes | None" = None, top: int = 20) -> "Axes":
+def prob_best(summary: pd.DataFrame, *, ax: Axes | None = None, top: int = 20) -> Axes:
     """Each arm's probability of being the best, from `Bandit.summary`."""
     shown, rest, labels = _leaders(summary, top)
     ax, chances = axes(ax, labels), [*shown["prob_best"], rest["prob_best"].sum()][: len(labels)]
@@ -48,8 +46,8 @@ def prob_best(summary: pd.DataFrame, *, ax: "Axes | None" = None, top: int = 20)
 
 
 def prior_posterior(
-    tree: "xarray.DataTree", *, ax: "Axes | None" = None, site: str = "worth", top: int = 10
-) -> "Axes":
+    tree: xarray.DataTree, *, ax: Axes | None = None, site: str = "worth", top: int = 10
+) -> Axes:
     """The prior and posterior of a site with one value an arm, from `Bandit.to_arviz`.
 
     Of many arms, it shows `top` that are spread evenly from the highest posterior median to the lowest.
@@ -81,8 +79,6 @@ def prior_posterior(
 
 def _density(draws: NumpyArray, low: float, high: float) -> tuple[NumpyArray, NumpyArray]:
     """A smoothed histogram, with a peak of 1, over the part of the draws' bulk that is within the limits."""
-    from scipy.ndimage import gaussian_filter1d
-
     first, last = np.clip(np.quantile(draws, [0.001, 0.999]), low, high)
     counts, edges = np.histogram(draws, 80, (first, last))
     smooth = gaussian_filter1d(counts.astype(float), 3)

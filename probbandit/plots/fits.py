@@ -1,24 +1,21 @@
 """Pictures of how a model meets a log."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.colors import LogNorm
 
 from probbandit.plots.style import COLOURS, GREY, axes
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-def shrinkage(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
+def shrinkage(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """Each arm's raw mean against its posterior mean. Arms with few rewards lie furthest from the diagonal.
 
     `table` has the columns `n`, `raw` and `posterior`, as from `Prior.shrinkage`.
     """
-    from matplotlib.colors import LogNorm
-
     ax = axes(ax)
     table = table.sort_values("n")
     many = len(table) > 1000
@@ -37,8 +34,8 @@ def shrinkage(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
 
 
 def predictive_check(
-    replicates: ArrayLike, observed: float, *, label: str = "Statistic", ax: "Axes | None" = None
-) -> "Axes":
+    replicates: ArrayLike, observed: float, *, label: str = "Statistic", ax: Axes | None = None
+) -> Axes:
     """A statistic of the log against its values in replicates, without their outer 1% at each end."""
     ax, values = axes(ax), np.asarray(replicates, float)
     values = values[np.isfinite(values)]

@@ -2,15 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from probbandit.plots.style import COLOURS, GREY, axes, legend
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _BANDS = {"se": (2, "s.e."), "sd": (1, "s.d.")}
 _LINES = ["-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))]
@@ -21,11 +18,11 @@ _BESIDE = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
 def regret(
     curves: pd.DataFrame,
     *,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     x: str = "round",
     band: str = "se",
     bounds: Mapping[str, Callable[[int], float]] | None = None,
-) -> "Axes":
+) -> Axes:
     """Mean regret against `x`, in bands of two standard errors or, with band="sd", one deviation over runs.
 
     `curves` has the columns `bandit`, `regret`, `x` and `band`, as from `Simulation.curves`. `bounds` are
@@ -49,7 +46,7 @@ def regret(
     return ax
 
 
-def allocation(shares: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
+def allocation(shares: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """Stacked shares of traffic. Of many arms, those with the least traffic share a band.
 
     `shares` has a row for each time and a column for each arm, as from `Simulation.allocation` or from

@@ -3,12 +3,13 @@
 import functools
 import textwrap
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from matplotlib.artist import Artist
-    from matplotlib.axes import Axes
-    from matplotlib.text import Text
+lazy import matplotlib.pyplot as plt
+lazy from matplotlib.artist import Artist
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.font_manager import findfont, fontManager, get_font
+lazy from matplotlib.text import Text
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
@@ -16,11 +17,9 @@ GREY = COLOURS[-1]
 _LINE_LENGTH = 40
 
 
-def axes(ax: "Axes | None", labels: Sequence[Hashable] = ()) -> "Axes":
+def axes(ax: Axes | None, labels: Sequence[Hashable] = ()) -> Axes:
     """New axes, unless some are given, with room for a row for each label."""
     if ax is None:
-        import matplotlib.pyplot as plt
-
         n_lines = max((_wrapped(label).count("\n") + 1 for label in labels), default=0)
         height = 1.2 + len(labels) * (0.12 + 0.17 * n_lines) if len(labels) else 4
         ax = plt.subplots(figsize=(7, height), layout="constrained")[1]
@@ -28,14 +27,14 @@ def axes(ax: "Axes | None", labels: Sequence[Hashable] = ()) -> "Axes":
     return ax
 
 
-def label_rows(ax: "Axes", labels: Sequence[Hashable]) -> None:
+def label_rows(ax: Axes, labels: Sequence[Hashable]) -> None:
     """The first is at the top."""
     ax.set_yticks(range(len(labels)), list(map(_wrapped, labels)))
     ax.set(ylim=(len(labels) - 0.5, -0.5), ylabel="Arm")
     _as_typed(ax.get_yticklabels())
 
 
-def legend(ax: "Axes", handles: Sequence["Artist"], labels: Sequence[Hashable], **options: Any) -> None:
+def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[Hashable], **options: Any) -> None:
     # Labels are set afterwards, since Matplotlib drops those that begin with "_".
     texts = ax.legend(handles, ["name"] * len(handles), frameon=False, **options).get_texts()
     for text, label in zip(texts, labels, strict=True):
@@ -48,10 +47,8 @@ def _wrapped(label: Hashable) -> str:
     return text if len(text) <= _LINE_LENGTH else textwrap.fill(text, _LINE_LENGTH)
 
 
-def _as_typed(texts: Iterable["Text"]) -> None:
+def _as_typed(texts: Iterable[Text]) -> None:
     """With "$" not read as maths, and other installed fonts for characters that the usual one lacks."""
-    from matplotlib.font_manager import findfont, get_font
-
     for text in texts:
         usual = get_font(findfont(text.get_fontproperties()))
         codes = map(ord, text.get_text())
@@ -62,8 +59,6 @@ def _as_typed(texts: Iterable["Text"]) -> None:
 
 @functools.cache
 def _family_with(code: int) -> str | None:
-    from matplotlib.font_manager import fontManager, get_font
-
     # Matplotlib's own last resort has a placeholder for every character.
     fonts = (font for font in fontManager.ttflist if "Last Resort" not in font.name)
     return next((font.name for font in fonts if get_font(font.fname).get_char_index(code)), None)

@@ -94,7 +94,7 @@ class BuiltInPolicy(Policy):
                 setattr(cls, name, vars(cls).get(name, getattr(Policy, name)))
 
         # Settings are arguments of the compiled simulator, so changing one compiles nothing.
-        def unflatten(names: tuple[str, ...], values: Iterable[object]) -> "BuiltInPolicy":
+        def unflatten(names: tuple[str, ...], values: Iterable[object]) -> BuiltInPolicy:
             policy = object.__new__(cls)
             vars(policy).update(zip(names, values, strict=True))
             return policy

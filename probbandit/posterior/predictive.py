@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from probbandit.families.support import nearest_category
 from probbandit.structure import BoundModel, Likelihood, Program, Trace, draw_rewards, map_draws
 from probbandit.variates import JaxVariates, seed_words
 
-Tree = TypeVar("Tree")
 _CELLS_AT_ONCE = 1 << 16
 """One size of block, so that each likelihood is compiled once."""
 
@@ -83,7 +82,7 @@ def _sample(likelihood: Likelihood, leaves: list[Array], values: Array | None, s
     return draw_rewards(distribution, values, JaxVariates(seed, (shape[0] * shape[1],))).reshape(shape)
 
 
-def site_sampler(
+def site_sampler[Tree](
     trace: Callable[[Mapping[str, Array]], Trace], describe: Callable[[Trace], Tree]
 ) -> Callable[[Mapping[str, Array]], Tree]:
     """From an engine's `latent_draws` to what the model makes of each, with the draws on the last axis."""

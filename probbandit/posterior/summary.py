@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import scipy.special
+lazy from scipy.interpolate import PchipInterpolator
 
 from probbandit.arrays import Array, NumpyArray
 from probbandit.engines import Negated, Posterior
@@ -89,8 +90,6 @@ class Summary:
 
 def tabulated_lift(posterior: Posterior, n_arms: int, control: int, levels: list[float]) -> NumpyArray | None:
     """As `sampled_lift`, from the arms' quantiles, if they have any and are independent."""
-    from scipy.interpolate import PchipInterpolator  # Slow to import.
-
     z = np.linspace(-_REACH, _REACH, int(np.clip(200_000 // n_arms, 25, _MOST_KNOTS)))
     level, weight = scipy.special.ndtr(z)[:, None], scipy.special.softmax(-(z**2) / 2)
     # The points of a Fibonacci lattice have far less error than as many random draws.

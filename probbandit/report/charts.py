@@ -34,7 +34,8 @@ class Axis:
     @classmethod
     def around(cls, values: ArrayLike, n_steps: int = 4) -> Self:
         """From one round number to another."""
-        finite = np.asarray(values, float)[np.isfinite(values)]
+        numbers = np.asarray(values, float)
+        finite = numbers[np.isfinite(numbers)]
         low, high = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
         least = ((high - low) or abs(high) or 1.0) / n_steps
         power = 10 ** np.floor(np.log10(least))

@@ -133,7 +133,7 @@ def _lifts(results: Results) -> Iterator[Markup]:
 
     ruler = charts.ruler(axis, bool(relative) or units.is_percent, signed=True, suffix="%" * bool(relative))
     headings = ["Arm", "Lift", *["Relative lift"] * bool(relative), ruler, "Chance that it is better"]
-    yield _table(headings, map(row, others.itertuples(), drawn))
+    yield _table(headings, map(row, others.itertuples(), drawn, strict=True))
 
 
 def _over_time(results: Results) -> Iterator[Markup]:

@@ -1,6 +1,7 @@
 """The loop that plays a batch at a time, as a live test is run. Arrays are arms by runs."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -98,18 +99,17 @@ class _Look:
     ) -> None:
         self._bandit, self._engine, self._context = bandit, engine, context
         self._random = NumpyVariates(generator, (engine.n_arms, engine.n_runs))
-        self._sample: _Sample | None = None  # Python 3.11's cached_property would make threads queue.
 
     def weights(self, n_rounds: int, floor: float) -> NumpyArray:
         """As `Bandit.weights`, after this many rounds."""
         is_thompson = type(self._bandit.settings.policy) is Thompson
-        wins = self._drawn().prob_best if is_thompson else self._wins(n_rounds)
+        wins = self._sample.prob_best if is_thompson else self._wins(n_rounds)
         floored = with_floor(wins / wins.sum(axis=0), self._bandit.active, floor)
         return np.asarray(floored / floored.sum(axis=0))
 
     def judge(self, ending: Ending, playing: NumpyArray, n_rounds: int, max_loss: float) -> NumpyArray:
         """Note what each run would pick now, and say which stop, by the rule of `Bandit.should_stop`."""
-        sample, active = self._drawn(), ~self._bandit.retired
+        sample, active = self._sample, ~self._bandit.retired
         with np.errstate(invalid="ignore"):
             loss = (sample.gains.max(axis=0) - sample.gains).mean(axis=-1)
         loss = np.where(active[:, None], np.nan_to_num(loss, nan=np.finfo(float).max), np.inf)
@@ -124,14 +124,13 @@ class _Look:
     def _posterior(self) -> Posterior:
         return self._engine.posterior(self._context, 0)
 
-    def _drawn(self) -> _Sample:
-        if self._sample is None:
-            bandit, n_arms = self._bandit, self._engine.n_arms
-            draws = np.asarray(self._posterior().many_draws(_n_draws(n_arms), self._random))
-            gains = -draws if bandit.settings.minimize else draws
-            gains = gains if bandit.active is None else np.where(bandit.active[:, None, None], gains, -np.inf)
-            self._sample = _Sample(draws, gains, select.shares(Thompson(), gains, n_arms).mean(axis=-1))
-        return self._sample
+    @cached_property
+    def _sample(self) -> _Sample:
+        bandit, n_arms = self._bandit, self._engine.n_arms
+        draws = np.asarray(self._posterior().many_draws(_n_draws(n_arms), self._random))
+        gains = -draws if bandit.settings.minimize else draws
+        gains = gains if bandit.active is None else np.where(bandit.active[:, None, None], gains, -np.inf)
+        return _Sample(draws, gains, select.shares(Thompson(), gains, n_arms).mean(axis=-1))
 
     def _wins(self, n_rounds: int) -> NumpyArray:
         bandit, random, policy = self._bandit, self._random, self._bandit.settings.policy

@@ -77,7 +77,7 @@ class Delays:
         # By parts, the mean in a slot follows from the mean of the distribution function there.
         early = (passed[..., :-1].mean(axis=-1) - before) / np.maximum(mass, 1e-300)
         elapsed = ends - (ends - starts) * np.clip(early, steps[0], steps[-1])
-        return list(map(Slot, ages.searchsorted(ends).tolist(), hazard.T, elapsed.T))
+        return list(map(Slot, ages.searchsorted(ends).tolist(), hazard.T, elapsed.T, strict=True))
 
 
 def _sample(distribution: dist.Distribution) -> NumpyArray:

@@ -27,7 +27,7 @@ class Environment(ABC):
         """One reward for each run, from the arm that it pulled."""
 
     @abstractmethod
-    def for_runs(self, runs: Array) -> "Environment": ...
+    def for_runs(self, runs: Array) -> Environment: ...
 
 
 def _pulled(by_run_and_arm: Array, arm: Array) -> Array:
@@ -50,7 +50,7 @@ class LogEnvironment(Environment):
         pick = words % count.astype(words.dtype)
         return self.rewards[_pulled(self.first, arm) + pick.astype(count.dtype)]
 
-    def for_runs(self, runs: Array) -> "LogEnvironment":
+    def for_runs(self, runs: Array) -> LogEnvironment:
         return LogEnvironment(self.rewards, self.first[runs], self.count[runs])
 
 
@@ -76,7 +76,7 @@ class HistogramEnvironment(Environment):
             low, high = jnp.where(above, middle + 1, low), jnp.where(above, high, middle)
         return self.rewards[low]
 
-    def for_runs(self, runs: Array) -> "HistogramEnvironment":
+    def for_runs(self, runs: Array) -> HistogramEnvironment:
         return HistogramEnvironment(
             self.rewards, self.cumulative, self.first[runs], self.count[runs], self.depth
         )
@@ -93,7 +93,7 @@ class ModelEnvironment(Environment):
     likelihood: Likelihood = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, kind: type, *parameters: Array) -> "ModelEnvironment":
+    def of(cls, kind: type, *parameters: Array) -> ModelEnvironment:
         """From a distribution's class and its parameters as runs by arms."""
         row = kind(*[parameter[0, :1] for parameter in parameters], validate_args=False)
         leaves = leaves_of(kind(*[parameter[..., None] for parameter in parameters], validate_args=False))
@@ -102,7 +102,7 @@ class ModelEnvironment(Environment):
     @classmethod
     def at_contexts(
         cls, model: RowModel, latents: list[Array], values: Array | None, contexts: NumpyArray, n_runs: int
-    ) -> tuple["ModelEnvironment", NumpyArray]:
+    ) -> tuple[ModelEnvironment, NumpyArray]:
         """One that has every run at each context in turn; and worth, as contexts by runs by arms."""
         with jax.enable_x64(True):
             table = jax.tree.map(
@@ -115,7 +115,7 @@ class ModelEnvironment(Environment):
         leaves = [_pulled(leaf, arm) if leaf.shape[1] > 1 else leaf[:, 0] for leaf in self.leaves]
         return draw_rewards(self.likelihood.distribution(leaves), self.values, random)
 
-    def for_runs(self, runs: Array) -> "ModelEnvironment":
+    def for_runs(self, runs: Array) -> ModelEnvironment:
         return ModelEnvironment([leaf[runs] for leaf in self.leaves], self.values, self.likelihood)
 
 

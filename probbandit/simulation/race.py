@@ -296,7 +296,7 @@ class _RoundEntrant(_Entrant):
         else:
             outcomes = [self._on_host(runs[0], seeds[first], report_rounds)]
         self._refits += [(outcome.n_refits, outcome.n_poor_refits) for outcome in outcomes]
-        return list(map(Record.of, outcomes, gaps, kept))
+        return list(map(Record.of, outcomes, gaps, kept, strict=True))
 
     def _on_host(
         self, runs: NumpyArray, seed: np.random.SeedSequence, report: Callable[[int], None]

@@ -1,19 +1,18 @@
 """What a simulation found."""
 
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import jax
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from probbandit import display
 from probbandit.arrays import NumpyArray, record
 from probbandit.checks import suggestion
 from probbandit.simulation.rules import Ending, Outcome
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+lazy from probbandit import plots
 
 
 @record
@@ -49,7 +48,7 @@ class Record:
         return whole
 
 
-def record_of(simulation: "Simulation", name: str) -> Record:
+def record_of(simulation: Simulation, name: str) -> Record:
     """With `max_loss`, its `ending` has each run's last posterior draws beside the true worth."""
     if name not in simulation._records:
         raise ValueError(f"There is no bandit {name!r}. {suggestion(name, simulation._records)}")
@@ -68,15 +67,13 @@ class Simulation:
         """Where the rewards came from, in words."""
 
     @property
-    def regret(self) -> "pd.DataFrame":
+    def regret(self) -> pd.DataFrame:
         """The final regret of each run, with a column for each bandit. A row's bandits met the same arms."""
-        import pandas as pd
-
         return pd.DataFrame({name: record.regret[-1] for name, record in self._records.items()}).rename_axis(
             "run"
         )
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """One row for each bandit.
 
         `regret` and `se` are the mean final regret and its standard error. `excess` is the regret above
@@ -87,8 +84,6 @@ class Simulation:
         With `max_loss`, it also has the means of these columns of `runs`: `rounds_to_stop`, `stopped`,
         `picked_best` and `saved`.
         """
-        import pandas as pd
-
         regret = self.regret
         excess = regret.sub(regret.iloc[:, int(regret.mean().to_numpy().argmin())], axis=0)
         columns = {
@@ -108,7 +103,7 @@ class Simulation:
                 columns[column] = [table[column].mean() for table in tables]
         return pd.DataFrame(columns).rename_axis("bandit")
 
-    def runs(self, name: str) -> "pd.DataFrame":
+    def runs(self, name: str) -> pd.DataFrame:
         """One row for each of a bandit's runs, with its `regret` and `best_share`.
 
         With `max_loss`, `rounds_to_stop` is when the run `stopped`, or the horizon if it did not. `picked`
@@ -116,8 +111,6 @@ class Simulation:
         `picked_best` is whether it was truly the best, and `loss` how much less it was worth than that.
         `saved` is the regret of an even split up to the horizon, less the run's own.
         """
-        import pandas as pd
-
         record = record_of(self, name)
         table = pd.DataFrame({"regret": record.regret[-1], "best_share": record.best_share}).rename_axis(
             "run"
@@ -134,9 +127,8 @@ class Simulation:
             saved=ending.saved,
         )
 
-    def curves(self) -> "pd.DataFrame":
+    def curves(self) -> pd.DataFrame:
         """Mean regret over time: the columns `bandit`, `round`, `regret`, `se` and `sd` over runs."""
-        import pandas as pd
 
         def curve(name: str, record: Record) -> pd.DataFrame:
             by_run = pd.DataFrame(record.regret.T)
@@ -145,10 +137,8 @@ class Simulation:
 
         return pd.concat([curve(*item) for item in self._records.items()], ignore_index=True)
 
-    def allocation(self, name: str) -> "pd.DataFrame":
+    def allocation(self, name: str) -> pd.DataFrame:
         """One bandit's shares of traffic, since the round of the row before, by the arms' true ranks."""
-        import pandas as pd
-
         record = record_of(self, name)
         pulls = record.leaders_pulls.sum(axis=-1) / len(record.most_pulled_best)
         shares = np.diff(pulls, axis=0, prepend=0) / np.diff(self._rounds, prepend=0)[:, None]
@@ -157,10 +147,8 @@ class Simulation:
         rest = 1 - shares.sum(axis=1)
         return table.assign(others=rest.clip(0)) if rest.max() > 1e-9 else table
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Mean regret over time, in bands of two standard errors."""
-        from probbandit import plots
-
         return plots.regret(self.curves(), ax=ax)
 
     def _title(self) -> str:

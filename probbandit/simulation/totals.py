@@ -42,7 +42,7 @@ class Groups(NamedTuple):
     arm: NumpyArray
     size: NumpyArray
 
-    def take(self, some: NumpyArray | slice) -> "Groups":
+    def take(self, some: NumpyArray | slice) -> Groups:
         return Groups(*(part[some] for part in self))
 
 

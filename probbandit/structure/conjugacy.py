@@ -10,7 +10,6 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, TypeVar
 
 import jax
 import numpy as np
@@ -28,8 +27,6 @@ from probbandit.structure.formulas import Formulas, keeps_apart, symbols
 from probbandit.structure.jaxprs import Jaxpr
 from probbandit.structure.sites import Trace
 from probbandit.structure.worth import AffineWorth, ModelWorth, Worth
-
-Form_co = TypeVar("Form_co", bound=Conjugacy, covariant=True)
 
 
 class NotConjugate(ModelError):
@@ -123,7 +120,7 @@ class Probe:
     def given(self) -> dict[str, Array]:
         return {name: self.bound.point[name] for name in self.bound.given}
 
-    def with_values(self, given: Mapping[str, Array]) -> "Probe":
+    def with_values(self, given: Mapping[str, Array]) -> Probe:
         return replace(self, bound=replace(self.bound, point={**self.bound.point, **given}))
 
     def parameters(self, trace: Trace) -> Parameters:
@@ -161,11 +158,11 @@ def _filled(array: Numbers, shape: tuple[int, ...]) -> Array:
 
 
 @dataclass(frozen=True)
-class Conjugate(Generic[Form_co]):
-    prior: Form_co
+class Conjugate[Form: Conjugacy]:
+    prior: Form
     worth: Worth
     probe: Probe
-    read: Callable[[], Form_co]
+    read: Callable[[], Form]
     """Reads the prior again, as under `with_params`."""
     trace: Callable[[Parameters], Trace]
     """The model at the latents that give the arms these reward distributions."""

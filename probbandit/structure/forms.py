@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +43,7 @@ class Curve:
     """An elementwise operation, put off so that indexing can reach its operands first."""
 
     name: str
-    operands: tuple["Form", ...]
+    operands: tuple[Form, ...]
     params: dict[str, Any] = field(default_factory=dict)
 
     @functools.cached_property
@@ -58,7 +58,7 @@ class Opaque:
     """Those that went into that operation."""
 
 
-Form: TypeAlias = Known | Affine | Curve | Opaque
+type Form = Known | Affine | Curve | Opaque
 
 
 def constant(value: Array | float) -> Known:

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax.lax import DotDimensionNumbers, GatherDimensionNumbers
 
-from probbandit.arrays import Array, NumpyArray, T
+from probbandit.arrays import Array, NumpyArray
 from probbandit.structure.jaxprs import Jaxpr, Operation
 
 _SMALL = 1 << 24
@@ -39,7 +39,7 @@ _EXACT: dict[str, Callable[..., NumpyArray | list[NumpyArray]]] = {
     "transpose": lambda x, permutation: x.transpose(permutation),
     "rev": lambda x, dimensions: np.flip(x, dimensions),
     "slice": lambda x, start_indices, limit_indices, strides: x[
-        tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))
+        tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim, strict=True))
     ],
     "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
     "stack": lambda *parts, axis: np.stack(parts, axis),
@@ -169,7 +169,7 @@ def is_known(symbol: NumpyArray) -> NumpyArray:
 
 def are_equal(one: object, other: object) -> bool:
     return len({jax.tree.structure(one), jax.tree.structure(other)}) == 1 and all(
-        map(np.array_equal, jax.tree.leaves(one), jax.tree.leaves(other))
+        map(np.array_equal, jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
     )
 
 
@@ -178,7 +178,7 @@ def is_shared(symbol: Array) -> bool:
     return not symbol.ndim or bool((symbol == symbol[..., :1]).all())
 
 
-def keeps_apart(function: Callable[[T], object], inputs: T, size: int) -> bool:
+def keeps_apart[T](function: Callable[[T], object], inputs: T, size: int) -> bool:
     """Whether each entry along the outputs' last axis reads only the same entry along the inputs'.
 
     Any two entries differ in some bit of their index, so each bit needs two trials.

@@ -6,7 +6,7 @@ A signature is saved in users' files, so the way it is computed must not change 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ from probbandit.structure.tracing import with_params
 from probbandit.structure.with_inputs import WithInputs
 
 _MOST_SIGNED = 64
-Size: TypeAlias = tuple[int, int | None]
+type Size = tuple[int, int | None]
 """The numbers of arms and of features with which a model is called."""
 
 
@@ -65,7 +65,7 @@ class Imprint:
         for name, value in self.latents.items():
             try:
                 known.point[name][tuple(map(slice, value.shape))] = value
-            except (IndexError, ValueError):
+            except IndexError, ValueError:
                 return name
         with blamed_on_model("at the latents of the model before it"):
             parts = parts_of(known.trace(known.point))

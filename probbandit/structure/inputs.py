@@ -158,7 +158,7 @@ class _Trial:
     point: dict[str, Array]
 
     @classmethod
-    def of(cls, model: Model, n_arms: int, arguments: list[Input], features: Features | None) -> "_Trial":
+    def of(cls, model: Model, n_arms: int, arguments: list[Input], features: Features | None) -> _Trial:
         outcomes = tuple(each.name for each in arguments if each.source == "outcome")
         inputs = tuple(each for each in arguments if each.source != "outcome" or len(outcomes) > 1)
         levels = {each.name: () for each in inputs if each.is_optional}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -11,7 +11,6 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from probbandit.arrays import Array
 
-Fact = TypeVar("Fact")
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "remat2": "jaxpr"}
 """Primitives that do nothing but call the program in this param."""
 SPECIAL_FUNCTIONS = ("betaln", "log_ndtr", "ndtr")
@@ -43,7 +42,7 @@ class Operation:
         return [atom.aval for atom in self._equation.outvars]
 
     @property
-    def bodies(self) -> list["Jaxpr"]:
+    def bodies(self) -> list[Jaxpr]:
         """The programs of a loop or a branch."""
         return [Jaxpr(part) for part in jax.tree.leaves(self.params) if _is_jaxpr(part)]
 
@@ -64,9 +63,7 @@ class Operation:
         results = primitive.bind(*operands, **self.params | changes)
         return list(results) if primitive.multiple_results else [results]
 
-    def apply(
-        self, operands: Sequence[Array], body: Callable[["Jaxpr"], Callable[..., object]]
-    ) -> list[Array]:
+    def apply(self, operands: Sequence[Array], body: Callable[[Jaxpr], Callable[..., object]]) -> list[Array]:
         """Run it under JAX, with each of its bodies replaced by a function of the same inputs and outputs."""
 
         def replaced(part: Any) -> Any:
@@ -104,7 +101,7 @@ class Jaxpr:
     def outputs(self) -> list[jax.ShapeDtypeStruct]:
         return [atom.aval for atom in _open(self._program).outvars]
 
-    def propagate(
+    def propagate[Fact](
         self,
         inputs: Sequence[Fact],
         constant: Callable[[Array], Fact],
@@ -146,7 +143,7 @@ class Jaxpr:
         reached: list[bool] = dce_jaxpr(jaxpr.replace(constvars=[], invars=_variables(jaxpr)), wanted)[1]
         return reached[len(reached) - len(jaxpr.invars) :]
 
-    def without_numbers(self) -> tuple["Jaxpr", list[float], list[Array]]:
+    def without_numbers(self) -> tuple[Jaxpr, list[float], list[Array]]:
         """The same with its floats, and then its constant arrays, as its first inputs; and those."""
         jaxpr, variables, numbers = _open(self._program), [], []
 

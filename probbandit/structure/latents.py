@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
-from probbandit.arrays import Array, NumpyArray, T, map_leaves
+from probbandit.arrays import Array, NumpyArray, map_leaves
 from probbandit.checks import ModelError
 from probbandit.families.statistics import ZEROS
 from probbandit.structure.bound_model import BoundModel
@@ -19,7 +19,7 @@ from probbandit.structure.sites import Latent, Trace
 from probbandit.variates import NumpyVariates, seed_words
 
 
-def map_prior(
+def map_prior[T](
     bound: BoundModel, function: Callable[[Trace], T], n_draws: int, generator: np.random.Generator
 ) -> T:
     """Apply a function to the model at each of `n_draws` prior draws; the results stack on a first axis."""

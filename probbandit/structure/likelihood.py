@@ -32,7 +32,7 @@ class Likelihood:
     """The shapes of its leaves, in the order of `leaves_of`."""
 
     @classmethod
-    def of(cls, bound: BoundModel) -> "Likelihood":
+    def of(cls, bound: BoundModel) -> Likelihood:
         trace = bound.trace(bound.point, np.zeros(1, int))
         row = trace.reward, trace.reward_scale
         return cls(jax.tree.structure(row), tuple(map(np.shape, leaves_of(row))))

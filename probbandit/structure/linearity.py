@@ -21,7 +21,7 @@ class Reading:
     curved: frozenset[str] = frozenset()
     """Those that must be held fixed for it to be affine in the rest."""
 
-    def __or__(self, other: "Reading") -> "Reading":
+    def __or__(self, other: Reading) -> Reading:
         return Reading(self.reads | other.reads, self.curved | other.curved)
 
     @property

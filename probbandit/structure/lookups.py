@@ -63,7 +63,7 @@ class Lookups:
                 row = np.asarray(rows[is_outside.argmax()])
                 shown = np.array2string(row, separator=", ", threshold=20)
                 if names:
-                    shown = f"({', '.join(map('{} = {:g}'.format, names[:20], row))})"
+                    shown = f"({', '.join(map('{} = {:g}'.format, names[:20], row, strict=False))})"
                 raise ValueError(
                     f"At the context {shown}, the model indexes an array past its end or before its start. A "
                     "feature that is used as an index must run from 0 to one less than the array's length, "
@@ -118,7 +118,7 @@ class _Value:
     array: Array
     origin: frozenset[str] = frozenset()
     """Which of "arm" and "context" it comes from."""
-    less: "_Value | None" = None
+    less: _Value | None = None
     """What it was before a constant was added to it."""
 
 
@@ -142,7 +142,7 @@ def _rests_on_strays(
             def body(spoil: bool, traced: Jaxpr) -> Callable[..., list[Array]]:
                 def call(*arrays: Array) -> list[Array]:
                     origins = [operand.origin for operand in operands[len(operands) - len(arrays) :]]
-                    return evaluate(traced, list(map(_Value, arrays, origins)), spoil)
+                    return evaluate(traced, list(map(_Value, arrays, origins, strict=True)), spoil)
 
                 return call
 
@@ -214,7 +214,7 @@ def _check_lengths(bound: BoundModel) -> None:
     arms = np.arange(bound.n_arms)
     try:
         traced = Jaxpr.of(lambda arm, point: _outputs(bound.trace(point, arm)), arms, bound.point)
-    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
+    except jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError:
         # The array is NumPy's, which cannot be traced but does raise past its end.
         with jax.enable_x64(True):
             if accepts(bound.n_arms) and not accepts(2**30):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from probbandit.checks import ModelError
 from probbandit.logs import Log
 from probbandit.structure.distributions import Standard, row_log_prob
 
-Model: TypeAlias = Callable[..., object]
+type Model = Callable[..., object]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Latent:
         return jnp.broadcast_to(log_prob, self.shape[: len(self.shape) - self.distribution.event_dim]).sum()
 
 
-Source: TypeAlias = Callable[[str, Latent], Array]
+type Source = Callable[[str, Latent], Array]
 """Gives a latent's standard variate or, if it has no standard form or is named as given, its value."""
 
 
@@ -151,5 +151,5 @@ def _moment(distribution: dist.Distribution, name: str) -> Any:
     try:
         with jax.enable_x64(True):  # As its parameters were made.
             return getattr(distribution, name)
-    except (NotImplementedError, AttributeError):
+    except NotImplementedError, AttributeError:
         return np.nan

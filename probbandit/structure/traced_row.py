@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field, replace
-from typing import Generic, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -27,8 +26,7 @@ from probbandit.structure.sites import Latent, Outcome, Trace
 from probbandit.structure.tracing import with_params
 from probbandit.structure.with_inputs import WithInputs
 
-Value = TypeVar("Value")
-FreeParams: TypeAlias = tuple[NumpyArray, Callable[[Array], Mapping[str, Array]]]
+type FreeParams = tuple[NumpyArray, Callable[[Array], Mapping[str, Array]]]
 """Unconstrained values of a model's params, and the function that gives the params at such a point."""
 
 _FROM_VARIATES: dict[type, Callable[[Latent, Array], Array]] = {
@@ -43,7 +41,7 @@ _PARAMS, _FEATURES, _REWARD = "(params)", "(features)", "(reward)"
 
 
 @record
-class OutcomeParts(Generic[Value]):
+class OutcomeParts[Value]:
     term: Value
     rest: Value
     """They add up to its log density, except that a Normal one's term is its standardised residual."""
@@ -57,7 +55,7 @@ class OutcomeParts(Generic[Value]):
 
 
 @record
-class RowParts(Generic[Value]):
+class RowParts[Value]:
     log_prior: Value
     """Of the unconstrained hyperparameters."""
     worth: Value
@@ -103,7 +101,7 @@ class TracedRow:
             named = _unpacked(position, self.given).items(), zip(self.columns, columns, strict=True)
             given, row = ([Known(own, frozenset({name})) for name, own in each] for each in named)
             inputs: list[Form] = [
-                *map(weights, self.weights, starts, self.weights.values()),
+                *map(weights, self.weights, starts[:-1], self.weights.values(), strict=True),
                 *given,
                 Known(arm),
                 *row,

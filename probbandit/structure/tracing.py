@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +19,12 @@ from numpyro.contrib.control_flow.scan import scan_wrapper
 from numpyro.handlers import substitute
 from numpyro.primitives import Messenger
 
-from probbandit.arrays import Array, Numbers, T, namespace
+from probbandit.arrays import Array, Numbers, namespace
 from probbandit.checks import ModelError
 from probbandit.structure.distributions import standard_form, unwrap
 from probbandit.structure.sites import Latent, Model, Param, Source, Trace
 
-Message: TypeAlias = dict[str, Any]
+type Message = dict[str, Any]
 """What NumPyro tells a handler about a site."""
 
 # NumPyro keeps one handler stack for the whole process.
@@ -51,7 +51,7 @@ class _HostArray(np.ndarray):
         return jnp.asarray(np.asarray(self)).at
 
 
-def for_model(array: T) -> T:
+def for_model[T](array: T) -> T:
     return cast(T, array.view(_HostArray)) if isinstance(array, np.ndarray) else array
 
 

@@ -14,7 +14,7 @@ class Variates(ABC):
     shape: tuple[int, ...]
 
     @abstractmethod
-    def resized(self, shape: tuple[int, ...]) -> "Variates":
+    def resized(self, shape: tuple[int, ...]) -> Variates:
         """The same stream, giving arrays of another shape."""
 
     @abstractmethod

@@ -20,7 +20,7 @@ class NumpyVariates(Variates):
         self.shape = shape
         self._size = shape or None
 
-    def resized(self, shape: tuple[int, ...]) -> "NumpyVariates":
+    def resized(self, shape: tuple[int, ...]) -> NumpyVariates:
         return NumpyVariates(self.generator, shape)
 
     def uniform(self) -> Array:

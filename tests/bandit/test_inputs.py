@@ -505,7 +505,7 @@ def test_levels_label_the_draws(taught):
     assert tree.posterior["day"].values.tolist() == [f"2027-01-0{day}" for day in range(4, 9)]
     assert tree.constant_data["row_country"].values.tolist() == log["country"].tolist()
     at = {name: tree.constant_data[f"row_{name}"] for name in ("arm", "country", "day")}
-    own = tree.posterior.ds.sel(at)
+    own = tree.posterior.dataset.sel(at)
     logits = (
         own["baseline"] + own["taste"] + own["swing"] + own["slope"] * (tree.constant_data["row_age"] - 40)
     )

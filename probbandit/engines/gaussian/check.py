@@ -104,7 +104,7 @@ class Particles:
     shared: NumpyArray
     effective_size: float
 
-    def sample(self, n_draws: int, generator: np.random.Generator) -> "Particles":
+    def sample(self, n_draws: int, generator: np.random.Generator) -> Particles:
         at = np.sort(generator.choice(len(self.node), n_draws, replace=n_draws > len(self.node)))
         return Particles(self.node[at], self.own[..., at], self.shared[:, at], self.effective_size)
 

@@ -188,7 +188,7 @@ def _inverse_factor(matrix: NumpyArray, before: NumpyArray) -> tuple[NumpyArray,
         except np.linalg.LinAlgError:
             if len(matrix) == 1:
                 return matrix * np.nan, np.full(1, np.nan)
-            parts = map(_inverse_factor, (matrix - np.eye(size))[:, None], 0 * before[:, None])
+            parts = map(_inverse_factor, (matrix - np.eye(size))[:, None], 0 * before[:, None], strict=True)
             inverse = np.concatenate([part for part, _ in parts])
     return inverse, -np.log(inverse[..., diagonal, diagonal]).reshape(len(matrix), -1).sum(axis=1)
 

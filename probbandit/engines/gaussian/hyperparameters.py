@@ -47,7 +47,7 @@ class Peak:
     sites: Sites | None = None
 
     @property
-    def as_start(self) -> "Peak":
+    def as_start(self) -> Peak:
         """For a fit to other rows."""
         return Peak(self.position, self.scale, self.root)
 

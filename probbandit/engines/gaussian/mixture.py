@@ -41,7 +41,7 @@ class Loadings:
         shared = self.shared[..., :-1]
         return self.shared[..., -1], np.sqrt(np.vecdot(self.own, self.own) + np.vecdot(shared, shared))
 
-    def narrowed(self) -> "Loadings":
+    def narrowed(self) -> Loadings:
         """The same joint distribution from fewer variates, for the sake of many draws."""
         (n_problems, n_rows, n_predictors, n_own), own, shared = self.own.shape, self.own, self.shared
         if not np.ptp(self.block, axis=1).any():
@@ -107,7 +107,7 @@ class Mixture:
         )
         return cls(model, np.take_along_axis(fit.position, node[..., None], 1), fit.shares, gaussians)
 
-    def thinned(self, rows: NumpyArray, generator: np.random.Generator) -> "Mixture":
+    def thinned(self, rows: NumpyArray, generator: np.random.Generator) -> Mixture:
         """One node for each run, if that says the same of worth and of new rewards at packed rows like these.
 
         So once the hyperparameters are well known, they cost a decision nothing.

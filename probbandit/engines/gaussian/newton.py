@@ -9,7 +9,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from probbandit.arrays import NumpyArray, T, record
+from probbandit.arrays import NumpyArray, record
 from probbandit.engines.gaussian.cells import Cells, Piece, Problems
 from probbandit.engines.gaussian.gaussians import Gaussians
 from probbandit.engines.gaussian.quadrature import averaged
@@ -51,15 +51,15 @@ class Solution:
     """By cell, the number of weights that its rows have pinned down."""
 
 
-def taken(records: T, which: NumpyArray | slice) -> T:
+def taken[T](records: T, which: NumpyArray | slice) -> T:
     return jax.tree.map(lambda array: array[which], records)
 
 
-def joined(parts: list[T]) -> T:
+def joined[T](parts: list[T]) -> T:
     return parts[0] if len(parts) == 1 else jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def put(records: T, which: NumpyArray, values: T) -> None:
+def put[T](records: T, which: NumpyArray, values: T) -> None:
     jax.tree.map(lambda array, own: array.__setitem__(which, own), records, values)
 
 

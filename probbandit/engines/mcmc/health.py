@@ -27,7 +27,7 @@ class SamplerDiagnostics:
     worst_site: str
 
     @classmethod
-    def of(cls, draws: Array, divergent: float, sites: list[str]) -> "SamplerDiagnostics":
+    def of(cls, draws: Array, divergent: float, sites: list[str]) -> SamplerDiagnostics:
         """From draws as chains by draws by coordinates."""
         n_draws = draws.shape[0] * draws.shape[1]
         with np.errstate(all="ignore"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree, dual_averaging, 
 
 from probbandit.arrays import Array, record
 
-Density: TypeAlias = Callable[[Array, Any], Array]
+type Density = Callable[[Array, Any], Array]
 """The log density of a position given one run's data. It is a pytree, whose leaves may change freely."""
 
 

@@ -6,7 +6,7 @@ one cell a run.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -24,7 +24,6 @@ from probbandit.variates import Variates
 
 MAX_COORDINATES = 20_000
 _REACH = 20
-Tree = TypeVar("Tree")
 
 
 class Target(ABC):
@@ -147,6 +146,6 @@ class Target(ABC):
     ) -> list[RewardMoments]: ...
 
 
-def at_cells(table: Tree, cell: Array, index: Array | slice = slice(None)) -> Tree:
+def at_cells[Tree](table: Tree, cell: Array, index: Array | slice = slice(None)) -> Tree:
     taken: Tree = jax.tree.map(lambda leaf: leaf[..., cell % leaf.shape[-2], index], table)
     return taken
