@@ -3,16 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test test-all test-distributed lint benchmark
+.PHONY: demo test test-slow test-all test-services test-distributed lint benchmark
 
 demo: $(VENV)/installed-examples
 	$(BIN)/probbandit demo
 
 test: $(VENV)/installed-test
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not services"
 
-test-all: $(VENV)/installed-test
-	$(PYTEST)
+test-slow: $(VENV)/installed-test
+	$(PYTEST) -m "slow and not services"
+
+test-all: test test-slow
+
+# These start a PostgreSQL of their own, from the programs that are installed.
+test-services: $(VENV)/installed-test
+	npm install --silent --no-package-lock --prefix tests/server/node
+	$(PYTEST) -m services
 
 test-distributed: $(VENV)/installed-test-distributed
 	$(BIN)/pytest -q tests/distributed

@@ -7,6 +7,7 @@ lazy from probbandit.checks import ModelError
 lazy from probbandit.diagnostics import Check, check, compare_models
 lazy from probbandit.engines import SamplerWarning
 lazy from probbandit.evaluation import OverlapWarning, evaluate
+lazy from probbandit.experiment import Experiment, StorageError, StoredDecision
 lazy from probbandit.fitting import Prior, fit_prior, match_moments
 lazy from probbandit.logs import Log, read_log
 lazy from probbandit.simulation import RewardTable, Simulation, simulate
@@ -18,6 +19,7 @@ __all__ = [
     "Check",
     "Decision",
     "DriftWarning",
+    "Experiment",
     "Log",
     "ModelError",
     "OverlapWarning",
@@ -26,6 +28,8 @@ __all__ = [
     "RewardTable",
     "SamplerWarning",
     "Simulation",
+    "StorageError",
+    "StoredDecision",
     "bounds",
     "check",
     "compare_models",

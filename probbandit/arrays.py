@@ -18,8 +18,6 @@ type Array = NumpyArray | jax.Array
 """In stored state the arms are the last axis."""
 type Numbers = Array | float
 
-"""For a result of the same kind as an argument."""
-
 
 class Namespace(Protocol):
     """A module whose functions give arrays."""

@@ -1,6 +1,7 @@
 """Limits, and the checks on arguments that several parts share."""
 
 import difflib
+import importlib.util
 import math
 import operator
 from collections.abc import Iterable
@@ -20,6 +21,14 @@ MAX_LINEAR_VALUES = 50_000_000
 
 class ModelError(ValueError):
     """A model breaks the contract, or cannot serve the job it was given."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise ImportError(
+            f"This needs {missing[0]}, from probbandit's extra {extra}. In a clone of probbandit, run: "
+            f'pip install ".[{extra}]"'
+        )
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: int | None = None) -> int:

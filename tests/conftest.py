@@ -8,7 +8,9 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
+from probbandit.experiment import clock
 from probbandit.simulation import compilation
+from tests.postgres import running
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -28,6 +30,37 @@ def _room_for_compiled_code():
     if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 40_000:
         compilation._loop_for.cache_clear()
         jax.clear_caches()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.services)])
+def storage(request, tmp_path):
+    if request.param == "sqlite":
+        yield f"sqlite:///{tmp_path / 'experiments.db'}"
+    else:
+        yield request.getfixturevalue("postgres").new_database()
+        gc.collect()  # An experiment keeps its connections until then.
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Stops the experiments' clock at the start of a day, and gives a function that moves it on."""
+    now = [20_820 * clock.DAY]
+
+    def tick():
+        now[0] += 1
+        return now[0]
+
+    def wait(days):
+        now[0] += round(days * clock.DAY)
+
+    monkeypatch.setattr(clock, "now", tick)
+    return wait
 
 
 def pytest_itemcollected(item):

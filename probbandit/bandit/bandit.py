@@ -102,6 +102,11 @@ class Bandit:
         _LIVING.add(self)
         return self
 
+    @classmethod
+    def of_state(cls, state: State) -> Self:
+        """For the library's own parts, which keep states elsewhere than in files."""
+        return cls.__new__(cls)._start(state, KnownFiles())
+
     @property
     def arms(self) -> list[Any]:
         """The labels, with those that are retired."""

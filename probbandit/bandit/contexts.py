@@ -36,7 +36,7 @@ def for_reward(state: State, context: Any, reward: Any) -> tuple[State, NumpyArr
     """With the outcome that the state holds as the reward."""
     encoding, outcomes = state.settings.encoding, {}
     if hasattr(reward, "keys") or len(encoding.outcomes) > 1:
-        outcomes = _outcomes(encoding, reward)
+        outcomes = outcomes_of(encoding, reward)
         reward, outcomes = reward[encoding.reward], outcomes if len(outcomes) > 1 else {}
     whole = (
         {**(context or {}), **outcomes}
@@ -53,7 +53,7 @@ def for_reward(state: State, context: Any, reward: Any) -> tuple[State, NumpyArr
     return *state.encoded(contexts, is_learning=True), reward
 
 
-def _outcomes(encoding: Encoding, given: Mapping[str, Any]) -> dict[str, float]:
+def outcomes_of(encoding: Encoding, given: Mapping[str, Any]) -> dict[str, float]:
     """NaN for any that is missing, which the engine allows only where it is masked."""
     if not hasattr(given, "keys"):
         example = ", ".join(f"{name!r}: ..." for name in encoding.outcomes)

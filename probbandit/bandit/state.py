@@ -240,10 +240,10 @@ class State:
         return ~self.retired if (mask := self.available(exclude)) is None else mask
 
     def wanted(self, is_learning: bool = True) -> Wanted:
-        return self.settings.encoding.wanted(is_learning, are_features_settled=not self._takes_text)
+        return self.settings.encoding.wanted(is_learning, are_features_settled=not self.takes_text)
 
     @property
-    def _takes_text(self) -> bool:
+    def takes_text(self) -> bool:
         """Whether a feature that has been a number so far may yet turn out to be a category."""
         model = self.settings.model
         return takes_text(model) and not (self.n_rewards or self.n_pending or encoding_of(model).features)
@@ -252,24 +252,26 @@ class State:
         """A state that has the contexts' levels, and their features if it still may; and their rows."""
         state, old = self, self.settings.encoding
         new = old.with_optional(contexts, is_settled=bool(self.n_rewards)) if is_learning else old
-        has_order = bool(self.n_rewards or encoding_of(self.settings.model).features)
-        new = new.with_features(
-            contexts,
-            has_order=has_order,
-            is_free=not (self.n_rewards or self.n_pending),
-            takes_text=self._takes_text,
-        )
-        new = new.with_levels(contexts, is_learning)
+        new = self.with_features_in(new, contexts).with_levels(contexts, is_learning)
         if new.width is None:
             return self, None
         rows = new.rows(contexts, is_learning)  # Whatever is wrong with them costs no compilation.
         if new is not old:
-            state = self._with_encoding(new)
+            state = self.with_encoding(new)
             rows = state.settings.encoding.rows(contexts, is_learning) if new.levels else rows
         state.engine.check_contexts(rows, new.labels)
         return state, rows
 
-    def _with_encoding(self, new: Encoding) -> State:
+    def with_features_in(self, encoding: Encoding, contexts: Contexts) -> Encoding:
+        """With the contexts' features, as far as nothing here rests on others."""
+        return encoding.with_features(
+            contexts,
+            has_order=bool(self.n_rewards or encoding_of(self.settings.model).features),
+            is_free=not (self.n_rewards or self.n_pending),
+            takes_text=self.takes_text,
+        )
+
+    def with_encoding(self, new: Encoding) -> State:
         old, model, labels = self.settings.encoding, self.settings.model, self.arms.labels
         assert model is not None
         if takes_text(model):

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any
 
@@ -31,9 +32,10 @@ FORMAT = Format("bandit", version=2)
 _TYPES = {"f": "<f8", "i": "<i8", "b": "?"}
 
 
-def encode(state: State) -> bytes:
+def _declaration(state: State) -> dict[str, Any]:
+    """The fields from which its model is analysed."""
     settings = state.settings
-    data = {
+    return {
         "arms": list(map(encode_label, state.arms.labels)),
         "named": state.arms.named,
         "model": state.analysis.identity,
@@ -46,6 +48,11 @@ def encode(state: State) -> bytes:
         "model_seed": str(settings.seed),
         "features": settings.encoding.features and settings.encoding.features.to_data(),
         "encoding": None if settings.encoding.is_plain else settings.encoding.to_data(),
+    }
+
+
+def encode(state: State) -> bytes:
+    data = _declaration(state) | {
         "streams": list(map(_encode_generator, state.streams)),
         "pending": _encode_array(state.pending),
         "retired": _encode_array(state.retired),
@@ -63,8 +70,14 @@ def encode(state: State) -> bytes:
 
 
 def decode(
-    path: str | os.PathLike[str], content: bytes, model: Model | None, policy: Policy | None, carry_over: bool
+    path: str | os.PathLike[str],
+    content: bytes,
+    model: Model | None,
+    policy: Policy | None,
+    carry_over: bool,
+    known: Iterable[State] = (),
 ) -> State:
+    """If it was declared just as one of the `known` states was, its model need not be analysed again."""
     with FORMAT.decode(path, content) as data:
         if data.pop("sha256") != _checksum(data):
             raise ValueError(f"{path} has been edited or damaged since it was saved: its checksum is wrong.")
@@ -74,17 +87,8 @@ def decode(
         kept = Encoding.from_data(
             data.get("encoding"), data.get("features") and Features.from_data(data["features"])
         )
-        model = _restore_model(data, model and for_arms(model, arms.labels), len(arms), kept, carry_over)
-        settings = Settings(
-            model,
-            policy or _decode_policy(data["policy"]),
-            int(data["model_seed"]),
-            "auto" if carry_over else data["engine"],
-            data["minimize"],
-            data["half_life"],
-            data["binarize"] and tuple(data["binarize"]),
-            encoding_for(model, len(arms), _carried(kept, model) if carry_over else kept),
-        )
+        like = next((own for own in known if _is_declared_in(data, own)), None)
+        settings = like.settings if like else _decode_settings(data, arms, kept, model, policy, carry_over)
         streams = Streams(*map(_decode_generator, data["streams"]))
         segments = tuple(map(_decode_segment, data["rewards"]))
         facts = {name: _decode_array(data[name]) for name in ("pending", "retired")}
@@ -99,13 +103,38 @@ def decode(
         values = data["values"] and _decode_array(data["values"])
     if carry_over:
         require_whole(segments)
-    fresh = State.create(settings, arms, streams)
+    fresh = State.create(settings, arms, streams, like and like.analysis)
     return fresh.holding(
         fresh.adopted(segments, Keeping(values, data["transform"], kept)),
         batches=batches,
         fingerprints=fingerprints,
         timeline=timeline,
         **facts,
+    )
+
+
+def _is_declared_in(data: dict[str, Any], state: State) -> bool:
+    return all(data.get(name) == own for name, own in json.loads(json.dumps(_declaration(state))).items())
+
+
+def _decode_settings(
+    data: dict[str, Any],
+    arms: Arms,
+    kept: Encoding,
+    model: Model | None,
+    policy: Policy | None,
+    carry_over: bool,
+) -> Settings:
+    model = _restore_model(data, model and for_arms(model, arms.labels), len(arms), kept, carry_over)
+    return Settings(
+        model,
+        policy or _decode_policy(data["policy"]),
+        int(data["model_seed"]),
+        "auto" if carry_over else data["engine"],
+        data["minimize"],
+        data["half_life"],
+        data["binarize"] and tuple(data["binarize"]),
+        encoding_for(model, len(arms), _carried(kept, model) if carry_over else kept),
     )
 
 

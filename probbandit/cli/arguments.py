@@ -9,6 +9,9 @@ from typing import Any, NoReturn
 import probbandit
 from probbandit.cli.commands import check, demo, evaluate, fit, recommend, report, reproduce, simulate
 from probbandit.cli.inputs import LOG_OPTIONS
+from probbandit.cli.output import discreet
+from probbandit.cli.serving import create, serve
+from probbandit.defaults import STORAGE
 
 _LOG = "a CSV, TSV, Parquet, JSON Lines or xlsx file, or a glob of them in quotes"
 _MODEL = 'a ready-made name such as normal_gamma or "gaussian(reward_sd=2)", or file.py:function'
@@ -22,7 +25,7 @@ _KEYWORDS = "|".join(
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+        self.exit(2, f"{self.prog}: {discreet(message)} (see --help)\n")
 
     def add_setting(self, name: str, default: float | str | Path, about: str) -> None:
         """An option of its default's type, whose help shows that default."""
@@ -129,6 +132,39 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
     _add_runs(command, 1000)
     _add_common(command)
 
+    command = add(create, "make an experiment in a database, from a model, a prior or a saved bandit")
+    command.add_argument("name", help="of the experiment, which is also its flag's key")
+    _add_bandit(command, "the arms' labels (the prior's)")
+    command.add_argument(
+        "--window",
+        required=True,
+        metavar="TIME",
+        help='how long after its decision a reward counts, such as 7D; or "none" if zeros will be sent too',
+    )
+    command.add_setting(
+        "--period", "1D", 'the length of the periods in which the baseline may move, or "none"'
+    )
+    command.add_setting("--floor", 0.01, "the least weight of any arm")
+    command.add_argument("--policy", help="such as TopTwo (a saved bandit's, or Thompson)")
+    command.add_argument("--context", metavar="NAMES", help="the model's features, with commas between them")
+    _add_arm_features(command)
+    _add_storage(command)
+
+    command = add(serve, "give decisions and take rewards over HTTP, for every experiment in a database")
+    _add_storage(command)
+    command.add_setting("--host", "127.0.0.1", "the address to listen on; any but loopback needs a token")
+    command.add_setting("--port", 8000, "the port to listen on")
+    command.add_argument("--token", help="the secret that every request must send ($PROBBANDIT_TOKEN)")
+    command.add_setting("--workers", 1, "the processes that answer requests")
+    command.add_setting("--refresh", 10.0, "the seconds between refreshes")
+    for name, example in {"model": "function", "policy": "Class"}.items():
+        about = f"an experiment's custom {name}; repeat it for each"
+        command.add_argument(
+            f"--{name}", action="append", default=[], metavar=f"NAME=FILE.py:{example}", help=about
+        )
+    about = "a part of each context to store although the model does not read it; repeat it for each"
+    command.add_argument("--keep", action="append", default=[], metavar="NAME", help=about)
+
     command = add(demo, "fit a prior to real film ratings, and race bandits on others")
     command.add_setting("--output", Path("probbandit-demo.png"), "where to save")
     _add_runs(command, 5000)
@@ -175,6 +211,16 @@ def _add_running(command: _Parser, log_of_saved: str) -> None:
     command.add_argument("--control", help="the arm against which to measure lift")
 
 
+def _add_storage(command: _Parser) -> None:
+    command.add_argument("--storage", metavar="URL", help=f"the database ($PROBBANDIT_STORAGE, or {STORAGE})")
+
+
+def _add_arm_features(command: _Parser) -> None:
+    command.add_argument(
+        "--arm-features", metavar="FILE", help='a table with a column "arm" and a row for each'
+    )
+
+
 def _add_common(command: _Parser) -> None:
     command.add_argument(
         "--window",
@@ -182,9 +228,7 @@ def _add_common(command: _Parser) -> None:
         help="how long a conversion may take, such as 7D, or a number; see --elapsed",
     )
     command.add_argument("--json", action="store_true", help="print JSON for a program")
-    command.add_argument(
-        "--arm-features", metavar="FILE", help='a table with a column "arm" and a row for each'
-    )
+    _add_arm_features(command)
     group = command.add_argument_group("reading the log")
     kinds: dict[str, dict[str, Any]] = {
         "drop_missing": {"action": "store_true"},

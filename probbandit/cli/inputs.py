@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 lazy import pandas as pd
 
@@ -32,6 +32,8 @@ lazy from probbandit.models.ready_made import MAKERS, ReadyMade
 lazy from probbandit.policies import Policy
 lazy from probbandit.structure import Model
 lazy from probbandit.structure.inputs import kinds_of_inputs
+
+_IN_FILE = re.compile(r".+\.py:.+")
 
 LOG_OPTIONS = {
     "arm": 'the column of labels (arm), or "" if each row is an arm',
@@ -114,10 +116,8 @@ def wanted(options: argparse.Namespace, user: Model | pb.Bandit | None) -> Wante
 
 def model(text: str) -> Model:
     """From `name`, `file.py:name`, or either with literal arguments in brackets."""
-    if in_file := re.fullmatch(r"(.+\.py):(.+)", text):
-        path, text = Path(in_file[1]).expanduser(), in_file[2]
-        found = _names_in(path)
-        return _call(text, found, str(path)) if "(" in text else _pick(text, found, str(path))
+    if _IN_FILE.fullmatch(text):
+        return _from_file(text)
     if text.endswith(".py"):
         raise ValueError(f"Name the function too, as in --model {text}:my_model.")
     makers: dict[str, Callable[..., Model]] = {name: getattr(pb.models, name) for name in pb.models.__all__}
@@ -137,11 +137,12 @@ def prior(options: argparse.Namespace) -> Model:
     return given
 
 
+def takes_window(model: Model | None) -> TypeGuard[ReadyMade]:
+    return isinstance(model, ReadyMade) and "window" in inspect.signature(MAKERS[model.__name__]).parameters
+
+
 def with_window(model: Model | None, text: str) -> Model:
-    if (
-        not isinstance(model, ReadyMade)
-        or "window" not in inspect.signature(MAKERS[model.__name__]).parameters
-    ):
+    if not takes_window(model):
         raise ValueError("--window is for the models conversion and revenue. A prior file has its own.")
     return MAKERS[model.__name__](**model.arguments | {"window": length_of_time(text)})
 
@@ -213,6 +214,8 @@ def context(pairs: list[str], bandit: pb.Bandit) -> dict[str, object]:
 
 def policy(text: str, horizon: int | None = None) -> Policy:
     """One that needs a horizon gets this one, unless the text has its own."""
+    if _IN_FILE.fullmatch(text):
+        return _from_file(text if "(" in text else f"{text}()")
     kinds = pb.policies.BUILT_IN
     is_bare = horizon and "(" not in text
     if is_bare and "horizon" in inspect.signature(_pick(text, kinds, "pb.policies")).parameters:
@@ -232,6 +235,12 @@ def check_outputs(options: argparse.Namespace) -> None:
             raise FileNotFoundError(f"There is no folder {output.parent} to save {output.name} in.")
         if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
             raise ValueError(f"{output} is an input, and would be overwritten.")
+
+
+def _from_file(text: str) -> Any:
+    file, _, text = text.partition(".py:")
+    found = _names_in(path := Path(f"{file}.py").expanduser())
+    return _call(text, found, str(path)) if "(" in text else _pick(text, found, str(path))
 
 
 def _names_in(path: Path) -> dict[str, Callable[..., Any]]:

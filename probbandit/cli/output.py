@@ -16,6 +16,7 @@ lazy from pandas import DataFrame
 from probbandit.saving import write_whole
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
+_PASSWORD = re.compile(r"(:/+[^\s:/]*:)\S*(?=@)|(\bpassword=)[^\s&']+")
 
 
 def printable(text: str) -> str:
@@ -23,9 +24,14 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
+def discreet(message: str) -> str:
+    """As `printable`, and without the password of a URL that was typed in the wrong place."""
+    return printable(_PASSWORD.sub(r"\1\2***", message))
+
+
 def say(remark: str) -> None:
     """Apart from the results, which a program may be reading."""
-    print(f"probbandit: {printable(remark)}", file=sys.stderr)
+    print(f"probbandit: {discreet(remark)}", file=sys.stderr)
 
 
 def show(table: DataFrame) -> None:

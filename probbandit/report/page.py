@@ -19,10 +19,9 @@ _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
-_TITLE = "Experiment report"
 
 
-def page(results: Results) -> str:
+def page(results: Results, title: str = "Experiment report", notes: Sequence[str] = ()) -> str:
     style = Markup(resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8"))
     sections = {
         "How the arms compare": _arms(results),
@@ -32,12 +31,12 @@ def page(results: Results) -> str:
     }
     filled = {title: parts for title, own in sections.items() if (parts := list(own))}
     body = [tag("section", tag("h2", title), *parts) for title, parts in filled.items()]
-    head = tag("head", _HEAD, tag("title", _TITLE), tag("style", style))
-    main = tag("main", _header(results), *body, _footer(results))
+    head = tag("head", _HEAD, tag("title", title), tag("style", style))
+    main = tag("main", _header(results, title, notes), *body, _footer(results))
     return f"<!doctype html>\n{tag('html', head, tag('body', main), lang='en')}\n"
 
 
-def _header(results: Results) -> Markup:
+def _header(results: Results, title: str, notes: Sequence[str]) -> Markup:
     today, found = datetime.date.today(), recommend(results)
     facts = [counted(len(results.table), "arm"), counted(results.table["n"].sum(), "result")]
     facts += ["lower is better"] * bool(results.state.settings.minimize) + [f"{today.day} {today:%B %Y}"]
@@ -46,9 +45,8 @@ def _header(results: Results) -> Markup:
         pairs = context.items() if isinstance(context, Mapping) else [("the context", context)]
         parts.append(_note(f"This holds where {' and '.join(f'{key} is {own}' for key, own in pairs)}."))
     verdict = tag("div", *parts, class_=f"verdict {found.kind}")
-    return tag(
-        "header", tag("h1", _TITLE), _note(" · ".join(own.replace(" ", "\xa0") for own in facts)), verdict
-    )
+    about = _note(" · ".join(own.replace(" ", "\xa0") for own in facts))
+    return tag("header", tag("h1", title), about, verdict, *([_note(" ".join(notes))] if notes else []))
 
 
 def _arms(results: Results) -> Iterator[Markup]:

@@ -1,0 +1,3 @@
+"""Defaults that the library and the commands share."""
+
+STORAGE = "sqlite:///probbandit.db"

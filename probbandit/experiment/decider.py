@@ -1,0 +1,166 @@
+"""Making and storing decisions, none of which waits for a fit.
+
+Without a context, they come from the published weights. With one, they come from the last bandit that this
+process has made ready, and from an even split wherever that bandit would first have to be fitted again.
+"""
+
+import bisect
+import itertools
+import json
+import logging
+import random
+import threading
+import uuid
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from probbandit.bandit import Bandit
+from probbandit.experiment import clock
+from probbandit.experiment.admission import Admission, Context, as_text
+from probbandit.experiment.records import Assignment, Publication
+from probbandit.experiment.shelf import Shelf
+
+_LOG = logging.getLogger("probbandit")
+_RANDOM = random.SystemRandom()  # No seed and no fork can make two workers repeat each other.
+
+
+@dataclass(frozen=True)
+class _Ready:
+    publication: Publication
+    bandit: Bandit
+    admission: Admission
+    """With just the levels that the bandit has."""
+
+
+@dataclass(frozen=True)
+class _Offer:
+    publication: Publication
+
+    @cached_property
+    def _passed(self) -> list[float]:
+        return list(itertools.accumulate(self.publication.weights))
+
+    def by_weights(self) -> tuple[int, float]:
+        arm = bisect.bisect_right(self._passed, _RANDOM.random() * self._passed[-1])
+        return arm, self.publication.weights[arm]
+
+
+class Decider:
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf, self._records = shelf, shelf.records
+        self._offer = _Offer(shelf.records.publication())
+        self._ready: _Ready | None = None
+        self._loader: threading.Thread | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def publication(self) -> Publication:
+        """The last that it has seen."""
+        return self._offer.publication
+
+    def follow(self, wait: bool = False) -> Publication:
+        """Take up the latest publication. Any fit is left to a thread, unless this is to `wait`."""
+        self._offer = _Offer(publication := self._records.publication())
+        self._shelf.admission(publication)
+        if publication.needs_context and not (
+            self._ready and self._ready.publication.version >= publication.version
+        ):
+            if wait:
+                self._make_ready()
+            else:
+                with self._lock:
+                    if not (self._loader and self._loader.is_alive()):
+                        self._loader = threading.Thread(target=self._catch_up, name="probbandit fit")
+                        self._loader.start()
+        return publication
+
+    def _catch_up(self) -> None:
+        try:
+            while self._make_ready() < self.publication.version and threading.main_thread().is_alive():
+                pass
+        except (OSError, ValueError) as error:
+            _LOG.warning("Decisions for %r go on from an earlier bandit. %s", self._records.name, error)
+
+    def _make_ready(self) -> int:
+        publication, state = self._shelf.published()
+        bandit, examples = Bandit.of_state(state), self._records.examples()[: publication.n_examples]
+        admission, last = (
+            Admission.of(self._shelf.admission(publication).origin, self._records.clock),
+            self._ready,
+        )
+        if (
+            last
+            and last.publication.generation == publication.generation
+            and last.admission.n_examples <= len(examples)
+        ):
+            admission = last.admission
+        ready = _Ready(publication, bandit, admission.with_examples(examples[admission.n_examples :]))
+        bandit.refresh()
+        for example in examples[:1]:  # Whatever a first decision compiles is compiled here.
+            bandit.weights(context=ready.admission.for_deciding(json.loads(example)))
+        with self._lock:
+            if self._ready is None or self._ready.publication.version < publication.version:
+                self._ready = ready
+        return publication.version
+
+    def decide(
+        self, key: str | None, given: Any, keep: Collection[str] | None
+    ) -> tuple[Assignment, Hashable]:
+        """One that has been stored, and its arm's label.
+
+        Args:
+            keep: The names to store beside those that the model reads, or None for all.
+        """
+        while (stored := self._try(self._offer, key, given, keep)) is None:
+            self.follow()
+        arms = self.publication.arms
+        return stored, (arms if stored.arm < len(arms) else self.follow().arms)[stored.arm]
+
+    def _try(
+        self, offer: _Offer, key: str | None, given: Any, keep: Collection[str] | None
+    ) -> Assignment | None:
+        records, publication, now = self._records, offer.publication, clock.now()
+        admission = self._shelf.admission(publication)
+        try:
+            context, is_new = admission.admitted(given if keep is None else admission.kept(given, keep), now)
+            text = as_text(context)
+            if is_new:
+                if key is not None and (known := records.find("key", key)):
+                    return known
+                self._shelf.add_levels(publication, context, now)
+            picked = self._by_bandit(publication, admission, context, is_new, now) or offer.by_weights()
+        except TypeError, ValueError:
+            if key is not None and (known := records.find("key", key)):
+                return known  # Its arm no longer depends on its context.
+            if records.publication().generation != publication.generation:
+                return None
+            raise
+        final_at = records.clock.window and now + records.clock.window
+        return records.add_decision(
+            Assignment(uuid.uuid7(), key, *picked, text, now, final_at), publication.version
+        )
+
+    def _by_bandit(
+        self, publication: Publication, admission: Admission, context: Context, is_new: bool, now: int
+    ) -> tuple[int, float] | None:
+        ready = self._ready
+        if (
+            not publication.needs_context
+            or ready is None
+            or ready.publication.generation != publication.generation
+        ):
+            return None
+        is_behind = is_new or ready.admission.n_examples < admission.n_examples
+        if is_behind and ready.admission.admitted(admission.given_in(context), now)[1]:
+            return None
+        arms, exclude = ready.bandit._state.arms, None
+        if ready.publication.revision != publication.revision:
+            retired = {*publication.retired, *ready.publication.retired}.intersection(range(len(arms)))
+            if len(retired) == len(arms):
+                return None
+            exclude = [arms.labels[arm] for arm in retired]
+        own = ready.admission.for_deciding(context)
+        label, propensity = ready.bandit.decide(floor=self._records.floor, context=own, exclude=exclude)
+        return arms.index(label), propensity

@@ -1,0 +1,1 @@
+"""Experiments over HTTP. It needs the extra `serve`."""
