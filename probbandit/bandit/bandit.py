@@ -157,13 +157,7 @@ class Bandit:
     ) -> list[Any]:
         """The labels for `n` decisions, each with its own draw; or one for each of a batch of contexts."""
         with self._deciding(context, is_batch=True) as (state, rows):
-            if rows is not None and (n is None or len(rows) != 1):
-                if n not in (None, len(rows)):
-                    raise ValueError(f"n is {n!r}, but there are {len(rows):,} contexts.")
-                n = len(rows)
-            n = whole_number(
-                "n", n, least=0, most=min(MAX_DRAWN_VALUES, MAX_DECIDED_VALUES // len(state.arms))
-            )
+            n = _n_decisions(n, rows, len(state.arms))
             return state.arms.take(selection.choose_many(state, state.available(exclude), rows, n))
 
     def rank(self, k: int, *, context: Any = None, exclude: Iterable[Hashable] | None = None) -> list[Any]:
@@ -189,10 +183,30 @@ class Bandit:
         self, *, floor: float = 0.0, context: Any = None, exclude: Iterable[Hashable] | None = None
     ) -> Decision:
         """An arm picked at random by its `weights`, and that weight, to be logged."""
-        with self._deciding(context) as (state, row):
-            shares = selection.weights(state, state.available(exclude), row, floor)
-            arm = selection.by_weights(state, shares)
-        return Decision(state.arms.labels[arm], shares.item(arm))
+        with self._lock:  # As `_deciding`, which would double the cost of a decision whose weights are known.
+            state, row = contexts.for_decision(self._state, context, False)
+            arm, propensity = selection.decide(state, state.available(exclude), row, floor)
+            self._state = state
+        return Decision(state.arms.labels[arm], propensity)
+
+    def decide_many(
+        self,
+        n: int | None = None,
+        *,
+        context: Any = None,
+        floor: float = 0.0,
+        exclude: Iterable[Hashable] | None = None,
+    ) -> "pd.DataFrame":
+        """The `arm` and `propensity` of `n` decisions, as `decide` makes them; or of one for each context."""
+        import pandas as pd
+
+        with self._deciding(context, is_batch=True) as (state, rows):
+            n = _n_decisions(n, rows, len(state.arms))
+            arms, propensities = selection.decide_many(state, state.available(exclude), rows, floor, n)
+        index = context.index if isinstance(context, pd.DataFrame) and len(context) == n else None
+        return pd.DataFrame(
+            {"arm": state.arms.as_index().array.take(arms), "propensity": propensities}, index
+        )
 
     @contextmanager
     def _deciding(self, context: Any, is_batch: bool = False) -> Iterator[tuple[State, NumpyArray | None]]:
@@ -281,7 +295,7 @@ class Bandit:
         with self._lock:
             if self._state.needs_posterior:
                 self._state.engine.refresh()
-                self._state.weights = None, None
+                self._state.splits.clear()
 
     @contextmanager
     def _staying_ready(self) -> Iterator[None]:
@@ -554,6 +568,14 @@ class Bandit:
             )
         except (ModelError, RuntimeError) as error:
             self._state, self._lock = cast(State, _Unusable(error)), threading.RLock()
+
+
+def _n_decisions(n: int | None, rows: NumpyArray | None, n_arms: int) -> int:
+    if rows is not None and (n is None or len(rows) != 1):
+        if n not in (None, len(rows)):
+            raise ValueError(f"n is {n!r}, but there are {len(rows):,} contexts.")
+        n = len(rows)
+    return whole_number("n", n, least=0, most=min(MAX_DRAWN_VALUES, MAX_DECIDED_VALUES // n_arms))
 
 
 class _Unusable:

@@ -84,5 +84,7 @@ def _read(state: State, context: Any, is_batch: bool, is_learning: bool) -> Cont
             )
     contexts = read_contexts(context, state.wanted(is_learning))
     if not is_batch and len(contexts) != 1:
-        raise ValueError(f"This takes one context, not {len(contexts):,}. For a batch, use choose_many.")
+        raise ValueError(
+            f"This takes one context, not {len(contexts):,}. For a batch, use choose_many or decide_many."
+        )
     return contexts

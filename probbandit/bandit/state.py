@@ -17,6 +17,7 @@ from probbandit.bandit.adoption import Keeping, adopted
 from probbandit.bandit.analysis import ModelAnalysis, analyse
 from probbandit.bandit.drift import Timeline, is_timeless
 from probbandit.bandit.fingerprints import Digest, Fingerprints
+from probbandit.bandit.splits import Splits
 from probbandit.checks import ModelError
 from probbandit.engines import Engine, Observations
 from probbandit.families import Rewards, Statistics
@@ -125,8 +126,7 @@ class State:
         self.variates = ColumnVariates(generator, len(self.arms))
         self.first_pulls = settings.policy.rewards_needed(len(self.arms)) or None
         """What each arm needs, until all have had it."""
-        self.weights: tuple[object, NumpyArray | None] = None, None
-        """The last that were worked out, and for what."""
+        self.splits = Splits(len(self.arms))
         # The rewards are compared with the prior now and then, and when one leaves this range.
         self.next_check, self.usual_low, self.usual_high = 0, math.inf, -math.inf
 

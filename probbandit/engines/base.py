@@ -10,6 +10,7 @@ from probbandit.arrays import Array, NumpyArray
 from probbandit.checks import ModelError
 from probbandit.engines.observations import Detail, KeptRows, Observations
 from probbandit.engines.posterior import Posterior, RewardMoments
+from probbandit.engines.ranking import Ranking
 from probbandit.families import Rewards, Statistics
 from probbandit.logs import Rows
 from probbandit.structure import BoundModel, Trace
@@ -195,6 +196,10 @@ class Engine:
 
     def quick_draw(self, context: NumpyArray | None, generator: np.random.Generator) -> NumpyArray | None:
         """One draw of each arm's worth, if it has a quicker way to that than through `posterior`."""
+        return None
+
+    def ranking(self, context: NumpyArray | None) -> Ranking | None:
+        """A quicker way to Thompson sampling's weights than through `posterior`, if it has one here."""
         return None
 
     def describe(self) -> list[str]:

@@ -17,6 +17,7 @@ from probbandit.engines.posterior import (
     bound_of,
     draws_for_moments,
 )
+from probbandit.engines.ranking import Ranking, marginals_of, unless_common
 from probbandit.families import Conjugacy, Mixture, Rewards, Statistics
 from probbandit.structure import AffineWorth, BoundModel, ModelWorth, Trace, Worth, recognise_mixture
 from probbandit.variates import NumpyVariates, SingleVariates, Variates
@@ -104,6 +105,7 @@ class ExactEngine(StatisticsEngine):
     def __init__(self, prior: ClosedForm, rewards: Rewards, reason: str) -> None:
         self.closed_form = prior
         self._in_columns = prior.in_columns()
+        self._own_worth = unless_common(self._in_columns.worth)
         self.form = prior.family.name
         self.reason = reason
         super().__init__(len(prior.weight), rewards)
@@ -129,6 +131,9 @@ class ExactEngine(StatisticsEngine):
 
     def inspect(self, context: Array | None, n_draws: int = 0) -> ClosedForm:
         return self.closed_form.updated(self.observations.statistics)
+
+    def ranking(self, context: NumpyArray | None) -> Ranking | None:
+        return marginals_of(self._in_columns.family.updated(self.statistics), self._own_worth)
 
     def thompson_sampler(
         self, generator: np.random.Generator, minimize: bool, retired: Array

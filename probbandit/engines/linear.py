@@ -13,6 +13,7 @@ from probbandit.engines.base import Engine, StatisticsEngine
 from probbandit.engines.exact import ClosedForm, describe_worth
 from probbandit.engines.observations import Observations
 from probbandit.engines.posterior import RewardMoments, draws_for_moments
+from probbandit.engines.ranking import Ranking, marginals_of, unless_common
 from probbandit.families import Design, Linear, Statistics
 from probbandit.logs import Rows
 from probbandit.structure import AffineWorth, BoundModel, Trace, recognise_linear
@@ -34,6 +35,7 @@ class LinearEngine(StatisticsEngine):
 
     def __init__(self, prior: Linear, worth: AffineWorth, reason: str) -> None:
         self._prior, self._worth, self._worth_column = prior, worth, as_columns(worth)
+        self._own_worth = unless_common(self._worth_column)
         n_arms, self._n_terms = np.shape(prior.mean)
         self.form, self.reason, self._patience = prior.name, reason, max(n_arms * max(self._n_terms, 32), 512)
         self.most_runs = max(_CELLS_IN_A_SIMULATION // prior.cov_factor.size, 1)
@@ -104,6 +106,9 @@ class LinearEngine(StatisticsEngine):
 
     def inspect(self, context: NumpyArray | None, n_draws: int = 0) -> ClosedForm:
         return ClosedForm(self._prior.updated(self._design()).at(_as_terms(context)[0]), self._worth)
+
+    def ranking(self, context: NumpyArray | None) -> Ranking | None:
+        return marginals_of(self.posterior(context, 0).family, self._own_worth)
 
     def describe(self) -> list[str]:
         return [describe_worth(self._worth)]

@@ -35,6 +35,7 @@ from probbandit.engines.posterior import (
     RewardMoments,
     describe_model_worth,
 )
+from probbandit.engines.ranking import Ranking
 from probbandit.logs import Rows
 from probbandit.structure import BoundModel, NotLatentGaussian
 from probbandit.structure.blocks import CrossesBlocks
@@ -230,6 +231,13 @@ class GaussianEngine(StatisticsEngine):
     def quick_draw(self, context: NumpyArray | None, generator: np.random.Generator) -> NumpyArray | None:
         try:
             return None if (mixture := self._caught_up()) is None else mixture.draw_one(context, generator)
+        except CrossesBlocks:
+            return None
+
+    @np.errstate(all="ignore")
+    def ranking(self, context: NumpyArray | None) -> Ranking | None:
+        try:
+            return None if (mixture := self._caught_up()) is None else mixture.ranking(context)
         except CrossesBlocks:
             return None
 

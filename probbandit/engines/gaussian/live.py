@@ -3,14 +3,18 @@
 A live row is [1, context, reward].
 """
 
+from collections.abc import Iterable
+
 import numpy as np
+import scipy.special
 
 from probbandit.arrays import NumpyArray
-from probbandit.engines.gaussian.gaussians import Gaussians
+from probbandit.engines.gaussian.gaussians import Gaussians, loadings
 from probbandit.structure import LatentGaussian
 from probbandit.structure.predictors import Predictors, Table
 
 _MOST_KEPT_VALUES = 10_000_000
+_RISING = scipy.special.expit, np.exp
 
 
 class Decision:
@@ -65,27 +69,68 @@ class Decision:
         return found if self._knowns is None else [*found, *self._knowns.dot(linear)]
 
 
+class AtEveryNode:
+    """The arms' one predictor at one value of the keys."""
+
+    def __init__(self, tables: Iterable[Table]) -> None:
+        vectors = []
+        for table in tables:
+            local = table.local[0, :, 0]
+            # Most often the arms differ only in their block, so one vector serves them all.
+            vectors.append(local[:1].copy() if (local == local[0]).all() else local)
+        block, self._local = table.block[0], np.stack(np.broadcast_arrays(*vectors))
+        self.n_arms, self.n_blocks, self.n_values = len(block), len(np.unique(block)), self._local.size
+        self._block = slice(block[0], block[-1] + 1) if (np.diff(block) == 1).all() else block
+
+    def loadings(self, linear: NumpyArray, gaussians: Gaussians) -> tuple[NumpyArray, NumpyArray]:
+        """On the blocks' variates and on the shared ones, as nodes by arms by rows by those."""
+        return loadings(linear @ self._local, gaussians.own[:, self._block], gaussians.shared)
+
+
 class LiveTables:
     def __init__(self, model: LatentGaussian, position: NumpyArray, gaussians: Gaussians) -> None:
         """For the nodes of one run."""
         self._model, self._position, self._gaussians = model, position, gaussians
         self._decisions: dict[object, Decision] = {}
+        self._predictors: dict[object, AtEveryNode] = {}
         self._rewards: dict[object, tuple[int, NumpyArray]] = {}
         self._n_kept = 0
         self._of_worth, self._of_likelihood = _columns(model.worth), _columns(model.likelihood)
+        self._rises_with_predictor = (model.worth.n_predictors, model.worth.n_knowns) == (1, 0) and all(
+            function in _RISING for function, _ in model.worth.expressions[0].steps
+        )
 
     def draw(self, node: int, row: NumpyArray, generator: np.random.Generator) -> list[NumpyArray]:
         keys, linear = self._of_worth
         key = node if keys is None else (node, row[keys].tobytes())
         if (at := self._decisions.get(key)) is None:
-            model, arms = self._model, np.arange(self._model.bound.n_arms)
-            table = model.worth.table(
-                model.blocks, self._position[[node]], arms[None], row[None, None, 1:], True
-            )
-            at = Decision(table, self._gaussians.own[node], self._gaussians.shared[node])
+            at = Decision(self._table(node, row), self._gaussians.own[node], self._gaussians.shared[node])
             self._make_room(at.n_values)
             self._decisions[key] = at
         return at.draw(row[linear], generator)
+
+    def loadings(self, rows: NumpyArray) -> tuple[NumpyArray, NumpyArray, bool] | None:
+        """As `AtEveryNode` gives them, and whether each arm has a block of its own rather than all one.
+
+        None if neither is so, or worth does not rise with one predictor, or the rows differ in their keys.
+        """
+        keys, linear = self._of_worth
+        if not self._rises_with_predictor:
+            return None
+        if len(rows) > 1 and keys is not None and np.ptp(rows[:, keys], axis=0).any():
+            return None
+        key = None if keys is None else rows[0, keys].tobytes()
+        if (at := self._predictors.get(key)) is None:
+            at = AtEveryNode(self._table(node, rows[0]) for node in range(len(self._position)))
+            self._make_room(at.n_values)
+            self._predictors[key] = at
+        if at.n_blocks not in (1, at.n_arms):
+            return None
+        return *at.loadings(rows[:, linear], self._gaussians), at.n_blocks == at.n_arms
+
+    def _table(self, node: int, row: NumpyArray) -> Table:
+        model, arms = self._model, np.arange(self._model.bound.n_arms)
+        return model.worth.table(model.blocks, self._position[[node]], arms[None], row[None, None, 1:], True)
 
     def of_reward(self, arm: int, row: NumpyArray) -> tuple[int, NumpyArray]:
         """Its block; and for each node, its predictors' local vectors and then its known values."""
@@ -108,7 +153,7 @@ class LiveTables:
     def _make_room(self, n_values: int) -> None:
         self._n_kept += n_values + 200
         if self._n_kept > _MOST_KEPT_VALUES:
-            self._decisions, self._rewards, self._n_kept = {}, {}, n_values
+            self._decisions, self._predictors, self._rewards, self._n_kept = {}, {}, {}, n_values
 
 
 def _columns(predictors: Predictors) -> tuple[NumpyArray | None, NumpyArray | slice]:

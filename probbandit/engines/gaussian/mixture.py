@@ -15,6 +15,7 @@ from probbandit.engines.gaussian.hyperparameters import Fit
 from probbandit.engines.gaussian.live import LiveTables
 from probbandit.engines.gaussian.newton import joined, put, taken
 from probbandit.engines.gaussian.quadrature import tilted, tilted_exactly
+from probbandit.engines.ranking import NormalMixture, Normals, Ranking
 from probbandit.structure import LatentGaussian
 from probbandit.structure.predictors import Predictors
 
@@ -197,6 +198,24 @@ class Mixture:
         worth = self.model.worth.expressions[0](*self._tables.draw(node, row, generator))
         is_usual = type(worth) is np.ndarray and worth.size == self.model.bound.n_arms
         return worth if is_usual and ddot(worth, worth) < math.inf else None
+
+    def ranking(self, context: NumpyArray | None) -> Ranking | None:
+        """For one run, if worth rises with one predictor. A batch needs arms that are independent."""
+        are_independent = self.n_nodes == 1 and not self.model.blocks.n_shared
+        rows = np.ones((1 if context is None else len(context), len(self._row)))
+        rows[:, 1:-1] = context
+        if not (are_independent or len(rows) == 1) or (found := self._tables.loadings(rows)) is None:
+            return None
+        own, shared, are_apart = found
+        if not are_apart:
+            sd, shared = None, np.concatenate([own, shared], axis=-1)[:, :, 0]
+        elif are_independent:
+            return Normals(shared[0, ..., 0], np.sqrt(np.vecdot(own, own)[0]))
+        else:
+            sd, shared = np.sqrt(np.vecdot(own, own)[..., 0]), shared[:, :, 0]
+        if shared.shape[2] > 4 * shared.shape[1] + 16:
+            shared = np.concatenate([_narrowed(shared[..., :-1]), shared[..., -1:]], axis=-1)
+        return NormalMixture(self.shares[0], sd, shared) if len(rows) == 1 else None
 
     def latents(self, n_draws: int, generator: np.random.Generator) -> tuple[NumpyArray, NumpyArray]:
         """One run's positions and weights, with the draws last."""
