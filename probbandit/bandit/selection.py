@@ -17,8 +17,8 @@ from probbandit.posterior.correlated import MOST_DRAWS, chances_of_mixture
 from probbandit.posterior.grid import chances_on_grid, chances_on_grids
 from probbandit.variates import NumpyVariates
 
-_CELLS_OF_AN_ARM = 32
-"""About how many points a grid has, by which to keep a block of contexts in the processor's cache."""
+_GRIDS_AT_ONCE = 2048
+"""Arms times contexts. With more, the working arrays leave the processor's cache."""
 
 
 def choose_one(state: State, available: NumpyArray | None, context: NumpyArray | None) -> int:
@@ -96,16 +96,17 @@ def decide_many(
     """As that many calls of `decide`. There is a context for each decision, or one for all."""
     with_floor(np.ones(len(state.arms)), available, floor)  # A bad floor is refused even for no decisions.
     arms, propensities, start = np.empty(n_decisions, int), np.empty(n_decisions), 0
-    batch = contexts if contexts is not None and len(contexts) > 1 else None
+    batch = contexts if contexts is not None and len(contexts) > 1 and contexts.size else None
+    one = None if contexts is None else contexts[:1]
     while start < n_decisions and _counts_decisions(state):
-        row = contexts if batch is None else batch[start : start + 1]
+        row = one if batch is None else batch[start : start + 1]
         arms[start], propensities[start] = decide(state, available, row, floor)
         start += 1
     if start == n_decisions:
         return arms, propensities
     rest, of_rest = arms[start:], propensities[start:]
     if batch is None:
-        split = _split(state, available, contexts, floor)
+        split = _split(state, available, one, floor)
         rest[:] = split.picked(state.streams.decisions.random(len(rest)))
         of_rest[:] = split.weights[rest]
     else:
@@ -143,19 +144,18 @@ def _weights_by_row(
     _, first, which, counts = np.unique(
         whole_rows, return_index=True, return_inverse=True, return_counts=True
     )
-    order, n_arms, n_done, start = grouping_order(which), len(state.arms), 0, 0
-    for n_distinct in blocks(len(first), n_arms * _CELLS_OF_AN_ARM):
-        distinct = contexts[first[n_done : n_done + n_distinct]]
-        chances = np.full((n_arms, n_distinct), np.nan)
+    order, n_arms, start = grouping_order(which), len(state.arms), 0
+    for n_done in range(0, len(first), at_once := max(_GRIDS_AT_ONCE // n_arms, 1)):
+        distinct = contexts[first[n_done : n_done + at_once]]
+        chances = np.full((n_arms, len(distinct)), np.nan)
         if isinstance(ranking := _ranking(state, available, distinct), Marginals):
-            chances = _among_all(chances_on_grids(ranking, n_distinct), available)
+            chances = _among_all(chances_on_grids(ranking, len(distinct)), available)
         for at in np.flatnonzero(np.isnan(chances).any(axis=0)):
             chances[:, at] = _split(state, available, distinct[at : at + 1], floor).chances
         shares = with_floor(chances, available, floor)
-        for size in blocks(counts[n_done : n_done + n_distinct].sum(), n_arms):
+        for size in blocks(counts[n_done : n_done + at_once].sum(), n_arms):
             rows, start = order[start : start + size], start + size
             yield rows, shares[:, which[rows] - n_done]
-        n_done += n_distinct
 
 
 def chances_by_row(

@@ -128,6 +128,20 @@ def test_kept_weights_follow_the_rewards_and_looking_changes_nothing(name):
     assert last > first["b"] + 0.1
 
 
+def test_a_batch_of_contexts_with_no_features():
+    found = pb.Bandit(CASES["linear"][0], 4).decide_many(context=np.zeros((5, 0)))
+    np.testing.assert_allclose(found["propensity"], [0.25] * 5)
+
+
+def test_arms_that_read_the_same_weights_share_the_traffic():
+    def alike(n_arms, arm, age, reward=None):
+        baseline = numpyro.sample("baseline", dist.Normal(-1, 1.5))
+        slope = numpyro.sample("slope", dist.Normal(0, 1).expand([n_arms]).to_event(1))
+        numpyro.sample("reward", dist.Bernoulli(logits=baseline + slope[arm] * age), obs=reward)
+
+    np.testing.assert_allclose(pb.Bandit(alike, 3).weights(context={"age": 0}), 1 / 3)
+
+
 def test_labels_keep_their_types():
     for labels in ([1, 2.5, None, ("a", 1)], [3, 4], ["x", "y"], [("a", 1), ("b", 2)], [True, False]):
         found = pb.Bandit(EXACT, labels, seed=0).decide_many(200)["arm"].tolist()

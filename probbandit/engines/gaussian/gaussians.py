@@ -89,6 +89,8 @@ def loadings(local: NumpyArray, own: NumpyArray, shared: NumpyArray) -> tuple[Nu
     n_own = own.shape[-2]
     through = local[..., :n_own] @ own
     rest = through[..., n_own:] + local[..., n_own:]
+    if shared.shape[1] == 1:
+        return through[..., :n_own], rest
     flat = rest.reshape(len(shared), rest.size // shared[:, 0].size, rest.shape[-1])
     found = flat[..., :-1] @ shared[:, :-1]
     found[..., -1] += flat[..., -1]  # An offset may be infinite, so it is kept out of the product.

@@ -75,12 +75,13 @@ class AtEveryNode:
     def __init__(self, tables: Iterable[Table]) -> None:
         vectors = []
         for table in tables:
-            local = table.local[0, :, 0]
-            # Most often the arms differ only in their block, so one vector serves them all.
-            vectors.append(local[:1].copy() if (local == local[0]).all() else local)
-        block, self._local = table.block[0], np.stack(np.broadcast_arrays(*vectors))
-        self.n_arms, self.n_blocks, self.n_values = len(block), len(np.unique(block)), self._local.size
-        self._block = slice(block[0], block[-1] + 1) if (np.diff(block) == 1).all() else block
+            local, block = table.local[0, :, 0], table.block[0]
+            self.n_arms, self.n_blocks = len(block), len(np.unique(block))
+            is_one_vector = self.n_blocks == self.n_arms and (local == local[0]).all()  # As in `Decision`.
+            vectors.append(local[:1].copy() if is_one_vector else local)
+        self._local = np.stack(np.broadcast_arrays(*vectors))
+        is_a_run = self.n_blocks == 1 or (np.diff(block) == 1).all()
+        self._block, self.n_values = slice(block[0], block[-1] + 1) if is_a_run else block, self._local.size
 
     def loadings(self, linear: NumpyArray, gaussians: Gaussians) -> tuple[NumpyArray, NumpyArray]:
         """On the blocks' variates and on the shared ones, as nodes by arms by rows by those."""

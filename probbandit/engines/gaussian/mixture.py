@@ -202,7 +202,7 @@ class Mixture:
     def ranking(self, context: NumpyArray | None) -> Ranking | None:
         """For one run, if worth rises with one predictor. A batch needs arms that are independent."""
         are_independent = self.n_nodes == 1 and not self.model.blocks.n_shared
-        rows = np.ones((1 if context is None else len(context), len(self._row)))
+        rows = self._row[None].repeat(1 if context is None else len(context), 0)
         rows[:, 1:-1] = context
         if not (are_independent or len(rows) == 1) or (found := self._tables.loadings(rows)) is None:
             return None
