@@ -20,10 +20,11 @@ def free_port():
 
 
 class Postgres:
-    def __init__(self, folder):
+    def __init__(self, folder, fsync):
         found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
         assert found, "These tests need PostgreSQL's programs, such as initdb."
         self._programs, self._folder, self.port = Path(found).resolve().parent, Path(folder), free_port()
+        self._fsync = "on" if fsync else "off"
         self._user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
         if self._user:
             shutil.chown(folder, self._user)
@@ -35,7 +36,7 @@ class Postgres:
         subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder}"
+        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} -c fsync={self._fsync}"
         self._run("pg_ctl", "-o", options, "-l", "log", "-w", "start")
 
     def stop(self):
@@ -52,9 +53,10 @@ class Postgres:
 
 
 @contextlib.contextmanager
-def running():
+def running(fsync=False):
+    """Only a power cut needs `fsync`, and with it a restart takes minutes among many databases."""
     with tempfile.TemporaryDirectory() as folder:
-        (server := Postgres(folder)).start()
+        (server := Postgres(folder, fsync)).start()
         try:
             yield server
         finally:

@@ -200,10 +200,8 @@ class Bandit:
         context: Any = None,
         floor: float = 0.0,
         exclude: Iterable[Hashable] | None = None,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """The `arm` and `propensity` of `n` decisions, as `decide` makes them; or of one for each context."""
-        import pandas as pd
-
         with self._deciding(context, is_batch=True) as (state, rows):
             n = _n_decisions(n, rows, len(state.arms))
             arms, propensities = selection.decide_many(state, state.available(exclude), rows, floor, n)

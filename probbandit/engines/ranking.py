@@ -5,7 +5,7 @@ one peak.
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.special
@@ -25,12 +25,12 @@ class NormalMixture:
     loadings: NumpyArray
     """On standard normals that the arms share, as nodes by arms by those. The mean comes last."""
 
-    def among(self, arms: NumpyArray) -> "NormalMixture":
+    def among(self, arms: NumpyArray) -> NormalMixture:
         return NormalMixture(
             self.shares, None if self.sd is None else self.sd[:, arms], self.loadings[:, arms]
         )
 
-    def reflected(self) -> "NormalMixture":
+    def reflected(self) -> NormalMixture:
         return NormalMixture(self.shares, self.sd, -self.loadings)
 
 
@@ -47,14 +47,14 @@ class Marginals(ABC):
     def density(self, points: NumpyArray) -> NumpyArray:
         """A new array."""
 
-    def among(self, arms: NumpyArray) -> "Marginals":
+    def among(self, arms: NumpyArray) -> Marginals:
         return map_leaves(lambda leaf: leaf[arms], self)
 
-    def reflected(self) -> "Marginals":
+    def reflected(self) -> Marginals:
         return Reflected(self)
 
 
-Ranking: TypeAlias = Marginals | NormalMixture
+type Ranking = Marginals | NormalMixture
 
 
 @record
