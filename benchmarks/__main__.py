@@ -11,6 +11,7 @@ NAMES = [
     "commands",
     "live",
     "serving",
+    "server",
     "simulation",
     "sampling",
     "fitting",

@@ -51,6 +51,7 @@ def _new_bandit(
 
 
 def serve(options: argparse.Namespace) -> None:
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Each process would reserve most of a GPU's memory.
     require_extra("serve", "sqlalchemy", "starlette", "uvicorn")
     source = catalog.Source(
         _storage(options),

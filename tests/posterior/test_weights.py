@@ -17,16 +17,18 @@ from tests.support import observe, per_arm
 
 
 def betas(alpha, beta):
-    return pb.models.beta_bernoulli(alpha, beta), list(map(stats.beta, alpha, beta))
+    return pb.models.beta_bernoulli(alpha, beta), list(map(stats.beta, alpha, beta, strict=True))
 
 
 def normals(mean, sd):
-    return pb.models.gaussian(mean, sd, 1), list(map(stats.norm, mean, sd))
+    return pb.models.gaussian(mean, sd, 1), list(map(stats.norm, mean, sd, strict=True))
 
 
 def students(df, loc, scale):
     alpha = np.divide(df, 2)
-    return pb.models.normal_gamma(loc, 1, alpha, alpha * np.square(scale)), list(map(stats.t, df, loc, scale))
+    return pb.models.normal_gamma(loc, 1, alpha, alpha * np.square(scale)), list(
+        map(stats.t, df, loc, scale, strict=True)
+    )
 
 
 def gammas(model, family, shape, rate, scale):
@@ -82,7 +84,7 @@ def test_a_grid_is_right_or_says_that_it_is_not():
         df, loc = 10 ** generator.uniform(0, 3, (3, 1)), generator.normal(size=(3, 1))
         scale = 10 ** generator.uniform(-8, 1, (3, 1))
         if (found := chances_on_grid(StudentTs(loc, scale * df**0.5, df / 2))) is not None:
-            arms = list(map(stats.t, df.flat, loc.flat, scale.flat))
+            arms = list(map(stats.t, df.flat, loc.flat, scale.flat, strict=True))
             np.testing.assert_allclose(found, integrated(arms), atol=1e-3)
             n_resolved += 1
     assert 0 < n_resolved < 40
