@@ -6,6 +6,7 @@ from numpyro.distributions import constraints
 from probbandit.arrays import NumpyArray
 from probbandit.engines import pseudo_observations
 from probbandit.engines.observations import Detail, KeptRows, Observations
+from probbandit.engines.waits import recast
 from probbandit.families import Categories, Rewards, Statistics
 from probbandit.families.support import REAL
 from probbandit.logs import Rows
@@ -41,6 +42,7 @@ class Intake:
             self._sufficient_for = type(distribution).__name__ + f" in {encoding.window}" * bool(
                 encoding.window
             )
+        self.recasts_rows = bool(self._sufficient_for and encoding.window)
 
     def observed(self, rows: Rows) -> tuple[NumpyArray, NumpyArray]:
         """Each reward as the likelihood sees it, and whether it is a number of the right kind."""
@@ -65,6 +67,16 @@ class Intake:
         values = self._bound.values
         categories = None if values is None else Categories(np.arange(len(values)))
         return Statistics.of_rows(n_cells, observed.arm, observed.reward, categories, observed.count)
+
+    def rows_to_fit(self, held: Observations) -> Rows:
+        """As `rows`, but with a window they allow for when in its bins the conversions have come."""
+        rows, bound = self.rows(held), self._bound
+        if self.recasts_rows and len(rows.arm):
+            rows = recast(rows, bound.encoding, len(held.seen) // bound.n_arms)
+        if self.recasts_rows and len(rows.arm):
+            likelihood = type(bound.reference.reward)
+            rows = pseudo_observations.condensed(rows, likelihood, bound.encoding, is_for_fit=True)
+        return rows
 
     def rows(self, held: Observations) -> Rows:
         """Distinct ones with counts, whose likelihood is that of the rewards that are held."""

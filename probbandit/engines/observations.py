@@ -101,6 +101,14 @@ def equal_rows(arm: NumpyArray, reward: NumpyArray) -> tuple[NumpyArray, NumpyAr
     return order, np.flatnonzero(is_new)
 
 
+def group_numbers(arm: NumpyArray, keys: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
+    """A number for each row, which equal rows share, and a row for each number."""
+    order, first = equal_rows(arm, keys)
+    group = np.empty(len(order), int)
+    group[order] = np.repeat(np.arange(len(first)), np.diff(first, append=len(order)))
+    return group, order[first]
+
+
 def first_of_each(rows: NumpyArray, columns: NumpyArray | slice) -> NumpyArray:
     """Those that differ from every earlier one in these columns."""
     order, first = equal_rows(np.zeros(len(rows), int), rows[:, columns])

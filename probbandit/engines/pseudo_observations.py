@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from probbandit.arrays import Array, Numbers, NumpyArray
-from probbandit.engines.observations import equal_rows
+from probbandit.engines.observations import group_numbers
 from probbandit.families import Categories, Rewards, Statistics
 from probbandit.families.late import LateAmount, LateConversion
 from probbandit.families.revenue import ZeroOrAmount
@@ -70,20 +70,27 @@ def in_place_of(groups: Rows, held: Statistics, pseudo_observe: PseudoObserve) -
     )
 
 
-def condensed(rows: Rows, likelihood: type, encoding: Encoding) -> Rows:
-    """A few for each arm and level. Within a bin of a window the likelihood is linear in the time waited."""
-    (pseudo_observe, support), keys, reward = BY_LIKELIHOOD[likelihood], np.array(rows.context), rows.reward
+def condensed(rows: Rows, likelihood: type, encoding: Encoding, is_for_fit: bool = False) -> Rows:
+    """A few for each arm and level, and for each step of a window.
+
+    A fit needs only a few for each bin, within which the likelihood is linear in the time waited.
+    """
+    (pseudo_observe, support), context = BY_LIKELIHOOD[likelihood], np.array(rows.context)
+    reward, keys = rows.reward, context
     if window := encoding.window:
-        at, edges = encoding.place_of("elapsed"), np.array(window.edges[1:])
-        reward, elapsed = window.counted(reward, keys[:, at]), np.minimum(keys[:, at], window.length)
-        keys[:, at] = edges[edges.searchsorted(elapsed)]
-    order, first = equal_rows(rows.arm, np.column_stack([keys, reward != 0]) if window else keys)
-    group = np.empty(len(order), int)
-    group[order] = np.repeat(np.arange(len(first)), np.diff(first, append=len(order)))
+        at, edges = encoding.place_of("elapsed"), np.array((window.edges if is_for_fit else window.steps)[1:])
+        sign = np.where(context[:, at] < 0, -1, 1)
+        reward, elapsed = (
+            window.counted(reward, context[:, at]),
+            np.minimum(abs(context[:, at]), window.length),
+        )
+        context[:, at] = sign * edges[edges.searchsorted(elapsed)]
+        keys = np.column_stack([context, reward != 0, window.is_open(reward, elapsed) & (not is_for_fit)])
+    group, first = group_numbers(rows.arm, keys)
     held = Statistics.of_rows(len(first), group, reward, Categories.of(support, None), rows.count)
-    groups = Rows(rows.arm, reward, None, keys).take(order[first])
-    if window:  # Counted back from the bin's edge, so that rounding takes no closed row out of the window.
-        early = Statistics.of_rows(len(first), group, keys[:, at] - elapsed, count=rows.count)
+    groups = Rows(rows.arm, reward, None, context).take(first)
+    if window:  # Counted back from the upper edge, so that rounding takes no closed row out of the window.
+        early = Statistics.of_rows(len(first), group, context[:, at] - sign * elapsed, count=rows.count)
         np.asarray(groups.context)[:, at] -= early.mean
     return in_place_of(groups, held, pseudo_observe)
 

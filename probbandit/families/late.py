@@ -21,7 +21,7 @@ class LateConversion(dist.Distribution):  # type: ignore[misc]
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
         "log_hazards": constraints.real_vector,
-        "elapsed": constraints.nonnegative,
+        "elapsed": constraints.real,
     }
     pytree_aux_fields = ("edges",)
     support = constraints.boolean
@@ -41,12 +41,15 @@ class LateConversion(dist.Distribution):  # type: ignore[misc]
         """A conversion's is of the bin that it came in, wherever in that bin it came.
 
         Every row counts as past the first bin, or times that were rounded to 0 would have had no risk at all.
+        Engines can leave a row out of that bin, by negating its time.
         """
-        terms = []
+        terms, elapsed = [], jnp.abs(self.elapsed)
         for at, (start, end) in enumerate(itertools.pairwise(self.edges)):
             hazard = jnp.exp(self.log_hazards[..., at])
-            came = (value != 0) & (self.elapsed > (start or -1.0)) & (self.elapsed <= end)
-            at_risk = jnp.clip((self.elapsed - start) / (end - start), 0.0, 1.0) if at else 1.0
+            came = (value != 0) & (elapsed > (start or -1.0)) & (elapsed <= end)
+            at_risk = (
+                jnp.clip((elapsed - start) / (end - start), 0.0, 1.0) if at else 1.0 * (self.elapsed >= 0)
+            )
             terms.append(jnp.where(came, jnp.log(-jnp.expm1(-hazard)), -at_risk * hazard))
         return sum(terms[1:], terms[0])
 

@@ -16,6 +16,8 @@ EDGES = (0.0, *(((np.arange(2, 16) / 15) ** 2.7).tolist()))
 
 They widen, but never so far that the part of a bin which young rows have reached is unlike the rest of it.
 """
+STEPS_IN_A_BIN = 16
+"""The first bin is one step. Times are kept to a step, to show where in a bin conversions come."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,12 @@ class Window:
     @cached_property
     def edges(self) -> tuple[float, ...]:
         return tuple(self.length * share for share in EDGES)
+
+    @cached_property
+    def steps(self) -> tuple[float, ...]:
+        """Their edges, among which are the bins'."""
+        within = np.linspace(self.edges[1:-1], self.edges[2:], STEPS_IN_A_BIN, endpoint=False, axis=1)
+        return 0.0, *within.ravel().tolist(), self.length
 
     def is_open(self, reward: NumpyArray, elapsed: NumpyArray) -> NumpyArray:
         """Whether each row may yet convert."""

@@ -203,7 +203,8 @@ class GaussianEngine(StatisticsEngine):
         kept = self._current().detail
         if not isinstance(kept, KeptRows) or kept.most_rows <= self._most_rows or self.n_runs > 1:
             return
-        if (n_rows := len(kept.rows.arm)) <= self._most_rows:
+        # Folding goes by the fit's rows, and those of a window are not the ones that are kept.
+        if self._intake.recasts_rows or (n_rows := len(kept.rows.arm)) <= self._most_rows:
             return
         if (found := self._checked_fit(False)) is None or found[1].max() > self._most_divergence:
             self._most_rows = 2 * n_rows  # Trying again would cost a fit each time.
@@ -324,7 +325,11 @@ class GaussianEngine(StatisticsEngine):
     def _new_fit(self, start: Peak, is_for_report: bool) -> tuple[Fit, NumpyArray] | None:
         """With its divergence. There is none if the rewards' rows do not fall into the blocks."""
         try:
-            cells = self._fit[0].cells if self._fit else Cells(self._model, self.rows, self.n_runs)
+            cells = (
+                self._fit[0].cells
+                if self._fit
+                else Cells(self._model, self._intake.rows_to_fit(self._current()), self.n_runs)
+            )
         except CrossesBlocks:
             return None
         with fitting_bar(self.is_quiet) as bar:

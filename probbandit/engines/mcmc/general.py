@@ -165,7 +165,7 @@ class GeneralTarget(Target):
         distribution = self._likelihood.distribution([leaf[..., 0, 0] for leaf in self._reference["leaves"]])
         filler = np.asarray(distribution.support.feasible_like(np.zeros(1)), self._type)[0]
         filler = filler if self.bound.context is None else np.append(self.bound.context, filler)
-        rows = self._intake.rows(observations)
+        rows = self._intake.rows_to_fit(observations)
         return _in_chunks(rows, runs, len(observations.seen) // self.n_arms, filler)
 
     def trace(self, inputs: Mapping[str, Array]) -> Trace:
