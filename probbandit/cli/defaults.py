@@ -20,6 +20,8 @@ _REASONS = {
 
 def model_and_log(options: argparse.Namespace, with_scales: bool = True) -> "tuple[Model, pb.Log]":
     """With `with_scales`, the default models take any scales that they lack from the log."""
+    from probbandit.logs.bars import require_bars
+
     if is_chosen := options.prior is None and options.model is None:
         if getattr(options, "context", None):
             raise ValueError(
@@ -28,6 +30,8 @@ def model_and_log(options: argparse.Namespace, with_scales: bool = True) -> "tup
         options.model = "conversion"  # The three read the same columns.
     model = inputs.prior(options)
     log = inputs.log(options, model)
+    if options.prior is None and options.model in _REASONS:
+        require_bars(log, expects_spread=True)
     if is_chosen:
         options.model = _suited_to(log)
         if options.window and options.model == "metric":

@@ -13,7 +13,7 @@ _WIDTHS = 1, 2, 4, 8, 12, 16, 24, 32, 48, 64
 _LEAST_FLANK = 8
 """A span is compared with one on each side that is as wide as itself, or this wide."""
 _NARROW = 24
-"""A wider hump may be the peak of smooth delays."""
+"""A wider hump may be the peak of smooth delays, so it is a burst only if it is sudden."""
 _LATE = 3 * STEPS_IN_A_BIN
 """Before this, smooth delays too may rise steeply."""
 _MOST_BURSTS = 32
@@ -36,7 +36,8 @@ class _Contrast(NamedTuple):
         return np.where((within[0] > expected) & (found > self.evidence), found, 0.0)
 
 
-_OVER_BOTH_FLANKS, _OVER_EACH_FLANK, _SUDDEN = _Contrast(3, 10), _Contrast(2, 2), _Contrast(5, 5)
+_OVER_BOTH_FLANKS, _OVER_EACH_FLANK = _Contrast(3, 10), _Contrast(2, 2)
+_STEEP, _SUDDEN = _Contrast(5, 5), _Contrast(10, 5)
 
 
 def ratio(top: Numbers, bottom: NumpyArray) -> NumpyArray:
@@ -62,8 +63,10 @@ def _levelled(came: NumpyArray, exposure: NumpyArray) -> tuple[NumpyArray, Numpy
         passed = np.pad([left[arms], exposure[arms]], [(0, 0), (0, 0), (1, 0)]).cumsum(axis=-1)
         before, within, after = np.moveaxis(np.diff(passed[..., cuts], axis=2), 2, 0)
         is_all_seen = exposure[arms, -1:] > 0
-        is_sudden = (start >= _LATE) & (_SUDDEN.shown(within, before) > 0)
-        is_under_way[arms] = (is_sudden & (after[1] == 0) & ~is_all_seen).any(axis=1)
+        is_steep, is_sudden = (
+            (start >= _LATE) & (own.shown(within, before) > 0) for own in (_STEEP, _SUDDEN)
+        )
+        is_under_way[arms] = (is_steep & (after[1] == 0) & ~is_all_seen).any(axis=1)
         has_begun, has_ended = (_OVER_EACH_FLANK.shown(within, own) > 0 for own in (before, after))
         has_ended |= is_all_seen & (end == n_steps)
         evidence = _OVER_BOTH_FLANKS.shown(within, before + after)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from probbandit.arrays import NumpyArray
 from probbandit.families import Statistics
+from probbandit.logs.bars import require_bars
 from probbandit.logs.cells import Checked
 from probbandit.logs.labels import Labels, factorize
 from probbandit.logs.layout import FEATURE, Layout, tidy
@@ -102,7 +103,10 @@ def build_log(tables: Iterable[Checked], path: str | None) -> Log:
     )
     if len(arm) > len(arms) and all(table.is_in_order for table in gathered):
         log = replace(log, source_rows=_as_groups(arm, columns))
-    return replace(log, dropped=dict(dropped), n_totals=n_totals, inputs=names, levels=levels, groups=groups)
+    log = replace(log, dropped=dict(dropped), n_totals=n_totals, inputs=names, levels=levels, groups=groups)
+    if layout.has_periods:
+        require_bars(log)
+    return log
 
 
 def _as_groups(arm: NumpyArray, columns: dict[str, NumpyArray]) -> Groups | None:

@@ -11,6 +11,7 @@ import numpy as np
 from probbandit.arrays import Numbers, NumpyArray
 from probbandit.checks import ModelError
 from probbandit.families import Rewards, Statistics
+from probbandit.logs.bars import require_bars
 from probbandit.logs.contexts import Contexts, Wanted
 from probbandit.logs.features import Features, count_features
 from probbandit.logs.layout import NO_PROBABILITY
@@ -253,6 +254,8 @@ class Log:
                 "with sd= or variance=. With means alone, bandits and priors can learn from Bernoulli, "
                 "Poisson and Exponential rewards, and from Normal ones of known noise."
             )
+        if rewards.support.counts_zeros:
+            require_bars(self, expects_spread=True)
         if (witnesses := self.detail.witnesses) is not None:
             rewards.check_rows(witnesses.reward, self.describer(witnesses))
         if rewards.needs_each_reward:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import betaln
 
 from probbandit.arrays import NumpyArray
 from probbandit.logs.layout import PERIOD, Layout, RepeatedArm
@@ -17,6 +18,8 @@ _STEEP = 1.2
 """The growth from one period to the next at which one rise fewer is enough."""
 _MOST_FALLS = 0.05
 """As a share of the rises. Real running totals are corrected now and then."""
+_LEAST_ODDS = 1000
+"""On running totals against new rewards, for two periods. Chance gives them about once in so many logs."""
 _ROUNDING = 1e-4
 
 
@@ -95,7 +98,7 @@ class SourceRows:
         return bool(abs(steps.sum()) == len(steps) >= _FEWEST_STEPS)
 
     def _rises_by_period(self) -> bool:
-        """Arms share their traffic, so it takes many periods to show this, however many arms there are."""
+        """Arms share their traffic, so counts alone take many periods to show this, even with many arms."""
         times, series = [self._time], self._groups(across=PERIOD)
         if any(type(level) is str for level in self.periods or ()):  # Such as Monday, which does not sort.
             times.append(self.columns[PERIOD])
@@ -107,7 +110,23 @@ class SourceRows:
             is_long = rises.to_numpy().max(initial=0) >= _FEWEST_RISES - is_steep
             if is_long and (size < before).sum() <= _MOST_FALLS * rises.sum():
                 return True
+            if "successes" in self.columns and self._second_holds_first(series, time):
+                return True
         return False
+
+    def _second_holds_first(self, series: NumpyArray, time: NumpyArray) -> bool:
+        """Of two periods. Running totals share rewards, so their rates agree better than by chance."""
+        if len(np.unique(time)) != 2:
+            return False
+        counts = pd.DataFrame({role: self.columns[role] for role in ("successes", "trials")})
+        pairs = counts.groupby([series, time]).sum().unstack().dropna().to_numpy()
+        first, second = np.reshape(pairs, (-1, 2, 2)).T
+        won, tried = second - first
+        if not ((won >= 0) & (won <= tried) & (tried > 0)).all():
+            return False
+        log_odds = _log_ways(won, tried) + _log_sequence(*second)
+        log_odds -= _log_ways(*second) + _log_sequence(*first + second)
+        return bool(log_odds.sum() > np.log(_LEAST_ODDS))
 
     def _latest(self) -> NumpyArray:
         """A running total only grows, so its largest count is its latest however the rows are sorted."""
@@ -165,6 +184,15 @@ class SourceRows:
                 "totals alone, read the log without its periods."
             )
         return replace(rows, columns={role: now[role] for role in now if role != "sd"} | own)
+
+
+def _log_ways(successes: NumpyArray, trials: NumpyArray) -> NumpyArray:
+    return np.asarray(-np.log1p(trials) - betaln(successes + 1, trials - successes + 1))
+
+
+def _log_sequence(successes: NumpyArray, trials: NumpyArray) -> NumpyArray:
+    """The chance of one order of them, under a prior so vague that an arm with no successes shows nothing."""
+    return np.asarray(betaln(successes + 1e-6, trials - successes + 1e-6))
 
 
 def variance_of(columns: dict[str, NumpyArray]) -> NumpyArray:

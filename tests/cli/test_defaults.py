@@ -121,3 +121,13 @@ def test_an_error_names_the_cause(run, log, options, words):
     found, remarks = run("report", {"arm": ["a", "b"], **log}, *options.split())
     assert found is None
     assert words in remarks
+
+
+@pytest.mark.parametrize("options", [[], ["--period", ""], ["--model", "revenue"], ["--model", "metric"]])
+@pytest.mark.parametrize("n_rows", [2, 8])
+def test_total_revenue_is_not_read_as_each_visitors(run, options, n_rows):
+    log = DAILY.assign(revenue=DAILY["successes"] * 31.5).rename(columns={"trials": "visitors"})[:n_rows]
+    found, remarks = run("recommend", log, "--reward", "revenue", "--count", "visitors", *options)
+    assert found is None
+    assert "look like totals" in remarks
+    assert "--count, --mean and --sd" in remarks

@@ -86,6 +86,32 @@ def test_which_counts_are_taken_for_running_totals(period, trials, is_running):
         assert len(pb.read_log(table | {"successes": 1})) == 2 * sum(trials)
 
 
+def two_periods(generator, n_arms, rate, growth, is_running):
+    rates, first = rate * generator.uniform(0.5, 1.5, n_arms), generator.poisson(1000, n_arms)
+    trials = np.array([first, generator.poisson(1000 * (growth - is_running), n_arms)])
+    counts = np.array([trials, generator.binomial(trials, rates)])
+    trials, successes = (counts.cumsum(axis=1) if is_running else counts).reshape(2, -1)
+    period = np.repeat([1, 2], n_arms)
+    return {"arm": [*range(n_arms)] * 2, "period": period, "trials": trials, "successes": successes}
+
+
+@pytest.mark.parametrize(("n_arms", "growth"), [(100, 2), (20, 1.1)])
+def test_running_totals_of_many_arms_are_noticed_in_two_periods(n_arms, growth):
+    table = two_periods(np.random.default_rng(0), n_arms, 0.05, growth, is_running=True)
+    with pytest.raises(ValueError, match="running totals do"):
+        pb.read_log(table)
+    assert len(pb.read_log(table, repeats="last")) == table["trials"][n_arms:].sum()
+
+
+@pytest.mark.parametrize("n_arms", [2, 10, 100])
+@pytest.mark.parametrize("rate", [0, 1e-4, 0.05, 0.5])
+def test_a_second_period_with_twice_the_traffic_is_no_running_total(n_arms, rate):
+    generator = np.random.default_rng(0)
+    for _ in range(5):
+        table = two_periods(generator, n_arms, rate, 2, is_running=False)
+        assert len(pb.read_log(table)) == table["trials"].sum()
+
+
 @pytest.mark.parametrize(
     "totals",
     [

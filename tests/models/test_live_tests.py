@@ -252,6 +252,80 @@ def test_delays_that_are_far_from_smooth_leave_the_rates_right(n_days, delay, ro
     assert bandit.engine == "gaussian"
 
 
+def trial_log(now, moments, smooth=0.0, rates=(0.05, 0.05, 0.05), size=30_000):
+    """Conversions come at these moments, but for a share whose delays are exponential."""
+    generator, size = np.random.default_rng(0), round(size * now)
+    time, arm = generator.uniform(0, now, size), generator.integers(3, size=size)
+    is_smooth = generator.random(size) < smooth
+    delay = np.where(is_smooth, generator.exponential(1, size), generator.choice(moments, size))
+    reward = (generator.random(size) < np.take(rates, arm)) & (time + delay < now)
+    elapsed = pd.to_timedelta(np.where(reward, delay, now - time), unit="D")
+    log = {"arm": np.take(ARMS, arm), "reward": 1.0 * reward, "elapsed": elapsed, "period": time.astype(int)}
+    return pd.DataFrame(log)
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize(
+    ("now", "moments", "smooth"),
+    [
+        (10, [3], 0),
+        (5, [3], 0),
+        (3, [0.5], 0),
+        (7, [4], 0),
+        (9, [6.3], 0),
+        (10, [7], 0),
+        (6, [1, 5], 0),
+        (5, [0, 4], 0),
+        (4, [3], 0.5),
+        (10, [3], 0.5),
+    ],
+)
+def test_conversions_that_come_in_bursts_leave_the_rates_right(now, moments, smooth):
+    summary = learnt(LATE, trial_log(now, moments, smooth), batch_id="all", replace=True).summary()
+    # The three arms have at least 3,000 conversions, so this is over three standard errors.
+    assert summary["mean"].mean() == pytest.approx(0.05, rel=0.08)
+    np.testing.assert_array_less(abs(summary["mean"] - 0.05), 3 * summary["sd"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("now", [3.5, 4, 8])
+def test_without_periods_a_burst_gives_the_rate_of_the_rows_that_have_passed_it(now):
+    log = trial_log(now, [3], rates=(0.02, 0.05, 0.6)).drop(columns="period")
+    passed = log[log["elapsed"] >= pd.Timedelta("3D")].groupby("arm")["reward"]
+    summary = learnt(LATE, log, batch_id="all", replace=True).summary()
+    np.testing.assert_array_less(abs(summary["mean"] - passed.mean()), 0.75 * passed.sem())
+    np.testing.assert_allclose(summary["sd"], passed.sem(), rtol=0.25)
+
+
+@pytest.mark.slow
+def test_revenue_that_comes_in_a_burst_is_right():
+    log = trial_log(6, [3])
+    log["reward"] *= np.random.default_rng(1).gamma(4, 7.5, len(log))
+    summary = learnt(pb.models.revenue(30, window="7D"), log, batch_id="all", replace=True).summary()
+    assert summary["mean"].mean() == pytest.approx(1.5, rel=0.06)
+
+
+@pytest.mark.slow
+def test_a_burst_is_the_same_in_one_snapshot_and_in_a_batch_for_each_day(tmp_path):
+    log, bandit = trial_log(10, [3.4]), pb.Bandit(LATE, ARMS, seed=0)
+    for day, rows in log.groupby("period"):
+        bandit.update_many(rows, batch_id=day, replace=day >= 3)
+    bandit.save(path := tmp_path / "bandit.json")
+    found = [
+        own.summary()["mean"] for own in (pb.Bandit.load(path), learnt(LATE, log, batch_id=0, replace=True))
+    ]
+    np.testing.assert_allclose(*found, rtol=0.005)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("now", "moments"), [(2, [3]), (3, np.linspace(2.7, 3.3))], ids=["before", "during"])
+def test_until_a_burst_is_over_the_rates_are_unsure(now, moments):
+    bandit = learnt(LATE, trial_log(now, moments), batch_id="all", replace=True)
+    summary = bandit.summary()
+    assert ((summary["lower"] < 0.05) & (summary["upper"] > 0.05)).all()
+    assert not bandit.should_stop(0.001)
+
+
 def test_a_slow_arm_gets_credit_for_what_is_still_to_come():
     bandit, log = pb.Bandit(LATE, ARMS, seed=0), snapshot(4)
     assert log.groupby("arm")["reward"].mean().idxmax() == "b"
