@@ -15,6 +15,7 @@ from probbandit.families.late import LateAmount
 from probbandit.families.revenue import WINDFALL_SIZE, ZeroOrAmount
 from probbandit.families.spread import between_arms, total_variance
 from probbandit.logs import Log
+from probbandit.logs.bars import require_bars
 from probbandit.models.live_tests import (
     RATE_ERROR,
     RATE_SPREAD,
@@ -104,6 +105,7 @@ def revenue(
 
 
 def _amounts(log: Log) -> Statistics:
+    require_bars(log, expects_spread=True)
     rows = log.rows.take(log.rows.reward != 0)
     return Statistics.of_rows(len(log.labels), rows.arm, rows.reward, count=rows.count)
 
