@@ -86,7 +86,7 @@ def fill(experiment, n_rows, days, are_sealed):
         f"{time_of}, {time_of} + {records.clock.window}, {batch} FROM counter",
         f"{counter} INSERT INTO probbandit_rewards SELECT {own}, '', '1.0', {time_of} + n % 50, false "
         "FROM counter WHERE n % 21 = 0",
-        f"UPDATE probbandit_experiments SET last_batch = {n_rows // BATCH_SIZE * are_sealed} WHERE id = {records.id}",
+        f"UPDATE probbandit_experiments SET last_batch = {n_rows // BATCH_SIZE * are_sealed}",
     ]
 
     def work(connection):

@@ -11,6 +11,7 @@ from probbandit.cli.output import say
 lazy from probbandit.fitting.fit import fit_scales
 lazy from probbandit.fitting.prior import specimen
 lazy from probbandit.logs import Encoding
+lazy from probbandit.logs.bars import require_bars
 lazy from probbandit.models.ready_made import ReadyMade
 lazy from probbandit.structure import Model, sketch
 
@@ -23,8 +24,6 @@ _REASONS = {
 
 def model_and_log(options: argparse.Namespace, with_scales: bool = True) -> tuple[Model, pb.Log]:
     """With `with_scales`, the default models take any scales that they lack from the log."""
-    from probbandit.logs.bars import require_bars
-
     if is_chosen := options.prior is None and options.model is None:
         if getattr(options, "context", None):
             raise ValueError(

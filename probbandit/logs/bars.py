@@ -1,18 +1,15 @@
 """Rows of a total and a count, which look like the bars of a histogram. docs/logs.md states the rules."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-if TYPE_CHECKING:
-    from probbandit.logs.log import Log, Rows
+lazy from probbandit.logs.log import Log, Rows
 
 _CROWD = 10
 """So many do not all have the same reward by chance."""
 _MOSTLY = 0.9
 
 
-def require_bars(log: "Log", expects_spread: bool = False) -> None:
+def require_bars(log: Log, expects_spread: bool = False) -> None:
     """For a log with periods, or for a model that `expects_spread` within an arm, as of zeros and sales."""
     if log.shape != "histogram":
         return
@@ -32,7 +29,7 @@ def require_bars(log: "Log", expects_spread: bool = False) -> None:
         )
 
 
-def _are_lone(rows: "Rows") -> bool:
+def _are_lone(rows: Rows) -> bool:
     """Whether each arm has one bar in each context, which is not just at some price of its own."""
     keys = rows.arm if rows.context is None else np.column_stack([rows.arm, rows.context])
     amounts = rows.reward[rows.reward != 0]
@@ -40,7 +37,7 @@ def _are_lone(rows: "Rows") -> bool:
     return len(np.unique(amounts)) >= max(fewest, 2) and len(np.unique(keys, axis=0)) == len(keys)
 
 
-def _are_unshared(rows: "Rows") -> bool:
+def _are_unshared(rows: Rows) -> bool:
     """Real arms have bars at the same rewards, such as 0."""
     is_distinct = len(np.unique(rows.reward)) >= _MOSTLY * len(rows.reward)
     return bool(is_distinct and rows.reward.all() and np.ptp(rows.arm) > 0)
