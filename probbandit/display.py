@@ -38,6 +38,9 @@ def as_html(title: str, table: pd.DataFrame | None, sentences: Iterable[str] = (
     return str(tag("div", *parts, class_="tex2jax_ignore mathjax_ignore"))
 
 
-def fitting_bar(is_quiet: bool) -> tqdm[NoReturn]:
+type _Bar = tqdm[NoReturn]  # Only its stubs are generic, and an alias is not evaluated.
+
+
+def fitting_bar(is_quiet: bool) -> _Bar:
     """It shows once a fit has taken two seconds. How many steps one will need is not known."""
     return tqdm(desc="Fitting", unit=" steps", delay=2, leave=False, disable=is_quiet)

@@ -1,5 +1,7 @@
+import importlib
 import inspect
 import operator
+import pkgutil
 import re
 import shlex
 import subprocess
@@ -64,3 +66,14 @@ def test_the_api_page_has_every_name_and_the_true_signatures():
         parameters = inspect.signature(operator.attrgetter(name)(pb)).parameters.values()
         bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
         assert arguments == str(inspect.Signature(bare)).replace("'", '"'), name
+
+
+def test_every_signature_can_be_shown():
+    """Annotations are evaluated when a notebook, or JAX, asks for a signature."""
+    for found in pkgutil.walk_packages(pb.__path__, "probbandit."):
+        if not found.name.endswith("__main__"):
+            own = list(vars(importlib.import_module(found.name)).values())
+            own = [each for each in own if getattr(each, "__module__", None) == found.name]
+            own += [member for each in own if isinstance(each, type) for member in vars(each).values()]
+            for each in own:
+                assert isinstance(getattr(each, "__annotations__", {}), dict)

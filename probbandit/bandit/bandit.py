@@ -177,7 +177,7 @@ class Bandit:
 
     def weights(
         self, *, floor: float = 0.0, context: Any = None, exclude: Iterable[Hashable] | None = None
-    ) -> pd.Series[float]:
+    ) -> pd.Series:
         """Traffic shares: each arm's chance of being chosen next, with none on offer below `floor`."""
         with self._deciding(context) as (state, row):
             shares = selection.weights(state, state.available(exclude), row, floor)

@@ -1,5 +1,6 @@
 """Noticing a baseline that moves while traffic does, which biases a model without time."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +13,7 @@ from probbandit.families import Rewards, Statistics
 from probbandit.logs import Encoding
 from probbandit.logs.stretches import FEWEST_REWARDS, among_arms, how_many, most_stretches, of_rewards, pooled
 
-_LEAST_EVIDENCE = np.log(200)
+_LEAST_EVIDENCE = math.log(200)
 """By Ville's inequality, still rewards ever reach this Bayes factor in about one experiment in 200."""
 _SPANS = 1, 4, 16
 """The numbers of stretches for which a baseline may hold."""

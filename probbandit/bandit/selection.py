@@ -153,7 +153,7 @@ def _weights_by_row(
         for at in np.flatnonzero(np.isnan(chances).any(axis=0)):
             chances[:, at] = _split(state, available, distinct[at : at + 1], floor).chances
         shares = with_floor(chances, available, floor)
-        for size in blocks(counts[n_done : n_done + at_once].sum(), n_arms):
+        for size in blocks(int(counts[n_done : n_done + at_once].sum()), n_arms):
             rows, start = order[start : start + size], start + size
             yield rows, shares[:, which[rows] - n_done]
 

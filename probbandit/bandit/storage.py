@@ -103,7 +103,7 @@ def decode(
         values = data["values"] and _decode_array(data["values"])
     if carry_over:
         require_whole(segments)
-    fresh = State.create(settings, arms, streams, like and like.analysis)
+    fresh = State.create(settings, arms, streams, like.analysis if like else None)
     return fresh.holding(
         fresh.adopted(segments, Keeping(values, data["transform"], kept)),
         batches=batches,

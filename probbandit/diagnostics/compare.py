@@ -145,7 +145,7 @@ class _Score:
         self.is_healthy = all(health.is_good for health in prediction.health)
         log_prob = self._log_prob(rows, self._index)
         log_weights, self.pareto_k = np.zeros_like(log_prob), np.zeros(len(log_prob))
-        is_finite = np.isfinite(log_prob).all(axis=1)
+        is_finite = np.isfinite(np.asarray(log_prob)).all(axis=1)
         self.pareto_k[~is_finite] = np.inf
         with np.errstate(all="ignore"):
             if (varies := is_finite & (np.ptp(log_prob, axis=1) > 1e-9)).any():

@@ -62,7 +62,7 @@ class Replicates:
 
     @property
     def has_mean(self) -> Array:
-        return ~np.isnan(self.arm_means[:, 0])
+        return ~np.isnan(np.asarray(self.arm_means[:, 0]))
 
     @property
     def has_whole_means(self) -> bool:

@@ -83,7 +83,7 @@ class Comparison:
     @cached_property
     def replicates(self) -> Array:
         """One that overflowed is beyond any other."""
-        return np.where(np.isnan(self.columns[1:]), np.inf, self.columns[1:])
+        return np.where(np.isnan(np.asarray(self.columns[1:])), np.inf, self.columns[1:])
 
     @cached_property
     def quantiles(self) -> Array:

@@ -115,7 +115,7 @@ class Trial:
         self._groups = np.split(np.arange(len(experiment)), np.flatnonzero(np.diff(experiment)) + 1)
         if sample.arms is None:
             self._place = np.concatenate([np.arange(len(group)) for group in self._groups])
-            self._arms = Arms(max(self._place.max() + 1, 2))
+            self._arms = Arms(max(int(self._place.max()) + 1, 2))
         else:
             self._place, self._arms = sample.arms.positions(log)[judged.arms], Arms(len(sample.arms))
         seed = int(generator.integers(2**63))

@@ -72,7 +72,7 @@ class ClosedForm(Posterior):
             return None
         # An arm of fixed worth has its moments even if its mean reward has none.
         mean, sd = (np.where(self.worth.slope == 0, 0.0, moment) for moment in self.family.moments())
-        return self.worth.of(mean), abs(self.worth.slope) * sd
+        return self.worth.of(mean), sd * np.abs(np.asarray(self.worth.slope))
 
     def quantile(self, level: Numbers) -> Array | None:
         if not isinstance(self.worth, AffineWorth):

@@ -146,8 +146,9 @@ class Reflected(Marginals):
 
 def unless_common(worth: Worth) -> Worth | None:
     """None if it is one rising line for all arms, which then rank as their mean rewards do."""
-    is_common = isinstance(worth, AffineWorth) and not (np.ptp(worth.slope) or np.ptp(worth.intercept))
-    return None if is_common and np.all(worth.slope > 0) else worth
+    if not isinstance(worth, AffineWorth) or np.ptp(worth.slope) or np.ptp(worth.intercept):
+        return worth
+    return None if np.all(worth.slope > 0) else worth
 
 
 def marginals_of(family: Any, worth: Worth | None) -> Marginals | None:

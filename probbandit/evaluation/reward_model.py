@@ -22,7 +22,7 @@ def regressors(contexts: Contexts, inputs: list[str]) -> NumpyArray:
         *zip(contexts.names or [""] * contexts.n_features, contexts.values.T, strict=True),
         *((name, contexts.inputs[name]) for name in inputs),
     ]
-    parts = [np.zeros((len(contexts), 0))]
+    parts: list[NumpyArray] = [np.zeros((len(contexts), 0))]
     for name, column in columns:
         if name in contexts.levels:
             parts.append(column[:, None] == np.bincount(column.astype(int)).argsort()[-_MOST_LEVELS:])

@@ -1,12 +1,13 @@
 """Connections and transactions, and all that differs between SQLite and PostgreSQL."""
 
 import os
+import sqlite3
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from sqlite3 import Connection as SQLiteConnection
 
 from sqlalchemy import URL, Connection, Table, create_engine, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
@@ -123,9 +124,17 @@ def _parsed(storage: str) -> URL:
     return url.set(drivername="postgresql+psycopg", query={**limits, **url.query})
 
 
-def _make_durable(connection: SQLiteConnection, _: object) -> None:
+def _make_durable(connection: sqlite3.Connection, _: object) -> None:
     """Readers never wait for a writer, and a commit survives a power cut."""
-    connection.execute("PRAGMA journal_mode = WAL")
+    deadline = time.monotonic() + _PATIENCE
+    while True:  # If two connections switch a new file at once, one is refused without waiting.
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
     connection.execute("PRAGMA synchronous = FULL")
 
 

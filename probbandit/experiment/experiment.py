@@ -218,7 +218,7 @@ class Experiment:
         """
         if not isinstance(bandit, Bandit | None):
             raise TypeError("To use another model, pass pb.Bandit(model, experiment.bandit.arms).")
-        self._publisher.rebuild(bandit and state_of(bandit, None))
+        self._publisher.rebuild(None if bandit is None else state_of(bandit, None))
         self._decider.follow(wait=True)
 
     # Looking

@@ -16,7 +16,7 @@ from probbandit.experiment.admission import Admission, as_text
 from probbandit.experiment.records import BATCH_SIZE, Publication, Records, Role
 from probbandit.experiment.schema import UNSEALED
 from probbandit.experiment.shelf import Shelf
-from probbandit.experiment.table import Table
+from probbandit.experiment.table import Table, labels_of
 from probbandit.logs.read import read_for
 
 _BATCHES_AT_ONCE = 200_000 // BATCH_SIZE
@@ -112,7 +112,7 @@ class Publisher:
         new, learnt = self._caught_up(
             replace(new, revision=last.revision + 1), admission, settled, last_batch, now
         )
-        if has_published := records.publish(last, new, contents | learnt, examples):
+        if has_published := records.publish(last, new, {**contents, **learnt}, examples):
             self._shelf.use_code_of(origin)
         return has_published
 
@@ -194,7 +194,7 @@ def _learn(bandit: Bandit, admission: Admission, rows: pd.DataFrame, batch_id: s
     encoding = bandit._state.settings.encoding
     features = () if encoding.features is None else encoding.features.names or ["context"]
     names = [*encoding.outcomes, *admission.clock.inputs_of(admission.origin), *features]
-    frame = rows.reindex(columns=names).assign(arm=bandit._state.arms.take(rows["arm"].to_numpy()))
+    frame = rows.reindex(columns=names).assign(arm=labels_of(bandit.arms, rows["arm"]))
     log = read_for(encoding.wanted(are_features_settled=True), frame, totals="keep")
     bandit.update_many(log, batch_id=batch_id, replace=batch_id is not None)
     bandit._state = admission.taught(bandit._state)  # The first rewards may have brought an optional input.

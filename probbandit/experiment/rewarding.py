@@ -83,7 +83,7 @@ def parsed(value: Any, reward: str) -> Outcomes:
 def total(events: Iterable[Outcomes]) -> Outcomes:
     summed = Counter[str]()
     for outcomes in events:
-        summed.update(outcomes)  # type: ignore[arg-type]
+        summed.update(outcomes)
     return dict(summed)
 
 

@@ -68,7 +68,11 @@ class Table:
             "propensity": decisions["propensity"],
         }
         contexts = {name: own for name, own in _contexts(decisions["context"]).items() if name not in times}
-        return cls(pd.DataFrame({**facts, **dict(outcomes.items()), **times, **contexts}), is_known, batch)
+        return cls(
+            pd.concat([pd.DataFrame(facts), outcomes, pd.DataFrame({**times, **contexts})], axis=1),
+            is_known,
+            batch,
+        )
 
     @classmethod
     def learnt_by(cls, records: Records, admission: Admission, publication: Publication) -> pd.DataFrame:
@@ -80,9 +84,13 @@ class Table:
         return table.labelled(publication.arms)[table.is_known]
 
     def labelled(self, arms: Sequence[Hashable]) -> pd.DataFrame:
-        labels = pd.Series(np.fromiter(arms, object, len(arms)))
-        labels = labels.infer_objects() if len(set(map(type, arms))) == 1 else labels
-        return self.rows.assign(arm=labels.take(self.rows["arm"]).set_axis(self.rows.index))
+        return self.rows.assign(arm=labels_of(arms, self.rows["arm"]))
+
+
+def labels_of(arms: Sequence[Hashable], positions: pd.Series) -> pd.Series:
+    labels = pd.Series(np.fromiter(arms, object, len(arms)))
+    labels = labels.infer_objects() if len(set(map(type, arms))) == 1 else labels
+    return labels.take(positions.to_numpy()).set_axis(positions.index)
 
 
 def _totals(

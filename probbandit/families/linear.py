@@ -1,7 +1,7 @@
 """Bayesian linear regression on each arm, with noise that is known, each arm's own, or shared."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import field, replace
 from typing import Self
 
@@ -183,7 +183,7 @@ class Linear:
         whitened = terms @ self.cov_factor.mT
         *leading, n_rows, size = whitened.shape
         prior = xp.broadcast_to(xp.eye(size), (*leading, size, size))
-        qr = np.linalg.qr if xp is np else jnp.linalg.qr
+        qr: Callable[[Array], Sequence[Array]] = np.linalg.qr if xp is np else jnp.linalg.qr
         basis, triangle = qr(xp.concatenate([whitened, prior], axis=-2))
         residual = reward - xp.matvec(terms, self.mean)
         projection = xp.vecmat(residual, basis[..., :n_rows, :])

@@ -283,7 +283,7 @@ def match_moments(model: Model, n_arms: int) -> Prior:
     mean, variance = prior_moments(bound, n_draws)
     with np.errstate(all="ignore"):
         matched: list[Array] = [mean.mean(0), mean.var(0), variance.mean(0), variance.var(0)]
-    if not (np.isfinite(matched).all() and (matched[2] > 0).all()):
+    if not (np.isfinite(np.asarray(matched)).all() and (matched[2] > 0).all()):
         raise ModelError(
             "Matching moments needs a finite mean and a positive, finite variance for every arm's "
             f"{type(bound.reference.reward).__name__} rewards, and this model does not give them."

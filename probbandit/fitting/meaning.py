@@ -28,7 +28,7 @@ def meaning(model: Model, n_arms: int) -> dict[str, float]:
         else:
             mean, sd = prior.moments()
             typical, noise, worth, between = mean.mean(), prior.noise().mean(), prior.weight.mean(), None
-            spread = (sd**2).mean() + (mean.var() if np.isfinite(typical) else 0)
+            spread = (sd**2).mean() + (mean.var() if np.isfinite(float(typical)) else 0)
     found = {"typical reward": typical, "spread between arms": spread**0.5}
     if between is not None:
         found["spread between experiments"] = between**0.5

@@ -4,7 +4,6 @@ import itertools
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import numpy as np
 lazy import pandas as pd
@@ -59,7 +58,7 @@ class Arms:
         grown.named = self.named or labels != list(range(len(self), len(grown)))
         return grown
 
-    def as_index(self) -> pd.Index[Any]:
+    def as_index(self) -> pd.Index:
         # Beside floats or None, pandas would turn whole numbers into floats.
         mixed = len(set(map(type, self.labels))) > 1
         return pd.Index(self.labels, name="arm", tupleize_cols=False, dtype=object if mixed else None)

@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import math
 import re
 import reprlib
 from collections import Counter
@@ -206,7 +207,7 @@ def _is_text(cells: NumpyArray) -> bool:
     distinct = list({cell for cell in cells if isinstance(cell, Hashable) and not is_missing(cell)})
     bands = [str(cell) if type(cell).__name__ in ("Interval", "Period") else cell for cell in distinct]
     return is_category(
-        bands, lambda text: text not in TRUTH and np.isfinite(as_feature(text.upper())), is_typed=True
+        bands, lambda text: text not in TRUTH and math.isfinite(as_feature(text.upper())), is_typed=True
     )
 
 

@@ -263,7 +263,7 @@ class Log:
         elif witnesses is None:
             held = self.statistics if self.groups is None else self.groups.statistics
             variance = held.m2 / np.maximum(held.count, 1)
-            if (wrong := np.logical_not(rewards.support.can_give(held.mean, variance))).any():
+            if (wrong := np.logical_not(np.asarray(rewards.support.can_give(held.mean, variance)))).any():
                 at = int(wrong.argmax())
                 arm = at if self.groups is None else self.groups.means.arm[at]
                 raise ValueError(

@@ -49,7 +49,7 @@ class Notation:
     has_percentages: bool | None = None
     is_day_first: bool | None = None
 
-    def read(self, column: pd.Series[Any], describe: Callable[[int], str]) -> NumpyArray:
+    def read(self, column: pd.Series, describe: Callable[[int], str]) -> NumpyArray:
         """NaN where a cell is empty, inf where it is unreadable, and an error where it is ambiguous."""
         if column.dtype.kind in "biuf":
             return column.to_numpy(float, copy=self.path is None, na_value=np.nan)
@@ -74,7 +74,7 @@ class Notation:
         is_filled = [at in texts or not isinstance(cell, str) for at, cell in enumerate(cells)]
         return np.where(np.isnan(numbers) & [*is_filled, False], np.inf, numbers)[codes]
 
-    def holds_text(self, column: pd.Series[Any]) -> bool | None:
+    def holds_text(self, column: pd.Series) -> bool | None:
         """Whether a column is a category, and not numbers with a few slips among them.
 
         None if it is empty.

@@ -14,7 +14,7 @@ from probbandit.logs.durations import without_intervals
 from probbandit.logs.layout import Layout, tidy
 from probbandit.logs.log import describe_row
 
-type Column = pd.Series[Any]
+type Column = pd.Series
 type Batch = Mapping[int, Column]
 
 ROWS_AT_ONCE = 1 << 20

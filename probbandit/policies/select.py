@@ -116,7 +116,7 @@ def _is_best(policy: Policy, scores: Numbers) -> Array:
     top = np.max(scores, axis=0 if np.ndim(scores) else None)
     if np.isnan(top).any():
         raise undefined_score(policy)
-    return np.equal(scores, top)
+    return np.equal(np.asarray(scores), top)
 
 
 def _checked_scores(policy: Policy, state: State, random: Variates) -> Array:
@@ -146,7 +146,8 @@ def _checked_scores(policy: Policy, state: State, random: Variates) -> Array:
         )
     # In a simulation, some runs may still be taking turns.
     if (
-        np.isnan(state.offered(array)) & (state.statistics.count >= (policy.rewards_needed(n_arms) or 0))
+        np.isnan(np.asarray(state.offered(array)))
+        & (state.statistics.count >= (policy.rewards_needed(n_arms) or 0))
     ).any():
         raise undefined_score(policy)
     return array.astype(float)

@@ -6,6 +6,7 @@ grid has not resolved the arms the caller turns to `best_arm`, which adapts.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -63,15 +64,16 @@ def _integrated(marginals: Marginals, size: int) -> tuple[NumpyArray, NumpyArray
         anchor = low.argmax()
         centre, unit, start, end = mode.item(anchor), width.flat[anchor], low.item(anchor), high.max()
     else:
-        anchor, end = low.argmax(axis=0, keepdims=True), high.max(axis=0)
-        centre, unit, start = (np.take_along_axis(own, anchor, 0)[0] for own in (mode, width, low))
+        anchors, end = low.argmax(axis=0, keepdims=True), high.max(axis=0)
+        centre, unit, start = (np.take_along_axis(own, anchors, 0)[0] for own in (mode, width, low))
     scale, (steps, above, signs) = _EVEN_WIDTHS * unit, _rule(size)
     first = np.arcsinh((start - centre) / scale)
     step = (np.arcsinh((end - centre) / scale) - first) / (size - 1)
     at = first + step * steps
     mass = marginals.density(centre + scale * np.sinh(at))
     mass *= scale * step * np.cosh(at)
-    product, integral = (np.ndarray.dot, np.ndarray.dot) if is_single else (np.matmul, np.vecdot)
+    product: Callable[..., NumpyArray] = np.ndarray.dot if is_single else np.matmul
+    integral: Callable[..., NumpyArray] = np.ndarray.dot if is_single else np.vecdot
     below = 1.0 - product(mass, above)
     mass /= below
     best_below = np.multiply.reduce(below)

@@ -1,8 +1,9 @@
 """Report pages. Another process makes them, since that takes as long as a refit."""
 
 import asyncio
-import functools
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+
+from starlette.exceptions import HTTPException
 
 from probbandit.bandit import Bandit
 from probbandit.experiment.clock import as_time
@@ -23,7 +24,7 @@ class Pages:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._pool: ProcessPoolExecutor | None = None
-        self._kept: dict[tuple[object, ...], asyncio.Future[str]] = {}
+        self._kept: dict[tuple[object, ...], str] = {}
         self._turn = asyncio.Lock()
 
     async def get(self, name: str, version: int, control: str | None, check: bool) -> str:
@@ -31,15 +32,15 @@ class Pages:
         async with self._turn:
             if (key := (name, version, control, check)) not in self._kept:
                 self._pool = self._pool or ProcessPoolExecutor(1, SPAWN, stand_aside)
-                make = functools.partial(_make, self._source, name, control, check)
-                self._kept = dict(list(self._kept.items())[-_MOST_KEPT:])
-                self._kept[key] = asyncio.get_running_loop().run_in_executor(self._pool, make)
-            try:
-                return await asyncio.shield(self._kept[key])
-            except Exception as error:
-                del self._kept[key]
-                self._pool = None if isinstance(error, BrokenExecutor) else self._pool
-                raise
+                try:
+                    made = await asyncio.wrap_future(
+                        self._pool.submit(_make, self._source, name, control, check)
+                    )
+                except BrokenExecutor:
+                    self._pool = None
+                    raise HTTPException(503, "The process that makes pages died. Try again.") from None
+                self._kept = dict(list(self._kept.items())[-_MOST_KEPT:]) | {key: made}
+            return self._kept[key]
 
     def close(self) -> None:
         if self._pool is not None:

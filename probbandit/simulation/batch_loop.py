@@ -115,7 +115,7 @@ class _Look:
         loss = np.where(active[:, None], np.nan_to_num(loss, nan=np.finfo(float).max), np.inf)
         picked, stops = loss.argmin(axis=0), loss.min(axis=0) < max_loss
         if (moments := self._posterior().moments()) is not None:
-            stops &= np.isfinite(moments[1][active]).all(axis=0)
+            stops &= np.isfinite(np.asarray(moments[1][active])).all(axis=0)
         ending.rounds[playing], ending.stopped[playing], ending.picked[playing] = n_rounds, stops, picked
         ending.prob_best[playing] = sample.prob_best[picked, np.arange(len(playing))]
         ending.draws[..., playing] = np.moveaxis(sample.draws[..., : len(ending.draws)], -1, 0)

@@ -308,7 +308,7 @@ def _log_environment(log: Log, arms: Array) -> tuple[Environment, str]:
 
 
 def _named_arms(log: Log, labels: list[Any]) -> NumpyArray:
-    position = np.where(log.statistics.count > 0, Arms(labels).locate(log), -1)
+    position: NumpyArray = np.where(log.statistics.count > 0, Arms(labels).locate(log), -1)
     in_log = np.full(len(labels), -1)
     in_log[position[position >= 0]] = np.flatnonzero(position >= 0)
     if (in_log < 0).any():

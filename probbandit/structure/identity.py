@@ -141,7 +141,7 @@ def check_values(model: Model, size: Size, fitted: Mapping[str, Numbers]) -> Non
             raise ModelError(f"The value of {name!r} has shape {shape}, which does not suit the model.")
         constraint = sites[name].constraint
         with jax.enable_x64(True):
-            if not (np.isfinite(value).all() and np.all(constraint(value))):
+            if not (np.isfinite(np.asarray(value)).all() and np.all(constraint(value))):
                 shown = np.array2string(np.asarray(value), formatter={"all": "{:g}".format})
                 raise ModelError(f"The value of {name!r} is {shown}, outside its constraint, {constraint}.")
 

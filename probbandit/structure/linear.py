@@ -175,7 +175,7 @@ def _keeps_arms_apart(form: LinearForm) -> bool:
         point, context, gamma = fixed
         variates = {"normal": own["normal"].T, "gamma": gamma if is_shared else own["gamma"]}
         reward = replace(form, bound=replace(bound, point=point)).trace(variates, context=context).reward
-        return jnp.broadcast_arrays(reward.loc, reward.scale)
+        return list(jnp.broadcast_arrays(reward.loc, reward.scale))
 
     examples = (bound.point, context, variates["gamma"]), {**variates, "normal": variates["normal"].T}
     fixed, own = symbols(examples)

@@ -197,7 +197,7 @@ def refusal_of_row(bound: BoundModel, row: Rows, where: str) -> ValueError | Non
             f"The reward {where} is {row.reward.item():g}, which is more than its trials ({shown})."
         )
     for name, outcome in trace.outcomes.items():
-        if not np.isfinite(outcome.log_prob()).all():
+        if not np.isfinite(np.asarray(outcome.log_prob())).all():
             value = bound.encoding.values_of(name, row).item()
             fault = (
                 "is missing, and no mask leaves it out"

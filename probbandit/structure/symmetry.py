@@ -66,7 +66,7 @@ def tells_alike_arms_apart(model: Model, n_arms: int, n_features: int | None) ->
         alike = sketch(
             replace(model, arm_values={name: own[:1] for name, own in model.arm_values.items()}), n_arms
         )
-        is_defined = all(np.isfinite(leaf).all() for leaf in leaves_of(parts_of(alike.reference)))
+        is_defined = all(np.isfinite(np.asarray(leaf)).all() for leaf in leaves_of(parts_of(alike.reference)))
         return is_defined and tells_arms_apart(alike)
     return False
 

@@ -57,7 +57,7 @@ class ProgramWorth(Worth):
             for name, shape in self.shapes
         }
         worth: Array = (map_draws if xp is np else map_last_axis)(self.program, inputs)
-        if xp is np and np.isnan(worth).any():
+        if xp is np and np.isnan(np.asarray(worth)).any():
             raise ModelError('The model\'s "expected_reward" is NaN for some draws of its latents.')
         return worth.reshape(size)
 

@@ -1,6 +1,7 @@
 """Variates for live decisions."""
 
 from math import expm1, sqrt
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ class NumpyVariates(Variates):
     def __init__(self, generator: np.random.Generator, shape: tuple[int, ...] = ()) -> None:
         self.generator = generator
         self.shape = shape
-        self._size = shape or None
+        self._size: Any = shape or None  # The floats that None gives stand for arrays of no axes.
 
     def resized(self, shape: tuple[int, ...]) -> NumpyVariates:
         return NumpyVariates(self.generator, shape)

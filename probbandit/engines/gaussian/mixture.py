@@ -223,7 +223,7 @@ class Mixture:
         weights = np.empty((blocks.n_weights, n_draws))
         for at, count in zip(*np.unique(node, return_counts=True), strict=True):
             one = Gaussians(self.gaussians.own[at : at + 1], self.gaussians.shared[at : at + 1])
-            own, shared = one.draw(*one.variates(count, generator))
+            own, shared = one.draw(*one.variates(int(count), generator))
             weights[:, node == at] = blocks.in_order(own[0], shared[0])
         return self.position[0, node].T, weights
 

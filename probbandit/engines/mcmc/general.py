@@ -289,7 +289,9 @@ class ContextTarget(GeneralTarget):
     def outcome_moments(
         self, table: Any, held: Observations, generator: np.random.Generator
     ) -> list[RewardMoments]:
-        rows = sampled_rows(self._intake.rows(held), self.n_arms, generator)
+        if not len((rows := self._intake.rows(held)).arm):
+            return []
+        rows = sampled_rows(rows, self.n_arms, generator)
         arguments = table["latents"], 0 * rows.arm, rows.arm, np.asarray(rows.context)
         return [
             moments_over(name, bound, rows, model.at_rows(*arguments))

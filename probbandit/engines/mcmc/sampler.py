@@ -61,7 +61,7 @@ class Sampler:
     """It hears of each stretch of transitions."""
 
     def fit(self, chains: Chains, n_blocks: int, n_retries: int) -> Fit:
-        is_cold = np.isnan(chains.position).any()
+        is_cold = np.isnan(np.asarray(chains.position)).any()
         chains, settled = self._tuned(self._started(chains), 0.8)
         if is_cold and not self.target.is_log_concave and (scouted := self._scouted(chains)):
             chains, settled = self._tuned(scouted, 0.8)[0], False
@@ -182,7 +182,7 @@ class Sampler:
             self.target.far_flung(_SCOUTS_A_CHAIN * n_chains, self.generator), _SCOUTS_A_CHAIN
         ):
             scouts = self._advance(replace(chains, position=starts + 0 * position), _SCOUTING).position
-            is_far = abs(scouts[:, :, None] - position[:, None]) > _NEW_GROUND * sd
+            is_far = np.abs(np.asarray(scouts[:, :, None] - position[:, None])) > _NEW_GROUND * sd
             strayed = np.unique(arms[is_far.all(axis=2).any(axis=(0, 1)) & (arms >= 0)])
             for block in [np.ones(size, bool), *(arms == arm for arm in strayed)]:
                 is_high = self._density(chains, np.where(block, scouts, chains.position)) > least
