@@ -52,6 +52,7 @@ def _new_bandit(
 
 def serve(options: argparse.Namespace) -> None:
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Each process would reserve most of a GPU's memory.
+    os.environ.setdefault("TQDM_DISABLE", "1")
     require_extra("serve", "sqlalchemy", "starlette", "uvicorn")
     source = catalog.Source(
         _storage(options),

@@ -15,11 +15,12 @@ import numpy as np
 from probbandit.arrays import NumpyArray
 from probbandit.bandit import State
 from probbandit.bandit.contexts import outcomes_of
-from probbandit.checks import as_float, check_regression_size
+from probbandit.checks import MAX_FEATURE, as_float, check_regression_size
 from probbandit.experiment.clock import Clock
 from probbandit.logs import Contexts, Encoding, Rows, read_contexts
 from probbandit.logs.encoding import made_up_numbers
 from probbandit.logs.levels import level_of
+from probbandit.logs.read import MEASURES
 
 type Context = dict[str, Any]
 type Outcomes = dict[str, float]
@@ -31,6 +32,7 @@ MAX_EXAMPLES = 1000
 FEATURES = "features"
 """The name under which a context holds features that have no names of their own."""
 _COLUMNS = frozenset({"decision_id", "key", "decided_at", "arm", "propensity", "reward", "experiment"})
+RESERVED = _COLUMNS.union(MEASURES, ["context"])
 
 
 def identifier(name: str, given: object) -> str:
@@ -92,6 +94,11 @@ class Admission:
     def _are_features_settled(self) -> bool:
         return bool(self.n_examples or self.origin.n_rewards or self.origin.n_pending)
 
+    @cached_property
+    def _has_numeric_inputs(self) -> bool:
+        """A likelihood may rule some of their values out."""
+        return not all(each.counter for each in self.encoding.inputs)
+
     def admitted(self, given: Any, now: int) -> tuple[Context, bool]:
         """The context as it is stored, with each level spelt one way; and whether it has anything new."""
         if given is None and self.encoding.width is None:
@@ -105,10 +112,47 @@ class Admission:
             contexts = self._read(own)
             grown = replace(self, encoding=self._grown(contexts))
             row = grown.encoding.rows(contexts, True)
-            context |= _plain_values(contexts)
+            context |= grown._plain_values(contexts, context)
         self.origin.engine.check_contexts(grown._as_origin_has_it(context, {}, row), None)
+        if self.clock.window and self._has_numeric_inputs:
+            grown.require_allowed(
+                [0], [context], [self.no_reward], lambda _: "for this context, if none comes,"
+            )
         is_new = is_first or grown.encoding is not self.encoding
         return {name: _storable(name, value) for name, value in context.items()}, is_new
+
+    def knows(self, context: Context, now: int) -> bool:
+        """Whether it has every level of a stored context."""
+        try:
+            return not self.admitted(self.given_in(context), now)[1]
+        except ValueError:
+            return False
+
+    def _plain_values(self, contexts: Contexts, given: Context) -> Context:
+        """Of one context, as the model reads them."""
+        if contexts.names is None and contexts.n_features:
+            return {FEATURES: contexts.values[0].tolist()}
+        cells = dict(zip(contexts.names or (), contexts.values[0].tolist(), strict=True))
+        cells |= {name: column.item() for name, column in contexts.inputs.items()}
+        for name, levels in contexts.levels.items():
+            cells[name] = level = levels[int(cells[name])]
+            if type(level) not in (int, float):
+                continue
+            is_text, own = isinstance(given[name], str), self.origin.settings.encoding.features
+            if is_text and type(level) is float and given[name].strip() != str(level):
+                raise ValueError(
+                    f"The category {name!r} has {given[name]!r}, which reads as the number {level}. If it is "
+                    "that number, spell it so; if it is a version, put a letter before it."
+                )
+            if own is not None and name not in (*contexts.inputs, *own.categories):
+                if not is_text:
+                    raise ValueError(
+                        f"The feature {name!r} is a category, since the experiment's first decision gave it "
+                        f"as text, so {level} must be text too. If it is meant to be a number, create the "
+                        "experiment again."
+                    )
+                cells[name] = str(level)
+        return cells
 
     def _named(self, given: Any, now: int) -> Context:
         given = {} if given is None else given
@@ -119,7 +163,9 @@ class Admission:
             if not isinstance(name, str):
                 raise TypeError(f"A context's names must be text, not {reprlib.repr(name)}.")
             if name in self.reserved:
-                raise ValueError(f"The experiment fills in {name!r} itself, so leave it out of the context.")
+                raise ValueError(
+                    f"{name!r} means something else in a log, so a context cannot have that name."
+                )
         if self.clock.period and "period" in self.encoding.levels:
             context["period"] = period_of(now, self.clock.period)
         context = self.blanks | context
@@ -155,9 +201,10 @@ class Admission:
 
     @cached_property
     def reserved(self) -> frozenset[str]:
-        """The log's own columns."""
+        """The log's own columns, and those that a reader of it would take for something else."""
         timed = ["period"] * bool(self.clock.period) + ["elapsed"] * bool(self.clock.window)
-        return _COLUMNS.union(timed, self.origin.settings.encoding.outcomes)
+        read = [*self.encoding.names(), *((self.encoding.features and self.encoding.features.names) or ())]
+        return RESERVED.difference(read).union(timed, self.origin.settings.encoding.outcomes)
 
     def for_model(self, context: Context) -> Any:
         """The part of it that the model reads."""
@@ -256,6 +303,9 @@ class Admission:
         origin, encoding = self.origin, self.origin.settings.encoding
         reward = np.array([own.get(encoding.reward, np.nan) for own in totals])
         origin.rewards.check_rows(reward, where)
+        for at, own in enumerate(totals if len(encoding.outcomes) > 1 else ()):
+            if any(abs(number) > MAX_FEATURE for number in own.values()):
+                raise ValueError(f"An outcome {where(at)} is beyond the limit of {MAX_FEATURE:g}.")
         if origin.settings.binarize is not None or not totals:
             return
         rows = Rows(np.array(arms), reward)
@@ -323,18 +373,6 @@ def as_text(context: Mapping[str, Any]) -> str | None:
             f"The context takes {len(text):,} characters as JSON, and the limit is {MAX_CONTEXT:,}."
         )
     return text if context else None
-
-
-def _plain_values(contexts: Contexts) -> Context:
-    """Of one context, as the model reads them."""
-    if contexts.names is None and contexts.n_features:
-        return {FEATURES: contexts.values[0].tolist()}
-    cells = dict(zip(contexts.names or (), contexts.values[0].tolist(), strict=True))
-    cells |= {name: column.item() for name, column in contexts.inputs.items()}
-    return {
-        name: contexts.levels[name][int(own)] if name in contexts.levels else own
-        for name, own in cells.items()
-    }
 
 
 def _storable(name: str, value: Any) -> Any:

@@ -118,8 +118,8 @@ def _parsed(storage: str) -> URL:
         return url.set(query={"timeout": str(_PATIENCE), **url.query})
     if url.drivername not in ("postgres", "postgresql", "postgresql+psycopg"):
         raise ValueError(f"{usage}. Only SQLite and PostgreSQL, through psycopg, are supported.")
-    if "@" in f"{url.host}{url.database}":
-        raise ValueError(f"{usage}. Write any @ in the password as %40.")
+    if str(storage).count("@") > 1:
+        raise ValueError(f"{usage}. Write any @ in the user or the password as %40.")
     limits = {"connect_timeout": str(_PATIENCE // 2), "tcp_user_timeout": str(_PATIENCE * 1000)}
     return url.set(drivername="postgresql+psycopg", query={**limits, **url.query})
 

@@ -153,7 +153,7 @@ class Decider:
         ):
             return None
         is_behind = is_new or ready.admission.n_examples < admission.n_examples
-        if is_behind and ready.admission.admitted(admission.given_in(context), now)[1]:
+        if is_behind and not ready.admission.knows(context, now):
             return None
         arms, exclude = ready.bandit._state.arms, None
         if ready.publication.revision != publication.revision:

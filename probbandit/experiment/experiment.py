@@ -218,6 +218,12 @@ class Experiment:
         """
         if not isinstance(bandit, Bandit | None):
             raise TypeError("To use another model, pass pb.Bandit(model, experiment.bandit.arms).")
+        n_earlier = self._shelf.admission(self._records.publication()).origin.n_rewards
+        if bandit is not None and bandit._state.n_rewards != n_earlier:
+            raise ValueError(
+                f"The bandit has {bandit._state.n_rewards:,} rewards, and the experiment started with "
+                f"{n_earlier:,}. It will learn from every stored row, so it must have only those."
+            )
         self._publisher.rebuild(None if bandit is None else state_of(bandit, None))
         self._decider.follow(wait=True)
 

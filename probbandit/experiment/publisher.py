@@ -3,6 +3,7 @@
 import copy
 import json
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -124,15 +125,15 @@ class Publisher:
         # With forgetting or random rounding, a rebuild must group the rewards just as the refreshes did.
         is_ordered = settled.settings.half_life or settled.settings.binarize
         for table in _sealed_tables(self._records, admission, last.learnt_batch, last_batch, now):
-            for _, rows in table.rows.groupby(table.batch) if is_ordered else [(None, table.rows)]:
-                _learn(bandit, admission, rows)
+            for batch in np.unique(table.batch) if is_ordered else [None]:
+                _learn(bandit, admission, table if batch is None else table.take(table.batch == batch))
         contents: dict[Role, bytes] = {"settled": storage.encode(bandit._state.restarted())}
         if self._may_have_open_rows(admission):
             table = Table.read(
                 self._records, admission, last_batch, None, now, not self._records.clock.window
             )
             if table.is_known.any():
-                _learn(bandit, admission, table.rows[table.is_known], _OPEN)
+                _learn(bandit, admission, table.take(table.is_known), _OPEN)
                 contents["published"] = storage.encode(bandit._state.restarted())
         new = replace(last, learnt_batch=last_batch, n_examples=admission.n_examples)
         return _with_offer(new, bandit, self._records.floor, now), contents
@@ -156,19 +157,10 @@ class Publisher:
                 admission.require_room()
                 examples.append(str(as_text(context)))
                 admission = admission.with_examples(examples[-1:])
-        table = Table.read(
-            self._records, admission, self._records.last_batch(), None, clock.now(), only_rewarded=True
-        )
-        rewarded = table.rows.dropna(subset=list(origin.settings.encoding.outcomes), how="all")
-        rows = rewarded.rename(columns={"context": "features"}).to_dict("records")
-        contexts = [admission.given_in({str(name): own for name, own in row.items()}) for row in rows]
-        totals = [{name: row[name] for name in origin.settings.encoding.outcomes} for row in rows]
-        admission.require_allowed(
-            rewarded["arm"].tolist(),
-            contexts,
-            totals,
-            lambda at: f"for the decision {rows[at]['decision_id']}",
-        )
+        rewarded = Table.read(self._records, admission, UNSEALED, None, clock.now(), only_rewarded=True)
+        has_come = rewarded.rows[list(origin.settings.encoding.outcomes)].notna().any(axis=1).to_numpy()
+        for _, reason in rewarded.take(has_come).refusals(admission):
+            raise ValueError(f"The bandit cannot learn from {reason}")
         return examples
 
 
@@ -188,7 +180,22 @@ def _in_place_of(last: Publication, other: State) -> State:
     return other.restarted(retired=np.isin(range(len(last.arms)), last.retired))
 
 
-def _learn(bandit: Bandit, admission: Admission, rows: pd.DataFrame, batch_id: str | None = None) -> None:
+def _learn(bandit: Bandit, admission: Admission, table: Table, batch_id: str | None = None) -> None:
+    """A row may have been admitted under the model before, and one such row must not stop all learning."""
+    try:
+        _update(bandit, admission, table.rows, batch_id)
+    except ValueError:
+        if not (refused := dict(table.refusals(admission))):
+            raise
+        _update(bandit, admission, table.rows.drop(table.rows.index[list(refused)]), batch_id)
+        warnings.warn(
+            f"The model does not allow {len(refused):,} of the stored rows, so the bandit has left them out. "
+            f"The first is {next(iter(refused.values()))}",
+            stacklevel=2,
+        )
+
+
+def _update(bandit: Bandit, admission: Admission, rows: pd.DataFrame, batch_id: str | None) -> None:
     if rows.empty:
         return
     encoding = bandit._state.settings.encoding

@@ -1,7 +1,7 @@
 """Stored rows as a log, in which each decision has the reward that it counts as."""
 
 import json
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,6 +23,8 @@ class Table:
     is_known: NumpyArray
     """Whether the model can learn from each yet."""
     batch: NumpyArray
+    contexts: NumpyArray
+    """As they are stored."""
 
     @classmethod
     def read(
@@ -60,6 +62,7 @@ class Table:
                 outcomes.loc[is_known & ~is_rewarded, name] = zero
             if waits and admission.origin.settings.encoding.window is None:
                 times["elapsed"] = elapsed / DAY
+        stored = decisions["context"].fillna("{}")
         facts = {
             "decision_id": decisions["id"],
             "key": decisions["key"],
@@ -67,11 +70,12 @@ class Table:
             "arm": decisions["arm"],
             "propensity": decisions["propensity"],
         }
-        contexts = {name: own for name, own in _contexts(decisions["context"]).items() if name not in times}
+        contexts = {name: own for name, own in _contexts(stored).items() if name not in times}
         return cls(
             pd.concat([pd.DataFrame(facts), outcomes, pd.DataFrame({**times, **contexts})], axis=1),
             is_known,
             batch,
+            stored.to_numpy(),
         )
 
     @classmethod
@@ -82,6 +86,25 @@ class Table:
             records, admission, UNSEALED, through, publication.published_at, not records.clock.window
         )
         return table.labelled(publication.arms)[table.is_known]
+
+    def take(self, which: NumpyArray) -> Table:
+        return Table(self.rows[which], self.is_known[which], self.batch[which], self.contexts[which])
+
+    def refusals(self, admission: Admission) -> Iterator[tuple[int, str]]:
+        """The places of the rows that it would not have admitted, and why. Each needs a reward."""
+        names, reasons = list(admission.origin.settings.encoding.outcomes), dict[str, str]()
+        cases = zip(self.rows["arm"], self.contexts, self.rows[names].to_numpy().tolist(), strict=True)
+        for at, (arm, stored, values) in enumerate(cases):
+            if (case := f"{arm} {stored} {values}") not in reasons:
+                try:
+                    context = admission.admitted(admission.given_in(json.loads(stored)), 0)[0]
+                    total = dict(zip(names, values, strict=True))
+                    admission.require_allowed([arm], [context], [total], lambda _: "of it")
+                    reasons[case] = ""
+                except ValueError as error:
+                    reasons[case] = str(error)
+            if reasons[case]:
+                yield at, f"the decision {self.rows['decision_id'].iloc[at]}. {reasons[case]}"
 
     def labelled(self, arms: Sequence[Hashable]) -> pd.DataFrame:
         return self.rows.assign(arm=labels_of(arms, self.rows["arm"]))
@@ -112,7 +135,7 @@ def _totals(
 
 def _contexts(stored: pd.Series) -> dict[str, pd.Series]:
     """A column for each name. One that mixes kinds of value keeps each as it is."""
-    codes, distinct = pd.factorize(stored.fillna("{}"))
+    codes, distinct = pd.factorize(stored)
     frame = pd.DataFrame(_loaded(distinct), dtype=object)
     columns = {}
     for name, cells in frame.items():

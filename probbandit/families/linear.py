@@ -1,7 +1,7 @@
 """Bayesian linear regression on each arm, with noise that is known, each arm's own, or shared."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import field, replace
 from typing import Self
 
@@ -183,8 +183,8 @@ class Linear:
         whitened = terms @ self.cov_factor.mT
         *leading, n_rows, size = whitened.shape
         prior = xp.broadcast_to(xp.eye(size), (*leading, size, size))
-        qr: Callable[[Array], Sequence[Array]] = np.linalg.qr if xp is np else jnp.linalg.qr
-        basis, triangle = qr(xp.concatenate([whitened, prior], axis=-2))
+        stacked = xp.concatenate([whitened, prior], axis=-2)
+        basis, triangle = np.linalg.qr(np.asarray(stacked)) if xp is np else jnp.linalg.qr(stacked)
         residual = reward - xp.matvec(terms, self.mean)
         projection = xp.vecmat(residual, basis[..., :n_rows, :])
         left = xp.concatenate([residual, xp.zeros((*leading, size))], axis=-1) - xp.matvec(basis, projection)

@@ -91,7 +91,10 @@ def level_of(value: Any, name: str) -> Hashable:
     if is_missing(value):
         return None
     if isinstance(value, datetime.datetime):
-        time = value.astimezone(datetime.UTC) if value.tzinfo else value
+        try:
+            time = value.astimezone(datetime.UTC) if value.tzinfo else value
+        except OverflowError:
+            raise ValueError(f"The category {name!r} has the time {value}, which is out of range.") from None
         return (
             datetime.datetime.combine(time.date(), time.time())
             if time.time() > time.time().min

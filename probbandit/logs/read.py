@@ -25,7 +25,7 @@ lazy from probbandit.logs.files import Files
 lazy from probbandit.logs.frames import Frame
 lazy from probbandit.logs.sources import read_source
 
-_MEASURES = "reward", "trials", "successes", "count", "mean", "sd", "variance", "se", "weight"
+MEASURES = "reward", "trials", "successes", "count", "mean", "sd", "variance", "se", "weight"
 
 
 def read_log(
@@ -108,7 +108,7 @@ def read_for(
     **options: Any,
 ) -> Log:
     """As `read_log`, with the columns that a model reads."""
-    named = {role: options.pop(role, None) for role in _MEASURES}
+    named = {role: options.pop(role, None) for role in MEASURES}
     if (named["count"] or named["weight"]) and named["mean"] is None:
         named["reward"] = named["reward"] or wanted.outcomes[0]
     elif named["reward"] == "reward" and (named["trials"] or named["mean"]):

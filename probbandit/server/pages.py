@@ -45,6 +45,7 @@ class Pages:
     def close(self) -> None:
         if self._pool is not None:
             self._pool.kill_workers()
+            self._pool = None
 
 
 def _make(source: Source, name: str, control: str | None, check: bool) -> str:
@@ -59,7 +60,7 @@ def page_of(shelf: Shelf, control: str | None, check: bool) -> str:
     if 0 < state.n_rewards <= _MOST_CHARTED:
         log = Table.learnt_by(records, shelf.admission(publication), publication)
     results = Results.of(Bandit.of_state(state), log, label, None, None, check)
-    notes = [f"The estimates were last updated at {as_time(publication.published_at):%H:%M UTC on %d %B %Y}."]
+    notes = [f"The estimates were last updated on {as_time(publication.published_at):%Y-%m-%d %H:%M} UTC."]
     if n_waiting := records.count_after(publication.learnt_batch):
         reason = "window to close" if records.clock.window else "reward"
         notes.append(f"Still waiting for the {reason}: {counted(n_waiting, 'decision')}.")

@@ -10,6 +10,8 @@ import time
 import warnings
 from collections.abc import Iterator
 
+from tqdm import tqdm
+
 from probbandit.experiment.publisher import Publisher
 from probbandit.server.catalog import LOG, Catalog, Source
 
@@ -25,6 +27,7 @@ def join_server() -> None:
         LOG.addHandler(handler := logging.StreamHandler())
         handler.setFormatter(logging.Formatter("%(asctime)s probbandit: %(message)s"))
         LOG.setLevel(logging.INFO)
+    tqdm.set_lock(threading.RLock())  # Its own lock is a semaphore, which a killed process would leak.
     if (parent := multiprocessing.parent_process()) is not None:
 
         def watch() -> None:

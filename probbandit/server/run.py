@@ -1,6 +1,7 @@
 """Starting the server."""
 
 import functools
+import signal
 import socket
 import sys
 from collections.abc import Callable, Collection
@@ -10,6 +11,7 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from probbandit.checks import whole_number
+from probbandit.experiment.admission import RESERVED
 from probbandit.server.app import make_app
 from probbandit.server.catalog import LOG, Catalog, Source
 from probbandit.server.guard import is_loopback
@@ -40,9 +42,12 @@ def serve(
         raise ValueError(
             f"--refresh must be a number of seconds above 0 and at most a day, not {interval:g}."
         )
+    for name in RESERVED.intersection(keep):
+        raise ValueError(f"{name!r} means something else in a log, so --keep cannot store it.")
     whole_number("--port", port, least=0, most=65_535)
     whole_number("--workers", workers, most=MAX_WORKERS)
     join_server()
+    _exit_on_sigterm()
     catalog = Catalog(source, lambda shelf: shelf.load("origin"))
     for name in {
         *source.models,
@@ -84,3 +89,8 @@ def _worker_app(source: Source, token: str | None, keep: Collection[str]) -> ASG
     join_server()
     sys.setswitchinterval(_SWITCH_INTERVAL)
     return make_app(source, token, keep)
+
+
+def _exit_on_sigterm() -> None:
+    """Uvicorn raises the signal again once it has stopped, which would leave no chance to tidy up."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

@@ -303,11 +303,36 @@ def test_a_rebuild_can_take_another_model(storage):
 def test_a_rebuild_refuses_a_model_that_an_open_row_contradicts(storage):
     experiment = amounts(storage, "1D")
     experiment.reward(experiment.decide().id, 2.5)
-    with pytest.raises(ValueError, match=r"is 2\.5, but rewards must be 0 or 1"):
+    with pytest.raises(ValueError, match=r"decision \w+.*is 2\.5, but rewards must be 0 or 1"):
         experiment.rebuild(pb.Bandit(pb.models.beta_bernoulli(), ARMS))
     with pytest.raises(ValueError, match="experiment's arms"):
         experiment.rebuild(pb.Bandit(pb.models.beta_bernoulli(), ["b", "a"]))
     assert experiment.bandit.model.__name__ == "normal_gamma"
+
+
+def test_a_rebuild_cannot_count_rewards_twice(storage):
+    play(experiment := clicks(storage), 10)
+    experiment.refresh()
+    with pytest.raises(ValueError, match="has 10 rewards, and the experiment started with 0"):
+        experiment.rebuild(experiment.bandit)
+
+
+def test_a_row_that_slips_in_during_a_rebuild_stops_nothing(storage, monkeypatch):
+    experiment, worker = amounts(storage, None), pb.Experiment.open("test", storage)
+    publish = records.Records.publish
+
+    def meanwhile(*arguments):
+        worker.reward(worker.decide().id, 2.5)
+        return publish(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(records.Records, "publish", meanwhile)
+        experiment.rebuild(pb.Bandit(pb.models.beta_bernoulli(1, 1), ARMS))
+    played = play(worker, 10)
+    with pytest.warns(UserWarning, match=r"1 of the stored rows.*2\.5"):
+        experiment.refresh()
+    assert_is_beta_posterior(experiment, played)
+    assert len(experiment.rewards()) == 11
 
 
 def test_custom_code_comes_from_the_caller(storage):
@@ -376,6 +401,7 @@ def test_a_name_is_created_once_even_under_a_race(storage):
         "postgresql://user:hunter2@127.0.0.1:{port}/db",
         "postgres://user@127.0.0.1:{port}/db?password=hunter2",
         "postgresql://user:a@hunter2@127.0.0.1:{port}/db",
+        "postgresql://user:a@hunter2?b@127.0.0.1:{port}/db",
         "postgresql://user:hunter2@127.0.0.1:port/db",
         "postgresql:user:hunter2",
         "mysql://user:hunter2@127.0.0.1:{port}/db",

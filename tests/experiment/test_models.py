@@ -56,7 +56,7 @@ def assert_same_posterior(experiment, bandit, context=None):
 def test_a_regression_learns_from_numbers_and_categories(create, storage):
     model, generator = pb.models.linear(0, 1, 3, 2, 1), np.random.default_rng(0)
     experiment, rows = create(model, storage=storage, features=["age", "country"]), []
-    for countries in (["DE", "FR"], ["DE", "FR", 7, None]):
+    for countries in (["DE", "FR"], ["DE", "FR", "7", None]):
         for turn in range(60):
             context = {"age": generator.normal(), "country": countries[turn % len(countries)]}
             decision = experiment.decide(context=context | {"browser": "other"})
@@ -134,7 +134,9 @@ def test_new_levels_are_limited_across_processes(create, storage, monkeypatch):
         ({"age": 1e200}, "'age'"),
         ({"age": [1, 2]}, "not text, a number or a date"),
         ({"age": 1, "note": "x" * 300}, "at most 256"),
-        ({"age": 1, "period": 3}, "fills in 'period'"),
+        ({"age": 1, "count": 3}, "'count' means something else"),
+        ({"age": 1, "context": "web"}, "'context' means something else"),
+        ({"age": 1, "period": 3}, "'period' means something else"),
         ({"age": 1} | {f"name {at}": "x" * 200 for at in range(200)}, "limit is 32,768"),
     ],
 )
@@ -145,6 +147,32 @@ def test_a_context_that_could_not_be_learnt_from_is_refused(create, context, mes
         experiment.decide("other", context)
     assert experiment.decide("user", context) == first
     assert len(experiment.log(pending=True)) == 1
+
+
+def test_a_level_that_could_be_misread_is_refused(create):
+    experiment = create(pb.models.linear(0, 1, 3, 2, 1), features=["version"])
+    for version in "beta", None, "3.1":
+        experiment.decide(context={"version": version})
+    for version, message in {
+        "3.10": "a letter",
+        31: "first decision",
+        "0001-01-01T00:00+05:00": "range",
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            experiment.decide(context={"version": version})
+    assert len(experiment.log(pending=True)) == 3
+
+
+def test_an_input_that_the_likelihood_rules_out_is_refused(create):
+    def visits(n_arms, arm, days, reward=None):
+        with numpyro.plate("arms", n_arms):
+            slope = numpyro.sample("slope", dist.Normal(0, 1))
+        numpyro.sample("reward", dist.Normal(slope[arm], days**0.5), obs=reward)
+
+    experiment = create(visits, "1D")
+    experiment.decide(context={"days": 2})
+    with pytest.raises(ValueError, match="this context"):
+        experiment.decide(context={"days": -2})
 
 
 def test_an_input_that_is_only_for_learning_comes_with_the_decision(create):
@@ -172,8 +200,8 @@ def test_a_rebuild_can_use_what_was_stored_beside_the_model(create):
 def test_several_outcomes_count_as_none_once_the_window_closes(create, wait):
     experiment, direct = create(purchases, "1D"), pb.Bandit(purchases, ARMS)
     buyer, other = experiment.decide(), experiment.decide()
-    for bad in {"bought": 1}, {"bought": 1, "amount": -3}:
-        with pytest.raises(ValueError, match="amount"):
+    for bad in {"bought": 1}, {"bought": 1, "amount": -3}, {"bought": 1, "amount": 1e31}:
+        with pytest.raises(ValueError, match=r"amount|limit"):
             experiment.reward(buyer.id, bad)
     experiment.reward(buyer.id, {"bought": 1, "amount": 12.0})
     wait(1)

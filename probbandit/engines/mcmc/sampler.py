@@ -137,7 +137,7 @@ class Sampler:
 
     def _density(self, chains: Chains, position: Array) -> NumpyArray:
         found = self._advance(replace(chains, position=position), Plan(0, 0, 1, 0.8, 1)).density
-        return np.where(np.isfinite(found), found, -np.inf)
+        return np.where(np.isfinite(np.asarray(found)), found, -np.inf)
 
     def _lags(self, density: Array, best: Array) -> Array:
         """Whether a chain is lower than any posterior draw, or any mode that matters, could be."""
