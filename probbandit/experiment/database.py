@@ -13,7 +13,7 @@ from sqlalchemy import URL, Connection, Table, create_engine, event, exc, make_u
 from sqlalchemy.dialects import postgresql, sqlite
 
 from probbandit.experiment import schema
-from probbandit.experiment.errors import NotFound, StorageError
+from probbandit.experiment.answers import NotFound, StorageError
 
 _PATIENCE = 10
 """The seconds that a call waits for a connection, a lock or a silent network."""

@@ -11,16 +11,20 @@ import logging
 import random
 import threading
 import uuid
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from probbandit.bandit import Bandit
 from probbandit.experiment import clock
-from probbandit.experiment.admission import Admission, Context, as_text
+from probbandit.experiment.admission import Admission, Context, as_text, identifier
+from probbandit.experiment.answers import StoredDecision
 from probbandit.experiment.records import Assignment, Publication
 from probbandit.experiment.shelf import Shelf
+
+type Request = tuple[object, Any]
+"""A key and a context."""
 
 _LOG = logging.getLogger("probbandit")
 _RANDOM = random.SystemRandom()  # No seed and no fork can make two workers repeat each other.
@@ -106,40 +110,56 @@ class Decider:
         return publication.version
 
     def decide(
-        self, key: str | None, given: Any, keep: Collection[str] | None
-    ) -> tuple[Assignment, Hashable]:
-        """One that has been stored, and its arm's label.
+        self, requests: Sequence[Request], keep: Collection[str] | None
+    ) -> list[StoredDecision | Exception]:
+        """Decisions that have been stored, all in one statement; or for each that was refused, the reason.
 
         Args:
             keep: The names to store beside those that the model reads, or None for all.
         """
-        while (stored := self._try(self._offer, key, given, keep)) is None:
+        while (answers := self._try(self._offer, requests, keep)) is None:
             self.follow()
         arms = self.publication.arms
-        return stored, (arms if stored.arm < len(arms) else self.follow().arms)[stored.arm]
+        if any(isinstance(own, Assignment) and own.arm >= len(arms) for own in answers):
+            arms = self.follow().arms
+        return [
+            own if isinstance(own, Exception) else StoredDecision(own.id.hex, arms[own.arm], own.propensity)
+            for own in answers
+        ]
 
     def _try(
+        self, offer: _Offer, requests: Sequence[Request], keep: Collection[str] | None
+    ) -> list[Assignment | Exception] | None:
+        """None if the offer is out of date."""
+        answers: list[Assignment | Exception] = []
+        for key, given in requests:
+            name = None
+            try:
+                name = None if key is None else identifier("key", key)
+                answers.append(self._proposal(offer, name, given, keep))
+            except Exception as error:  # It must not fail the others.
+                # A key's arm no longer depends on its context.
+                answers.append(self._records.of_keys([name] if name else []).get(name, error))
+        proposed = [own for own in answers if isinstance(own, Assignment)]
+        if (stored := self._records.add_decisions(proposed, offer.publication.version)) is None:
+            return None
+        in_turn = iter(stored)
+        return [next(in_turn) if isinstance(own, Assignment) else own for own in answers]
+
+    def _proposal(
         self, offer: _Offer, key: str | None, given: Any, keep: Collection[str] | None
-    ) -> Assignment | None:
+    ) -> Assignment:
         records, publication, now = self._records, offer.publication, clock.now()
         admission = self._shelf.admission(publication)
-        try:
-            context, is_new = admission.admitted(given if keep is None else admission.kept(given, keep), now)
-            text = as_text(context)
-            if is_new:
-                if key is not None and (known := records.find("key", key)):
-                    return known
-                self._shelf.add_levels(publication, context, now)
-            picked = self._by_bandit(publication, admission, context, is_new, now) or offer.by_weights()
-        except TypeError, ValueError:
-            if key is not None and (known := records.find("key", key)):
-                return known  # Its arm no longer depends on its context.
-            if records.publication().generation != publication.generation:
-                return None
-            raise
-        final_at = records.clock.window and now + records.clock.window
-        return records.add_decision(
-            Assignment(uuid.uuid7(), key, *picked, text, now, final_at), publication.version
+        context, is_new = admission.admitted(given if keep is None else admission.kept(given, keep), now)
+        text = as_text(context)
+        if is_new:
+            if key is not None and (known := records.of_keys([key])):
+                return known[key]
+            self._shelf.add_levels(publication, context, now)
+        picked = self._by_bandit(publication, admission, context, is_new, now) or offer.by_weights()
+        return Assignment(
+            uuid.uuid7(), key, *picked, text, now, records.clock.window and now + records.clock.window
         )
 
     def _by_bandit(

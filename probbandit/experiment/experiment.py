@@ -3,8 +3,8 @@
 import itertools
 import json
 import re
-from collections.abc import Collection, Hashable, Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, Self
 
 import pandas as pd
 
@@ -13,9 +13,9 @@ from probbandit.bandit.storage import encode
 from probbandit.checks import as_float, require_extra
 from probbandit.defaults import STORAGE
 from probbandit.experiment import clock
-from probbandit.experiment.admission import Admission, identifier
+from probbandit.experiment.admission import Admission
+from probbandit.experiment.answers import ModelNeeded, StoredDecision
 from probbandit.experiment.clock import Clock, Duration
-from probbandit.experiment.errors import ModelNeeded
 from probbandit.policies import Policy
 from probbandit.structure import Model
 lazy from probbandit.experiment.database import Database
@@ -28,13 +28,6 @@ lazy from probbandit.experiment.shelf import Shelf
 lazy from probbandit.experiment.table import Table
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
-
-
-class StoredDecision(NamedTuple):
-    id: str
-    arm: Any
-    propensity: float
-    """The probability with which the arm was picked."""
 
 
 class Experiment:
@@ -140,11 +133,9 @@ class Experiment:
             key: Whom it is for, such as a user's id. A key that has had a decision gets the same one again.
             context: A dict of the model's inputs and features. Any other names are stored for the log.
         """
-        return self._decide(key, context, None)
-
-    def _decide(self, key: object, context: Any, keep: Collection[str] | None) -> StoredDecision:
-        stored, arm = self._decider.decide(None if key is None else identifier("key", key), context, keep)
-        return StoredDecision(stored.id.hex, arm, stored.propensity)
+        if isinstance(answer := self._decider.decide([(key, context)], None)[0], Exception):
+            raise answer
+        return answer
 
     def reward(
         self,

@@ -107,13 +107,14 @@ class Publisher:
         settled: State,
         examples: list[str] | None = None,
     ) -> bool:
-        records, contents = self._records, dict[Role, bytes](origin=storage.encode(origin))
+        records = self._records
         last_batch, admission = records.seal(now := clock.now()), Admission.of(origin, records.clock)
         admission = admission.with_examples(records.examples() if examples is None else examples)
-        new, learnt = self._caught_up(
+        new, contents = self._caught_up(
             replace(new, revision=last.revision + 1), admission, settled, last_batch, now
         )
-        if has_published := records.publish(last, new, {**contents, **learnt}, examples):
+        contents["origin"] = storage.encode(origin)
+        if has_published := records.publish(last, new, contents, examples):
             self._shelf.use_code_of(origin)
         return has_published
 

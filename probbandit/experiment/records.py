@@ -26,9 +26,9 @@ from sqlalchemy import (
 )
 
 from probbandit.checks import suggestion
+from probbandit.experiment.answers import Conflict, NotFound
 from probbandit.experiment.clock import Clock
 from probbandit.experiment.database import Database
-from probbandit.experiment.errors import Conflict, NotFound
 from probbandit.experiment.schema import NEVER, UNSEALED, bandits, decisions, examples, experiments, rewards
 from probbandit.saving import decode_label, encode_label
 
@@ -113,20 +113,9 @@ class Records:
         self.clock = Clock(found[0].reward_window, found[0].period)
         self._itself, self._own = experiments.c.id == self.id, decisions.c.experiment == self.id
         # Building a statement takes longer than running it, so those of a request are kept.
-        values = [bindparam(name, type_=decisions.c[name].type) for name in Assignment._fields]
-        if_current = select(experiments.c.id, *values).where(
-            self._itself, experiments.c.version == bindparam("version")
-        )
-        self._add = (
-            database.insert(decisions)
-            .from_select(["experiment", *Assignment._fields], if_current)
-            .on_conflict_do_nothing()
-            .execution_options(preserve_rowcount=True)
-        )
-        self._by = {
-            name: _ASSIGNMENTS.where(self._own, decisions.c[name] == bindparam("value"))
-            for name in ("id", "key")
-        }
+        self._version = select(experiments.c.version).where(self._itself)
+        self._add = database.insert(decisions).on_conflict_do_nothing().returning(decisions.c.id)
+        self._by_keys = _ASSIGNMENTS.where(self._own, decisions.c.key.in_(bindparam("keys", expanding=True)))
 
     @classmethod
     def create(
@@ -230,15 +219,25 @@ class Records:
 
     # Decisions and rewards
 
-    def add_decision(self, new: Assignment, version: int) -> Assignment | None:
-        """It, or the one that its key has already. None if it came from a publication that is out of date."""
-        values = new._asdict() | {"version": version}
-        if self.database.write(lambda connection: connection.execute(self._add, values).rowcount):
-            return new
-        return self.find("id", new.id) if new.key is None else self.find("key", new.key)
+    def add_decisions(self, new: Sequence[Assignment], version: int) -> list[Assignment] | None:
+        """Each, or the one that its key has already. None if their publication is out of date."""
+        # Keys that are always taken in one order cannot deadlock.
+        rows = [own._asdict() | {"experiment": self.id} for own in sorted(new, key=lambda own: own.key or "")]
 
-    def find(self, column: Literal["id", "key"], value: UUID | str) -> Assignment | None:
-        return next(map(Assignment._make, self._all(self._by[column], value=value)), None)
+        def add(connection: Connection) -> set[UUID] | None:
+            if connection.scalar(self._version) != version:
+                return None
+            return set(connection.scalars(self._add, rows) if rows else ())
+
+        if (added := self.database.write(add)) is None:
+            return None
+        known = self.of_keys([own.key for own in new if own.key is not None and own.id not in added])
+        return [known.get(own.key, own) for own in new]
+
+    def of_keys(self, keys: Sequence[str]) -> dict[str | None, Assignment]:
+        return {
+            row.key: Assignment._make(row) for row in (self._all(self._by_keys, keys=keys) if keys else ())
+        }
 
     def add_events[Result](
         self,

@@ -10,7 +10,7 @@ from uuid import UUID
 from probbandit.checks import suggestion
 from probbandit.experiment import clock
 from probbandit.experiment.admission import Admission, Outcomes, identifier
-from probbandit.experiment.errors import Conflict, NotFound
+from probbandit.experiment.answers import Conflict, NotFound
 from probbandit.experiment.records import Assignment, Event, Records
 from probbandit.experiment.schema import NEVER, NO_EVENT, UNSEALED
 

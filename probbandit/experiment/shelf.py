@@ -5,7 +5,7 @@ import threading
 from probbandit import policies
 from probbandit.bandit import State, Streams, storage
 from probbandit.experiment.admission import Admission, Context, as_text
-from probbandit.experiment.errors import ModelNeeded
+from probbandit.experiment.answers import ModelNeeded
 from probbandit.experiment.records import Publication, Records, Role
 from probbandit.fitting.prior import unwrapped
 from probbandit.models.ready_made import ReadyMade

@@ -4,7 +4,6 @@ import contextlib
 import threading
 from collections import Counter
 from collections.abc import AsyncIterator, Collection
-from typing import Any
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -14,10 +13,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from probbandit.experiment import Experiment, StoredDecision
-from probbandit.experiment.errors import Conflict, ModelNeeded, NotFound, StorageError
+from probbandit.experiment import Experiment, StoredDecision, decider
+from probbandit.experiment.answers import Conflict, ModelNeeded, NotFound, StorageError
 from probbandit.experiment.records import names_in
 from probbandit.server import openapi
+from probbandit.server.batches import Batches
 from probbandit.server.catalog import Catalog, Source
 from probbandit.server.guard import Guard
 from probbandit.server.pages import Pages
@@ -36,13 +36,14 @@ def make_app(source: Source, token: str | None = None, keep: Collection[str] = (
     """Of a context, it stores only what the model reads and the names to `keep`."""
     catalog, pages = Catalog(source, Experiment), Pages(source)
 
-    def decision_for(name: str, given: dict[str, Any]) -> StoredDecision:
-        key, experiment = given.pop("targetingKey", None), catalog[name]
-        return experiment._decide(key, given, keep)
+    def decide_together(name: str, requests: list[decider.Request]) -> list[StoredDecision | Exception]:
+        return catalog[name]._decider.decide(requests, keep)
+
+    batches = Batches(decide_together)
 
     async def decide(request: Request) -> Response:
         name, given = request.path_params["name"], evaluation_context(await body_of(request))
-        return evaluation(name, await run_in_threadpool(decision_for, name, given))
+        return evaluation(name, await batches.ask(name, (given.pop("targetingKey", None), given)))
 
     async def decide_all(request: Request) -> Response:
         raise ValueError(

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from probbandit.experiment.answers import NotFound
 from probbandit.experiment.database import Database
-from probbandit.experiment.errors import NotFound
 from probbandit.experiment.experiment import NAME
 from probbandit.experiment.records import Records, names_in
 from probbandit.experiment.shelf import Shelf

@@ -1,6 +1,8 @@
+import asyncio
 import base64
 import sqlite3
 
+import httpx2
 import jsonschema
 import pytest
 from starlette.testclient import TestClient
@@ -177,3 +179,23 @@ def test_the_page_is_of_the_published_bandit_and_keeps_labels_as_text(storage_fi
         text in page for text in ("&lt;script&gt;", "50\xa0results", "7 decisions", "Lift over the control")
     )
     assert "The log has" not in page
+
+
+def test_requests_that_arrive_together_each_get_their_own_answer(storage):
+    experiment, keys = clicks(storage), [*"abab", "", None, None, "early"]
+    early = experiment.decide("early")
+
+    async def ask_all():
+        transport = httpx2.ASGITransport(make_app(Source(storage)))
+        async with httpx2.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
+            return await asyncio.gather(
+                *(client.post(DECIDE, json={"context": {"targetingKey": key}}) for key in keys)
+            )
+
+    responses = asyncio.run(ask_all())
+    assert [own.status_code for own in responses] == [400 if key == "" else 200 for key in keys]
+    ids = [own.json()["metadata"]["decision_id"] for own in responses if own.is_success]
+    assert ids[:4] == [experiment.decide(key).id for key in "abab"]
+    assert ids[-1] == early.id
+    assert sorted(set(ids)) == sorted(experiment.log(pending=True)["decision_id"])
+    assert len(set(ids)) == 5

@@ -1,4 +1,13 @@
-"""The failures that a caller, or an HTTP status, may need to tell apart."""
+"""What a caller gets back: a decision, or one of the failures that an HTTP status tells apart."""
+
+from typing import Any, NamedTuple
+
+
+class StoredDecision(NamedTuple):
+    id: str
+    arm: Any
+    propensity: float
+    """The probability with which the arm was picked."""
 
 
 class StorageError(ConnectionError):
