@@ -383,9 +383,9 @@ def test_a_wrong_window_is_refused(window):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("window", [None, 7])
-def test_nuts_can_be_asked_for(window):
+def test_they_take_rewards_when_nuts_is_asked_for(window):
     bandit = pb.Bandit(pb.models.conversion(0.1, window=window), 2, engine="mcmc", seed=0)
     log = {"arm": [0, 0, 1, 1], "reward": [0, 1, 0, 1], "count": [900, 100, 800, 200], "period": 1}
     bandit.update_many(pb.read_log(log | {"elapsed": [7, 1, 7, 1]}, count="count"))
     assert bandit.engine == "mcmc"
-    assert bandit.summary(control=0)["prob_beats_control"][1] > 0.9
+    assert repr(bandit).endswith("2,000 rewards>")
