@@ -80,7 +80,7 @@ def make_app(source: Source, token: str | None = None, keep: Collection[str] = (
 
         done = threading.Event()
         await run_in_threadpool(follow_all)
-        threading.Thread(target=keep_following).start()
+        threading.Thread(target=keep_following, daemon=True).start()
         try:
             yield
         finally:

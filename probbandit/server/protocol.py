@@ -22,7 +22,8 @@ async def body_of(request: Request) -> Any:
     """None if it is empty."""
     content = bytearray()
     async for part in request.stream():
-        if len(content := content + part) > MAX_BODY:
+        content += part
+        if len(content) > MAX_BODY:
             raise HTTPException(413, f"The body is over the limit of {MAX_BODY:,} bytes.")
     if not content:
         return None
