@@ -102,11 +102,6 @@ class Bandit:
         _LIVING.add(self)
         return self
 
-    @classmethod
-    def of_state(cls, state: State) -> Self:
-        """For the library's own parts, which keep states elsewhere than in files."""
-        return cls.__new__(cls)._start(state, KnownFiles())
-
     @property
     def arms(self) -> list[Any]:
         """The labels, with those that are retired."""
@@ -586,6 +581,11 @@ def state_of(bandit: Bandit, seed: int | None = 0) -> State:
     """A copy with streams of its own, for `simulate` and `evaluate`."""
     with bandit._lock:
         return bandit._state.restarted(streams=Streams.seeded(seed))
+
+
+def bandit_of(state: State) -> Bandit:
+    """For an experiment, which keeps its states elsewhere than in files."""
+    return Bandit.__new__(Bandit)._start(state, KnownFiles())
 
 
 def _after_fork() -> None:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from probbandit.bandit import Bandit
+from probbandit.bandit import Bandit, bandit_of
 from probbandit.experiment import clock
 from probbandit.experiment.admission import Admission, Context, as_text, identifier
 from probbandit.experiment.answers import StoredDecision
@@ -89,7 +89,7 @@ class Decider:
 
     def _make_ready(self) -> int:
         publication, state = self._shelf.published()
-        bandit, examples = Bandit.of_state(state), self._records.examples()[: publication.n_examples]
+        bandit, examples = bandit_of(state), self._records.examples()[: publication.n_examples]
         admission, last = (
             Admission.of(self._shelf.admission(publication).origin, self._records.clock),
             self._ready,

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from probbandit.bandit import Bandit, state_of
+from probbandit.bandit import Bandit, bandit_of, state_of
 from probbandit.bandit.storage import encode
 from probbandit.checks import as_float, require_extra
 from probbandit.defaults import STORAGE
@@ -122,7 +122,7 @@ class Experiment:
     @property
     def bandit(self) -> Bandit:
         """A copy of the published one. Changing it does not change the experiment."""
-        return Bandit.of_state(self._shelf.published()[1])
+        return bandit_of(self._shelf.published()[1])
 
     # Serving
 

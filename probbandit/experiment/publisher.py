@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from probbandit.bandit import Bandit, State, storage
+from probbandit.bandit import Bandit, State, bandit_of, storage
 from probbandit.bandit.selection import with_floor
 from probbandit.experiment import clock
 from probbandit.experiment.admission import Admission, as_text
@@ -26,7 +26,7 @@ _OPEN = "open decisions"
 
 def first_publication(origin: State, floor: float) -> Publication:
     return _with_offer(
-        Publication(1, 1, 1, 0, UNSEALED, 0, [], [], [], False), Bandit.of_state(origin), floor, clock.now()
+        Publication(1, 1, 1, 0, UNSEALED, 0, [], [], [], False), bandit_of(origin), floor, clock.now()
     )
 
 
@@ -82,8 +82,8 @@ class Publisher:
             since, origin = self._shelf.load("origin")
             if since.revision != last.revision:
                 continue
-            edit(before := Bandit.of_state(origin))
-            edit(after := Bandit.of_state(settled))
+            edit(before := bandit_of(origin))
+            edit(after := bandit_of(settled))
             if self._revise(last, last, before._state, after._state):
                 return
 
@@ -121,7 +121,7 @@ class Publisher:
     def _caught_up(
         self, last: Publication, admission: Admission, settled: State, last_batch: int, now: int
     ) -> tuple[Publication, dict[Role, bytes]]:
-        bandit = Bandit.of_state(admission.taught(settled.restarted(streams=copy.deepcopy(settled.streams))))
+        bandit = bandit_of(admission.taught(settled.restarted(streams=copy.deepcopy(settled.streams))))
         last_batch = max(last_batch, last.learnt_batch)
         # With forgetting or random rounding, a rebuild must group the rewards just as the refreshes did.
         is_ordered = settled.settings.half_life or settled.settings.binarize

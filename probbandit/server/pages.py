@@ -5,7 +5,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 from starlette.exceptions import HTTPException
 
-from probbandit.bandit import Bandit
+from probbandit.bandit import bandit_of
 from probbandit.experiment.clock import as_time
 from probbandit.experiment.shelf import Shelf
 from probbandit.experiment.table import Table
@@ -59,7 +59,7 @@ def page_of(shelf: Shelf, control: str | None, check: bool) -> str:
     log, label = None, next((arm for arm in publication.arms if str(arm) == control), control)
     if 0 < state.n_rewards <= _MOST_CHARTED:
         log = Table.learnt_by(records, shelf.admission(publication), publication)
-    results = Results.of(Bandit.of_state(state), log, label, None, None, check)
+    results = Results.of(bandit_of(state), log, label, None, None, check)
     notes = [f"The estimates were last updated on {as_time(publication.published_at):%Y-%m-%d %H:%M} UTC."]
     if n_waiting := records.count_after(publication.learnt_batch):
         reason = "window to close" if records.clock.window else "reward"
