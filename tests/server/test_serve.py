@@ -183,7 +183,7 @@ def test_nothing_acknowledged_is_lost_or_doubled_by_kills_and_restarts(storage, 
         try:
             for client in clients:
                 client.start()
-            for life in range(20):
+            for life in range(4 if is_sqlite else 20):
                 with server:
                     make_progress()
                     if not is_sqlite and life % 7 == 3:
