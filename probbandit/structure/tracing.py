@@ -70,7 +70,7 @@ class _Recorder(Messenger):  # type: ignore[misc]
         if site["type"] == "sample":
             self._sample(site["name"], site)
         elif site["type"] == "control_flow":
-            site["kwargs"]["substitute_stack"].append(("substitute", partial(self._supply, *_steps(site))))
+            site["kwargs"]["substitute_stack"].append(("substitute", partial(self._supply, _steps(site))))
         elif site["type"] == "param":
             self._param(site["name"], site)
         elif site["type"] == "deterministic" and name in ("expected_reward", "reward_values"):
@@ -104,7 +104,7 @@ class _Recorder(Messenger):  # type: ignore[misc]
             else value
         )
 
-    def _supply(self, steps: tuple[int, ...], is_reversed: bool, site: Message) -> Array | None:
+    def _supply(self, steps: tuple[int, ...], site: Message) -> Array | None:
         """The values at every step, under the present step's distribution. NumPyro keeps that step's."""
         if site["type"] != "sample" or site["value"] is not None:
             return None
@@ -112,8 +112,7 @@ class _Recorder(Messenger):  # type: ignore[misc]
         self._supplied.add(name)
         if name == "reward":
             return jnp.zeros(shape)
-        value = jnp.asarray(self._value(name, self._latent(name, site, (*steps, *shape))))
-        return value[::-1] if is_reversed else value
+        return jnp.asarray(self._value(name, self._latent(name, site, (*steps, *shape))))
 
     def _sample(self, name: str, site: Message) -> None:
         if name in self._sampled:
@@ -146,12 +145,12 @@ class _Recorder(Messenger):  # type: ignore[misc]
         self.trace.values[name] = site["value"]
 
 
-def _steps(message: Message) -> tuple[tuple[int, ...], bool]:
-    """The axis that a `scan` adds to its sites, and whether it runs backwards. A `cond` adds none."""
+def _steps(message: Message) -> tuple[int, ...]:
+    """The axis that a `scan` adds to its sites. A `cond` adds none."""
     if message["fn"] is not scan_wrapper:
-        return (), False
-    _, _, inputs, length, is_reversed = message["args"]
-    return (len(jax.tree.leaves(inputs)[0]) if length is None else length,), is_reversed
+        return ()
+    _, _, inputs, length, _ = message["args"]
+    return (len(jax.tree.leaves(inputs)[0]) if length is None else length,)
 
 
 def require_working_jax() -> None:

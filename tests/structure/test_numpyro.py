@@ -31,6 +31,7 @@ def assert_gaussian_posterior(bandit, mean, covariance):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.filterwarnings("ignore:scan.reverse=True. stacks scanned sites in iteration order")
 @pytest.mark.slow
 def test_a_random_walk_written_with_scan(reverse):
     def model(n_arms, arm, reward=None):
@@ -39,12 +40,13 @@ def test_a_random_walk_written_with_scan(reverse):
 
         observe(dist.Normal(scan(step, 0.0, None, n_arms, reverse)[1][arm]), reward)
 
-    steps = np.arange(1, 4)[:: -1 if reverse else 1]
+    order = slice(None, None, -1 if reverse else 1)
+    steps = np.arange(1, 4)[order]
     bandit = trained(model, REWARDS)
     assert_gaussian_posterior(bandit, np.zeros(3), np.minimum.outer(steps, steps))
     tree = bandit.to_arviz()
-    np.testing.assert_allclose(tree.posterior["mean"], tree.posterior["worth"])
-    np.testing.assert_allclose(tree.prior["mean"].var(("chain", "draw")), steps, rtol=0.1)
+    np.testing.assert_allclose(tree.posterior["mean"].values[..., order], tree.posterior["worth"])
+    np.testing.assert_allclose(tree.prior["mean"].var(("chain", "draw"))[order], steps, rtol=0.1)
 
 
 @pytest.mark.slow
