@@ -4,7 +4,7 @@ import numpy as np
 
 import probbandit as pb
 from probbandit.bandit import state_of
-from probbandit.bandit.selection import with_floor
+from probbandit.bandit.propensities import with_floor
 from probbandit.logs import Rows, read_contexts
 from probbandit.variates import NumpyVariates
 

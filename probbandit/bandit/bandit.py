@@ -19,7 +19,7 @@ lazy from matplotlib.axes import Axes
 
 from probbandit import display, posterior
 from probbandit.arrays import NumpyArray
-from probbandit.bandit import contexts, growth, report, selection, storage
+from probbandit.bandit import contexts, growth, propensities, report, selection, storage
 from probbandit.bandit.conflict import PriorConflictWarning
 from probbandit.bandit.drift import DriftWarning
 from probbandit.bandit.fingerprints import STRETCH
@@ -175,7 +175,7 @@ class Bandit:
     ) -> pd.Series:
         """Traffic shares: each arm's chance of being chosen next, with none on offer below `floor`."""
         with self._deciding(context) as (state, row):
-            shares = selection.weights(state, state.available(exclude), row, floor)
+            shares = propensities.weights(state, state.available(exclude), row, floor)
         return pd.Series(np.array(shares, float), state.arms.as_index(), name="weight")
 
     def decide(
@@ -184,7 +184,7 @@ class Bandit:
         """An arm picked at random by its `weights`, and that weight, to be logged."""
         with self._lock:  # As `_deciding`, which would double the cost of a decision whose weights are known.
             state, row = contexts.for_decision(self._state, context, False)
-            arm, propensity = selection.decide(state, state.available(exclude), row, floor)
+            arm, propensity = propensities.decide(state, state.available(exclude), row, floor)
             self._state = state
         return Decision(state.arms.labels[arm], propensity)
 
@@ -199,11 +199,9 @@ class Bandit:
         """The `arm` and `propensity` of `n` decisions, as `decide` makes them; or of one for each context."""
         with self._deciding(context, is_batch=True) as (state, rows):
             n = _n_decisions(n, rows, len(state.arms))
-            arms, propensities = selection.decide_many(state, state.available(exclude), rows, floor, n)
+            arms, chances = propensities.decide_many(state, state.available(exclude), rows, floor, n)
         index = context.index if isinstance(context, pd.DataFrame) and len(context) == n else None
-        return pd.DataFrame(
-            {"arm": state.arms.as_index().array.take(arms), "propensity": propensities}, index
-        )
+        return pd.DataFrame({"arm": state.arms.as_index().array.take(arms), "propensity": chances}, index)
 
     @contextmanager
     def _deciding(self, context: Any, is_batch: bool = False) -> Iterator[tuple[State, NumpyArray | None]]:

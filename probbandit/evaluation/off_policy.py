@@ -10,7 +10,7 @@ import numpy as np
 lazy import pandas as pd
 
 from probbandit.arrays import NumpyArray
-from probbandit.bandit import Bandit, State, selection, state_of
+from probbandit.bandit import Bandit, State, propensities, state_of
 from probbandit.bandit.state import require_one_experiment
 from probbandit.checks import open_probability
 from probbandit.evaluation.estimators import OverlapWarning, Scores
@@ -140,15 +140,15 @@ class _Chances:
         """Arms by rows, or by 1 without a context."""
         state, active = self._state, self._state.active
         if self._contexts is None:
-            return selection.weights(
+            return propensities.weights(
                 state, active, state.settings.encoding.one_row(None, False), self._floor
             )[:, None]
         if block.stop > self._start + self._ahead.shape[1]:
             self._start, end = block.start, max(block.stop, block.start + _CELLS_AHEAD // len(self._ahead))
-            chances = selection.chances_by_row(
+            chances = propensities.chances_by_row(
                 state, self._contexts[block.start : end], self._n_draws, self._generator
             )
-            self._ahead = selection.with_floor(chances, active, self._floor)
+            self._ahead = propensities.with_floor(chances, active, self._floor)
         return self._ahead[:, block.start - self._start : block.stop - self._start]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from probbandit.bandit import Bandit, State, bandit_of, storage
-from probbandit.bandit.selection import with_floor
+from probbandit.bandit.propensities import with_floor
 from probbandit.experiment import clock
 from probbandit.experiment.admission import Admission, as_text
 from probbandit.experiment.records import BATCH_SIZE, Publication, Records, Role

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from probbandit.bandit import State, selection
+from probbandit.bandit import State, propensities
 from probbandit.engines import KeptRows
 from probbandit.logs import Log
 from probbandit.variates import NumpyVariates
@@ -27,7 +27,7 @@ def over_contexts(state: State, log: Log | None, floor: float = 0.0) -> pd.DataF
         return None
     posterior = state.engine.posterior(contexts, 0)
     random = NumpyVariates(generator, (len(state.arms), len(contexts)))
-    chances = selection.chances_by_row(state, contexts, _DRAWS, generator)
-    weight = selection.with_floor(chances, state.active, floor).mean(axis=1)
+    chances = propensities.chances_by_row(state, contexts, _DRAWS, generator)
+    weight = propensities.with_floor(chances, state.active, floor).mean(axis=1)
     mean = np.mean([posterior.draw(random).mean(axis=1) for _ in range(_DRAWS)], axis=0)
     return pd.DataFrame({"n": held.seen.astype(int), "mean": mean, "weight": weight}, state.arms.as_index())

@@ -8,7 +8,7 @@ import numpy as np
 
 from probbandit.arrays import NumpyArray, as_columns
 from probbandit.bandit import State
-from probbandit.bandit.selection import with_floor
+from probbandit.bandit.propensities import with_floor
 from probbandit.engines import Engine, Posterior
 from probbandit.policies import Thompson, select
 from probbandit.simulation.ledger import Learner, Ledger

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from probbandit.bandit import State
-from probbandit.bandit.selection import with_floor
+from probbandit.bandit.propensities import with_floor
 from probbandit.checks import MAX_LEVELS, as_float, positive_numbers
 from probbandit.logs import Contexts, Encoding
 from probbandit.logs.durations import as_days, is_duration
