@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 import probbandit as pb
-from benchmarks.many_runs import Runs, coverage, mean_and_error, ratio_and_error, traffic
+from benchmarks.many_runs import Runs, chances, coverage, mean_and_error, ratio_and_error, traffic
 from benchmarks.timing import header, row
 from probbandit.logs import Window
 
@@ -53,7 +53,9 @@ def play(cdf, model, counted_until, inputs, seed, n_runs=50):
     worth, learner = chance.sum(axis=1, keepdims=True), Runs(model, shape, generator, **inputs)
     batches, regret, draws = [], 0, None
     for now in range(BATCHES):
-        visitors = np.full(shape, VISITORS // 3) if draws is None else traffic(draws, VISITORS, generator)
+        visitors = (
+            np.full(shape, VISITORS // 3) if draws is None else traffic(chances(draws), VISITORS, generator)
+        )
         regret += (visitors * (worth.max() - worth)).sum(axis=0)
         batches.append(generator.multinomial(visitors, np.hstack([chance, 1 - worth])[:, None]))
         learner.forget()

@@ -73,26 +73,27 @@ def methods(kind):
     }
 
 
-def play(world, method, seed):
+def play(world, method, seed, by_index):
     """Each run's regret and coverage, whether it is sure of a winner, and whether that is wrong."""
     generator = np.random.default_rng([seed, 1])
     learner, regret = method(world.shape, generator), 0
-    draws = None
+    draws = weights = None
     for day, means in enumerate(world.means):
         even = np.full(world.shape, VISITORS // len(means))
-        visitors = traffic(draws, VISITORS, generator) if day else even
+        visitors = traffic(weights, VISITORS, generator) if day else even
         regret += (visitors * (means.max(axis=0) - means)).sum(axis=0)
         learner.add(*world.rows(day, visitors, generator), period=day)
         draws = learner.draws()
+        weights = learner.index_weights(VISITORS) if by_index else chances(draws)
     best = chances(draws)
     is_sure = best.max(axis=0) > 0.95
     is_wrong = best.argmax(axis=0) != world.worth.argmax(axis=0)
     return regret, coverage(draws, world.worth), is_sure, is_sure & is_wrong
 
 
-def results(kind, method, baseline, **options):
+def results(kind, method, baseline, by_index=False, **options):
     seeds = range(RUNS // AT_ONCE)
-    return np.hstack([play(World(kind, baseline, seed, **options), method, seed) for seed in seeds])
+    return np.hstack([play(World(kind, baseline, seed, **options), method, seed, by_index) for seed in seeds])
 
 
 def main(kinds=tuple(MODELS)):

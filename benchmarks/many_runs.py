@@ -6,6 +6,7 @@ import probbandit as pb
 from probbandit.bandit import state_of
 from probbandit.bandit.propensities import with_floor
 from probbandit.logs import Rows, read_contexts
+from probbandit.policies.batches import batch_shares
 from probbandit.variates import NumpyVariates
 
 DRAWS = 1000
@@ -34,17 +35,23 @@ class Runs:
         self._engine.add(rows.take(count > 0), str)
 
     def draws(self):
-        context = self._encoding.usual_row if self._encoding.width else None
-        return self._engine.posterior(context, DRAWS).many_draws(DRAWS, self._random)
+        return self._posterior().many_draws(DRAWS, self._random)
+
+    def index_weights(self, batch_size):
+        """As `Bandit.weights` with `RandomizedIndex`, but for the floor."""
+        state = pb.policies.State(self._engine.statistics, self._posterior(), pending=0, round=0)
+        return batch_shares(pb.policies.RandomizedIndex(), state, self._random, None, batch_size)
+
+    def _posterior(self):
+        return self._engine.posterior(self._encoding.usual_row if self._encoding.width else None, DRAWS)
 
 
 def chances(draws):
     return (draws == draws.max(axis=0)).mean(axis=-1)
 
 
-def traffic(draws, size, generator):
-    """By Thompson sampling's weights, with a floor."""
-    return generator.multinomial(size, with_floor(chances(draws), None, FLOOR).T).T
+def traffic(weights, size, generator):
+    return generator.multinomial(size, with_floor(weights, None, FLOOR).T).T
 
 
 def coverage(draws, worth):

@@ -11,8 +11,9 @@ from probbandit.arrays import NumpyArray, grouping_order
 from probbandit.bandit.selection import count_pending, counted, make_view
 from probbandit.bandit.splits import Split
 from probbandit.bandit.state import State
-from probbandit.engines.ranking import Marginals, NormalMixture, Ranking
+from probbandit.engines.ranking import Marginals, NormalMixture, Normals, Ranking
 from probbandit.policies import select
+from probbandit.policies.batches import batch_shares
 from probbandit.posterior import blocks, integrated_best_arm
 from probbandit.posterior.correlated import MOST_DRAWS, chances_of_mixture
 from probbandit.posterior.grid import chances_on_grid, chances_on_grids
@@ -20,6 +21,8 @@ from probbandit.variates import NumpyVariates
 
 _GRIDS_AT_ONCE = 2048
 """Arms times contexts. With more, the working arrays leave the processor's cache."""
+_PLAYS = 16
+"""Over which weights are averaged, where one play would be too rough."""
 
 
 def weights(
@@ -27,6 +30,21 @@ def weights(
 ) -> NumpyArray:
     """Each arm's chance of being chosen next. Estimates use their own random stream."""
     return _split(state, available, context, floor).weights
+
+
+def weights_of_batch(
+    state: State, available: NumpyArray | None, context: NumpyArray | None, floor: float, n_decisions: int
+) -> NumpyArray:
+    """Each arm's expected share of that many decisions."""
+    policy = state.settings.policy
+    if n_decisions == 1 or not policy.uses_pending:
+        return weights(state, available, context, floor)
+    generator = np.random.default_rng([state.settings.seed, state.n_rewards, int(state.n_pending)])
+    random = NumpyVariates(generator, (len(state.arms), _PLAYS if policy.is_vectorised else 1))
+    shares = batch_shares(
+        policy, make_view(state, available, context, 0), random, state.first_pulls, n_decisions
+    )
+    return with_floor(shares.mean(axis=1), available, floor)
 
 
 def decide(
@@ -172,6 +190,8 @@ def _chances(
         if chances is not None:
             return _among_all(chances, available)
     view, generator = make_view(state, available, context, 0), np.random.default_rng([seed, *occasion])
+    if type(policy := state.settings.policy) is policies.RandomizedIndex:
+        return _among_all(_chances_of_index(policy, view, available, n_draws, generator), available)
     single = view.posterior.first_column() if type(state.settings.policy) is policies.Thompson else None
     if single and (
         found := integrated_best_arm(
@@ -186,6 +206,28 @@ def _chances(
         if by_decision.shape[1] < size or (size == 1 and generator.bit_generator.state == unused):
             break  # Nothing was drawn.
     return np.divide(wins, wins.sum())
+
+
+def _chances_of_index(
+    policy: policies.RandomizedIndex,
+    view: policies.State,
+    available: NumpyArray | None,
+    n_draws: int,
+    generator: np.random.Generator,
+) -> NumpyArray:
+    """Of the arms on offer. Where the index itself rests on draws, they are a mean over several of it."""
+    random, unused = NumpyVariates(generator, (len(view.statistics.count), 1)), generator.bit_generator.state
+    offered, found = slice(None) if available is None else available, []
+    for _ in range(_PLAYS):
+        mean, sd = (np.asarray(own)[offered] for own in policy.normal_scores(view, random))
+        is_exact = generator.bit_generator.state == unused
+        if (chances := chances_on_grid(Normals(mean, sd))) is None:
+            size = n_draws if is_exact else -(-n_draws // _PLAYS)
+            chances = select.shares(policy, generator.normal(mean, sd, (len(sd), size)), len(sd)).mean(axis=1)
+        if is_exact:
+            return chances
+        found.append(chances)
+    return np.asarray(np.mean(found, axis=0))
 
 
 def _shares(

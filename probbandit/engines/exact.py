@@ -11,10 +11,8 @@ import numpy as np
 from probbandit.arrays import Array, Numbers, NumpyArray, as_columns, for_arm, map_leaves, namespace, record
 from probbandit.engines.base import StatisticsEngine
 from probbandit.engines.posterior import (
-    DRAWS_FOR_A_BOUND,
     Posterior,
     RewardMoments,
-    bound_of,
     draws_for_moments,
 )
 from probbandit.engines.ranking import Ranking, marginals_of, unless_common
@@ -61,7 +59,13 @@ class ClosedForm(Posterior):
         if isinstance(self.worth, AffineWorth):
             slope = self.worth.slope
             return self.worth.of(self.family.bound(z * namespace(slope).sign(slope)))
-        return bound_of(self.in_columns().draw(random.resized((*random.shape, DRAWS_FOR_A_BOUND))), z)
+        return Posterior.bound(self, z, random)
+
+    def many_draws(self, n_draws: int, random: Variates) -> Array:
+        return self.in_columns().draw(random.resized((*random.shape, n_draws)))
+
+    def unshared(self, count: Array, random: Variates) -> Posterior:
+        return self if isinstance(self.worth, AffineWorth) else Posterior.unshared(self, count, random)
 
     @property
     def weight(self) -> Array:

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, Numbers, NumpyArray, as_columns, map_leaves
+from probbandit.arrays import Array, NumpyArray, as_columns, map_leaves
 from probbandit.engines.base import Engine, Unsuitable
 from probbandit.engines.exact import ClosedForm, describe_prior, describe_worth, draw_parameters, moments_of
 from probbandit.engines.observations import Observations
-from probbandit.engines.posterior import DRAWS_FOR_A_BOUND, Posterior, RewardMoments, bound_of
+from probbandit.engines.posterior import Posterior, RewardMoments
 from probbandit.families import Conjugacy, Rewards, Statistics
 from probbandit.families.support import COUNTS
 from probbandit.logs import Rows
@@ -33,9 +33,9 @@ class JointPosterior(Posterior):
             parameters["context"] = self.context.T.reshape(*self.context.shape[::-1], *extra)
         return self.worth.exposed.at(parameters, random.shape)
 
-    def bound(self, z: Numbers, random: Variates) -> Array:
+    def many_draws(self, n_draws: int, random: Variates) -> Array:
         deeper = replace(self, families=as_columns(self.families))
-        return bound_of(deeper.draw(random.resized((*random.shape, DRAWS_FOR_A_BOUND))), z)
+        return deeper.draw(random.resized((*random.shape, n_draws)))
 
     @property
     def weight(self) -> Array:

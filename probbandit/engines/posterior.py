@@ -6,13 +6,15 @@ from typing import Self
 
 import numpy as np
 
-from probbandit.arrays import Array, Numbers
+from probbandit.arrays import Array, Numbers, namespace, record
 from probbandit.checks import ModelError
+from probbandit.engines.unshared import mean_and_own_variance, weight_of
 from probbandit.families import Conjugacy, Statistics
 from probbandit.structure import BoundModel
 from probbandit.variates import NumpyVariates, Variates
 
 DRAWS_FOR_A_BOUND = 64
+_DRAWS_FOR_COVARIANCES = 256
 LEAST_RETAINED = 0.9
 """Under forgetting, a fit is made again when less than this is left of what it was given."""
 _TRANSFORMED = (
@@ -59,6 +61,11 @@ class Posterior(ABC):
         """How many rewards the knowledge of each arm is worth, the prior included."""
         raise NotImplementedError(f"{type(self).__name__} has no `weight`, which this policy needs.")
 
+    def unshared(self, count: Array, random: Variates) -> Posterior:
+        """The arms without the uncertainty that they share, on any scale that ranks them as worth does."""
+        draws = self.many_draws(_DRAWS_FOR_COVARIANCES, random)
+        return IndependentNormals(*mean_and_own_variance(draws, count), count)
+
     def moments(self) -> tuple[Array, Array] | None:
         """The exact mean and standard deviation, where they are known."""
         return None
@@ -102,6 +109,28 @@ def bound_of(draws: Array, z: Numbers) -> Array:
     return draws.mean(axis=-1) + z * draws.std(axis=-1)
 
 
+@record
+class IndependentNormals(Posterior):
+    mean: Array
+    variance: Array
+    count: Array
+    """Of each arm's rewards."""
+
+    def draw(self, random: Variates) -> Array:
+        return self.bound(random.normal(), random)
+
+    def bound(self, z: Numbers, random: Variates) -> Array:
+        sd = namespace(self.variance).sqrt(self.variance)
+        return self.mean + z * sd
+
+    @property
+    def weight(self) -> Array:
+        return weight_of(self.variance, self.count)
+
+    def unshared(self, count: Array, random: Variates) -> Posterior:
+        return self
+
+
 @dataclass(frozen=True)
 class Negated(Posterior):
     """A posterior of costs as one of gains, so that whatever seeks the most finds the least."""
@@ -120,6 +149,9 @@ class Negated(Posterior):
     @property
     def weight(self) -> Array:
         return self.costs.weight
+
+    def unshared(self, count: Array, random: Variates) -> Posterior:
+        return Negated(self.costs.unshared(count, random))
 
     def moments(self) -> tuple[Array, Array] | None:
         return (moments := self.costs.moments()) and (-moments[0], moments[1])

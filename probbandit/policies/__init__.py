@@ -7,6 +7,7 @@ from probbandit.policies.base import Policy, State
 from probbandit.policies.baselines import EpsilonGreedy, Uniform
 from probbandit.policies.horizon import Horizon
 from probbandit.policies.moss import MOSS, VarianceMOSS
+from probbandit.policies.randomized_index import RandomizedIndex
 from probbandit.policies.thompson import TS14, TS20, EpsilonThompson, Thompson, TopTwo
 from probbandit.policies.ucb import UCB1, UCBV, BayesUCB, UCB1Tuned
 
@@ -21,6 +22,7 @@ __all__ = [
     "EpsilonThompson",
     "Horizon",
     "Policy",
+    "RandomizedIndex",
     "State",
     "Thompson",
     "TopTwo",

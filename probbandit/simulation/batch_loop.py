@@ -11,6 +11,7 @@ from probbandit.bandit import State
 from probbandit.bandit.propensities import with_floor
 from probbandit.engines import Engine, Posterior
 from probbandit.policies import Thompson, select
+from probbandit.policies.batches import batch_shares
 from probbandit.simulation.ledger import Learner, Ledger
 from probbandit.simulation.plan import Plan
 from probbandit.simulation.rules import LEADERS, Ending, Outcome, Schedule, gaps_to_best
@@ -55,9 +56,13 @@ def play_batches(
     ending, playing = Ending.before(worth, gaps, n_kept), np.arange(len(runs))
     # A run's standing is its regret, and then the leaders' pulls.
     pulls, standing, standings = np.zeros(worth.shape), np.zeros((1 + len(leaders), len(runs))), []
-    weights = _Look(bandit, ledger.engine, learner.context(np.array([0])), generator).weights(0, plan.floor)
-    for batch, start in enumerate(range(0, horizon, int(schedule.batch_size))):
-        end = min(start + int(schedule.batch_size), horizon)
+    size, look = (
+        int(schedule.batch_size),
+        _Look(bandit, ledger.engine, learner.context(np.array([0])), generator),
+    )
+    weights = look.weights(0, min(size, horizon), plan.floor)
+    for batch, start in enumerate(range(0, horizon, size)):
+        end = min(start + size, horizon)
         counts = (end - start) * (np.arange(len(worth))[:, None] == ending.picked)
         counts[:, playing] = generator.multinomial(end - start, weights.T).T
         gaps_now = gaps_to_best(truth.worth_in(batch)[runs].T, bandit)
@@ -69,7 +74,7 @@ def play_batches(
         if len(playing) and (end < horizon or max_loss is not None):
             ledger.end_batch(batch, counts[:, playing])
             look = _Look(bandit, ledger.engine, learner.context(np.array([batch + 1])), generator)
-            weights = look.weights(end, plan.floor) if end < horizon else weights
+            weights = look.weights(end, min(size, horizon - end), plan.floor) if end < horizon else weights
             if max_loss is not None and (stops := look.judge(ending, playing, end, max_loss)).any():
                 playing, weights = playing[~stops], weights[:, ~stops]
                 ledger.drop(stops)
@@ -100,10 +105,10 @@ class _Look:
         self._bandit, self._engine, self._context = bandit, engine, context
         self._random = NumpyVariates(generator, (engine.n_arms, engine.n_runs))
 
-    def weights(self, n_rounds: int, floor: float) -> NumpyArray:
+    def weights(self, n_rounds: int, batch_size: int, floor: float) -> NumpyArray:
         """As `Bandit.weights`, after this many rounds."""
         is_thompson = type(self._bandit.settings.policy) is Thompson
-        wins = self._sample.prob_best if is_thompson else self._wins(n_rounds)
+        wins = self._sample.prob_best if is_thompson else self._wins(n_rounds, batch_size)
         floored = with_floor(wins / wins.sum(axis=0), self._bandit.active, floor)
         return np.asarray(floored / floored.sum(axis=0))
 
@@ -132,7 +137,7 @@ class _Look:
         gains = gains if bandit.active is None else np.where(bandit.active[:, None, None], gains, -np.inf)
         return _Sample(draws, gains, select.shares(Thompson(), gains, n_arms).mean(axis=-1))
 
-    def _wins(self, n_rounds: int) -> NumpyArray:
+    def _wins(self, n_rounds: int, batch_size: int) -> NumpyArray:
         bandit, random, policy = self._bandit, self._random, self._bandit.settings.policy
         view = select.view(
             self._engine.statistics,
@@ -142,6 +147,8 @@ class _Look:
             as_columns(bandit.active),
             bandit.settings.minimize,
         )
+        if policy.uses_pending:
+            return batch_shares(policy, view, random, bandit.first_pulls, batch_size)
         wins, unused = np.zeros(random.shape), random.generator.bit_generator.state
         for _ in range(_DECISIONS_FOR_WEIGHTS):
             wins += select.shares(policy, select.scores(policy, view, random, bandit.first_pulls), len(wins))

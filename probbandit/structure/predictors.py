@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 
 from probbandit.arrays import Array, NumpyArray
 from probbandit.structure.blocks import Blocks
@@ -23,6 +24,7 @@ from probbandit.structure.traced_row import RowParts, TracedRow
 from probbandit.structure.tracing import require_working_jax
 
 _VALUES_AT_ONCE = 1 << 20
+_RISING = scipy.special.expit, np.exp
 _COSTS_A_CALL = 1 << 14
 """Working out this many values takes about as long as calling JAX at all."""
 
@@ -75,6 +77,12 @@ class Predictors:
         self.known_columns = self._places(known.reads)
         self._is_linear = [name in (coefficient.reads | known.reads) - curved for name in row.columns]
         self._compiled = functools.cache(self._compile)
+
+    @functools.cached_property
+    def rises_with_predictor(self) -> bool:
+        """Whether its first expression is a rising function of one predictor, and of nothing else."""
+        steps = self.expressions[0].steps
+        return (self.n_predictors, self.n_knowns) == (1, 0) and all(step[0] in _RISING for step in steps)
 
     def moving(self, expressions: slice) -> list[int]:
         """The known values of these expressions that change with the position."""

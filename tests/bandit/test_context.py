@@ -192,7 +192,8 @@ def test_each_decision_has_its_own_draw_at_its_own_context(minimize):
 
 
 @pytest.mark.parametrize(
-    "policy", ["Thompson", "BayesUCB", "TopTwo", "EpsilonThompson", "Horizon", "EpsilonGreedy"]
+    "policy",
+    ["Thompson", "BayesUCB", "TopTwo", "EpsilonThompson", "Horizon", "RandomizedIndex", "EpsilonGreedy"],
 )
 def test_a_policy_follows_the_context(policy):
     bandit = pb.Bandit(

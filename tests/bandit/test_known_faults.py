@@ -75,7 +75,7 @@ def test_the_draw_is_of_the_mean_and_each_decision_has_its_own(case):
     )
 
 
-@pytest.mark.parametrize("policy", ["Thompson", "TopTwo", "BayesUCB", "Uniform"])
+@pytest.mark.parametrize("policy", ["Thompson", "TopTwo", "BayesUCB", "RandomizedIndex", "Uniform"])
 @pytest.mark.slow_after_first
 def test_identical_arms_get_equal_shares(policy):
     bandit = pb.Bandit(masked(), 3, policy=pb.policies.BUILT_IN[policy](), seed=0)

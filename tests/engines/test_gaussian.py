@@ -445,7 +445,9 @@ def test_a_row_with_no_density_is_refused_and_changes_nothing(reward, row, messa
     pd.testing.assert_frame_equal(bandit.summary(context=good), before)
 
 
-@pytest.mark.parametrize("policy", ["Thompson", "EpsilonThompson", "TopTwo", "BayesUCB", "Horizon"])
+@pytest.mark.parametrize(
+    "policy", ["Thompson", "EpsilonThompson", "TopTwo", "BayesUCB", "Horizon", "RandomizedIndex"]
+)
 @pytest.mark.slow_after_first
 def test_simulated_runs_have_the_regret_of_the_exact_engine(policy):
     policy, model = (

@@ -15,6 +15,7 @@ POLICIES = [
     policies.EpsilonThompson(0.5, initial_pulls=0),
     policies.TopTwo(),
     policies.BayesUCB(),
+    policies.RandomizedIndex(),
     policies.Uniform(),
     policies.EpsilonGreedy(0.2),
     policies.UCB1((0, 1)),
@@ -27,7 +28,7 @@ POLICIES = [
     policies.TS20(),
 ]
 every_policy = pytest.mark.parametrize("policy", POLICIES, ids=str)
-BAYESIAN = [policy for policy in POLICIES[:6] if policy != POLICIES[3]]
+BAYESIAN = [policy for policy in POLICIES[:7] if policy != POLICIES[3]]
 MODEL = pb.models.normal_gamma(0.5, 1, 3, 2)
 POOLS = {"a": [0.0, 0.4, 1.1, 2.5], "b": [-0.6, 0.5, 0.8, 1.7], "c": [-0.2, 0.1, 0.3, 0.6]}
 
@@ -70,7 +71,7 @@ def test_live_and_simulated_regret_agree(policy):
     assert_live_matches_simulated(policy)
 
 
-@pytest.mark.parametrize("policy", [POLICIES[0], POLICIES[1], POLICIES[8]], ids=str)
+@pytest.mark.parametrize("policy", [POLICIES[0], POLICIES[1], POLICIES[9]], ids=str)
 @pytest.mark.parametrize(("batch_size", "delay"), [(30, 0), (1, 20), (10, 25)])
 @pytest.mark.slow_after_first
 def test_they_agree_with_batches_and_delays(policy, batch_size, delay):

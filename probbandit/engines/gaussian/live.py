@@ -6,7 +6,6 @@ A live row is [1, context, reward].
 from collections.abc import Iterable
 
 import numpy as np
-import scipy.special
 
 from probbandit.arrays import NumpyArray
 from probbandit.engines.gaussian.gaussians import Gaussians, loadings
@@ -14,7 +13,6 @@ from probbandit.structure import LatentGaussian
 from probbandit.structure.predictors import Predictors, Table
 
 _MOST_KEPT_VALUES = 10_000_000
-_RISING = scipy.special.expit, np.exp
 
 
 class Decision:
@@ -97,9 +95,6 @@ class LiveTables:
         self._rewards: dict[object, tuple[int, NumpyArray]] = {}
         self._n_kept = 0
         self._of_worth, self._of_likelihood = _columns(model.worth), _columns(model.likelihood)
-        self._rises_with_predictor = (model.worth.n_predictors, model.worth.n_knowns) == (1, 0) and all(
-            function in _RISING for function, _ in model.worth.expressions[0].steps
-        )
 
     def draw(self, node: int, row: NumpyArray, generator: np.random.Generator) -> list[NumpyArray]:
         keys, linear = self._of_worth
@@ -116,7 +111,7 @@ class LiveTables:
         None if neither is so, or worth does not rise with one predictor, or the rows differ in their keys.
         """
         keys, linear = self._of_worth
-        if not self._rises_with_predictor:
+        if not self._model.worth.rises_with_predictor:
             return None
         if len(rows) > 1 and keys is not None and np.ptp(rows[:, keys], axis=0).any():
             return None

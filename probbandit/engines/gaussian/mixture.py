@@ -199,12 +199,17 @@ class Mixture:
         is_usual = type(worth) is np.ndarray and worth.size == self.model.bound.n_arms
         return worth if is_usual and ddot(worth, worth) < math.inf else None
 
+    def live_loadings(self, context: NumpyArray | None) -> tuple[NumpyArray, NumpyArray, bool] | None:
+        """As `LiveTables.loadings`, for one run."""
+        rows = self._row[None].repeat(1 if context is None else len(context), 0)
+        rows[:, 1:-1] = context
+        return self._tables.loadings(rows)
+
     def ranking(self, context: NumpyArray | None) -> Ranking | None:
         """For one run, if worth rises with one predictor. A batch needs arms that are independent."""
         are_independent = self.n_nodes == 1 and not self.model.blocks.n_shared
-        rows = self._row[None].repeat(1 if context is None else len(context), 0)
-        rows[:, 1:-1] = context
-        if not (are_independent or len(rows) == 1) or (found := self._tables.loadings(rows)) is None:
+        is_single = context is None or len(context) == 1
+        if not (are_independent or is_single) or (found := self.live_loadings(context)) is None:
             return None
         own, shared, are_apart = found
         if not are_apart:
@@ -215,7 +220,7 @@ class Mixture:
             sd, shared = np.sqrt(np.vecdot(own, own)[..., 0]), shared[:, :, 0]
         if shared.shape[2] > 4 * shared.shape[1] + 16:
             shared = np.concatenate([_narrowed(shared[..., :-1]), shared[..., -1:]], axis=-1)
-        return NormalMixture(self.shares[0], sd, shared) if len(rows) == 1 else None
+        return NormalMixture(self.shares[0], sd, shared)
 
     def latents(self, n_draws: int, generator: np.random.Generator) -> tuple[NumpyArray, NumpyArray]:
         """One run's positions and weights, with the draws last."""

@@ -10,7 +10,8 @@ from probbandit.checks import ModelError
 from probbandit.engines.gaussian.check import Particles
 from probbandit.engines.gaussian.mixture import Loadings, Mixture
 from probbandit.engines.gaussian.newton import taken
-from probbandit.engines.posterior import DRAWS_FOR_A_BOUND, Posterior, bound_of
+from probbandit.engines.posterior import DRAWS_FOR_A_BOUND, IndependentNormals, Posterior, bound_of
+from probbandit.engines.unshared import own_variance
 from probbandit.structure.predictors import Predictors
 from probbandit.variates import NumpyVariates, Variates
 
@@ -81,6 +82,42 @@ class GaussianPosterior(Posterior):
             mean, noise = (np.broadcast_to(own(*inputs), shape) for own in model.moments.expressions[:2])
             weight = self._moments_of(noise)[0] / self._moments_of(mean)[1]
         return np.where((weight > 0) & (weight < np.inf), weight, prior_as_one)
+
+    def unshared(self, count: Array, random: Variates) -> Posterior:
+        """Exactly and on the predictor's scale, if worth rises with one."""
+        if (found := self._predictor) is None:
+            return super().unshared(count, random)
+        return IndependentNormals(*found, count)
+
+    @cached_property
+    def _predictor(self) -> tuple[NumpyArray, Array] | None:
+        """Its mean and its `own_variance`, as arms by columns."""
+        mixture = self._mixture
+        if mixture.n_runs == 1 and (found := mixture.live_loadings(self._context)) is not None:
+            own, shared = (each.transpose(1, 2, 0, 3) for each in found[:2])
+            are_apart = found[2]
+        elif mixture.model.worth.rises_with_predictor:
+            loadings = self._of_worth
+            are_apart = bool(np.diff(np.sort(loadings.block)).all())
+            if not are_apart and np.ptp(loadings.block, axis=1).any():
+                return None
+            shape = len(self._count), self._n_columns, mixture.n_nodes
+            own, shared = (
+                each[:, :, 0].swapaxes(0, 1).reshape(*shape, each.shape[-1])
+                for each in (loadings.own, loadings.shared)
+            )
+        else:
+            return None
+        # These are arms by columns by nodes by variates.
+        shares, mean = mixture.shares, np.vecdot(shared[..., -1], mixture.shares)
+        if not np.isfinite(mean).all():
+            return None
+        parts = [shared[..., :-1]] if are_apart else [shared[..., :-1], own]
+        if mixture.n_nodes > 1:
+            parts.append(shared[..., -1:] - mean[..., None, None])
+        common = np.concatenate(parts, axis=-1) * np.sqrt(shares)[..., None]
+        variance = np.vecdot(np.vecdot(own, own), shares) if are_apart else np.zeros(mean.shape)
+        return mean, own_variance(common.reshape(*mean.shape, common[0, 0].size), variance)
 
     def moments(self) -> tuple[Array, Array] | None:
         if (at_nodes := self._normals) is None:

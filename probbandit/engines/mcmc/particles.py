@@ -7,9 +7,9 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, Numbers, NumpyArray
+from probbandit.arrays import Array, NumpyArray
 from probbandit.engines.mcmc.target import Target
-from probbandit.engines.posterior import DRAWS_FOR_A_BOUND, Posterior, bound_of
+from probbandit.engines.posterior import Posterior
 from probbandit.families import Statistics
 from probbandit.variates import Variates
 
@@ -80,8 +80,8 @@ class ParticlePosterior(Posterior):
             self.particles.table, given, cell, index, np.moveaxis(position, -1, 0), random
         )
 
-    def bound(self, z: Numbers, random: Variates) -> Array:
-        return bound_of(self.draw(random.resized((*random.shape, DRAWS_FOR_A_BOUND))), z)
+    def many_draws(self, n_draws: int, random: Variates) -> Array:
+        return self.draw(random.resized((*random.shape, n_draws)))
 
     @cached_property
     def weight(self) -> Array:
