@@ -39,31 +39,63 @@ _LIVING: weakref.WeakSet[Bandit] = weakref.WeakSet()
 
 
 class Decision(NamedTuple):
+    """An arm that `Bandit.decide` picked, with the probability of picking it.
+
+    Parameters
+    ----------
+    arm
+        The label of the arm to pull.
+    propensity
+        The probability with which the arm was picked. Log it with the reward, so that `evaluate` can later
+        judge other bandits on this traffic.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> arm, propensity = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"]).decide()
+    >>> round(propensity, 2)
+    0.5
+    """
+
     arm: Any
     propensity: float
-    """The probability with which the arm was picked."""
 
 
 class Bandit:
-    """Chooses arms and learns from their rewards. It is safe to share between threads.
+    """Chooses arms and learns from their rewards.
 
-    Where a method takes them, `context` is for a model that has inputs or features, and `exclude` is labels
-    to leave out.
+    A bandit holds a posterior of each arm's worth, which is its expected reward unless the model says
+    otherwise. It is safe to share between threads. Bad input raises an error and changes nothing.
 
-    Args:
-        model: A NumPyro function `model(n_arms, arm, ..., reward=None)`, a fitted `Prior`, or None if the
-            policy needs no posterior.
-        arms: Labels, or a count K for the labels 0 to K - 1.
-        arm_features: A frame, indexed by label, with a column for each input that has a value for each arm.
-        features: For a model that takes a context, the features' names in order, or their number. By default
-            they are a fitted prior's, or else those of the first context.
-        policy: One of `probbandit.policies`, or your own; Thompson sampling by default.
-        engine: "auto" takes the fastest that serves the model: "exact", "collapsed", "gaussian" or "mcmc".
-        minimize: Rewards are costs, so that the best arm is the one of least worth.
-        half_life: Forget: a reward counts half as much once this many more have come, to any arms.
-        binarize: `(low, high)`, to clip each reward to that range and round it at random to 0 or 1.
-        seed: Makes the decisions repeatable.
+    Parameters
+    ----------
+    model
+        One of `probbandit.models`, a NumPyro function `model(n_arms, arm, ..., reward=None)`, or a fitted
+        `Prior`. It may be None if the policy needs no posterior.
+    arms
+        The arms' labels, or a count K for the labels 0 to K - 1.
+    arm_features
+        A frame, indexed by label, with a column for each input that has a value for each arm.
+    features
+        For a model that takes a context, the features' names in order, or their number. By default they are
+        a fitted prior's, or else those of the first context.
+    policy
+        One of `probbandit.policies`, or your own. The default is Thompson sampling.
+    engine
+        How the posterior is found: "exact", "collapsed", "gaussian" or "mcmc". "auto" takes the fastest
+        that serves the model.
+    minimize
+        Treat rewards as costs, so that the best arm is the one of least worth.
+    half_life
+        Forget old rewards: a reward counts half as much once this many more have come, to any arms.
+    binarize
+        A range `(low, high)`. Each reward is clipped to it and rounded at random to 0 or 1, so that a model
+        of binary rewards can take any bounded reward.
+    seed
+        Makes the decisions repeatable.
 
+    Examples
+    --------
     >>> import probbandit as pb
     >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
     >>> bandit.update("red", 1)
@@ -104,26 +136,29 @@ class Bandit:
 
     @property
     def arms(self) -> list[Any]:
-        """The labels, with those that are retired."""
+        """The labels of all the arms in order, including those that are retired."""
         return list(self._state.arms.labels)
 
     @property
     def retired(self) -> list[Any]:
+        """The labels of the arms that `retire_arm` has taken out of play."""
         state = self._state
         return state.arms.take(state.retired)
 
     @property
     def features(self) -> list[str] | int | None:
-        """The names of the context's features in order, or their number; None if it takes none."""
+        """The names of the context's features in order, or their number; None if the model takes none."""
         features = self._state.settings.encoding.features
         return None if features is None else features.public
 
     @property
     def model(self) -> Model | None:
+        """The model or fitted prior, or None if the bandit was made without one."""
         return self._state.settings.model
 
     @property
     def policy(self) -> Policy:
+        """The policy that chooses the arms."""
         return self._state.settings.policy
 
     @property
@@ -133,16 +168,36 @@ class Bandit:
 
     @property
     def minimize(self) -> bool:
+        """Whether rewards are costs, so that the best arm is the one of least worth."""
         return self._state.settings.minimize
 
     @property
     def half_life(self) -> float | None:
+        """The number of later rewards that halves a reward's weight, or None if nothing is forgotten."""
         return self._state.settings.half_life
 
     # Deciding
 
     def choose(self, *, context: Any = None, exclude: Iterable[Hashable] | None = None) -> Any:
-        """The label of the arm to pull next."""
+        """Return the label of the arm to pull next.
+
+        Parameters
+        ----------
+        context
+            The request's features or inputs, as a dict or one row, for a model that takes any.
+        exclude
+            The labels of arms to leave out of this request.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+        >>> bandit.choose()
+        'blue'
+        >>> bandit.choose(exclude=["blue"])
+        'red'
+        """
         with self._lock:
             state = self._state
             if (thompson := state.thompson) is not None and exclude is None and context is None:
@@ -156,13 +211,50 @@ class Bandit:
     def choose_many(
         self, n: int | None = None, *, context: Any = None, exclude: Iterable[Hashable] | None = None
     ) -> list[Any]:
-        """The labels for `n` decisions, each with its own draw; or one for each of a batch of contexts."""
+        """Return the labels for many decisions, each of which has its own draw.
+
+        Parameters
+        ----------
+        n
+            The number of decisions. With a batch of contexts it may be left out.
+        context
+            For a model that takes features or inputs, one context for all `n` decisions, or a batch of them
+            with a row for each decision.
+        exclude
+            The labels of arms to leave out of this request.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+        >>> bandit.choose_many(3)
+        ['blue', 'blue', 'blue']
+        """
         with self._deciding(context, is_batch=True) as (state, rows):
             n = _n_decisions(n, rows, len(state.arms))
             return state.arms.take(selection.choose_many(state, state.available(exclude), rows, n))
 
     def rank(self, k: int, *, context: Any = None, exclude: Iterable[Hashable] | None = None) -> list[Any]:
-        """A slate of `k` distinct labels, best first by the scores of one decision."""
+        """Return a slate of distinct labels, best first by the scores of one decision.
+
+        Parameters
+        ----------
+        k
+            The length of the slate, which is at most the number of arms on offer.
+        context
+            The request's features or inputs, as a dict or one row, for a model that takes any.
+        exclude
+            The labels of arms to leave out of this request.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+        >>> bandit.rank(2)
+        ['blue', 'red']
+        """
         with self._deciding(context) as (state, row):
             available = state.available(exclude)
             n_arms = len(state.arms) if available is None else int(available.sum())
@@ -173,7 +265,31 @@ class Bandit:
     def weights(
         self, *, floor: float = 0.0, context: Any = None, exclude: Iterable[Hashable] | None = None
     ) -> pd.Series:
-        """Traffic shares: each arm's chance of being chosen next, with none on offer below `floor`."""
+        """Return traffic shares: each arm's chance of being chosen next.
+
+        Parameters
+        ----------
+        floor
+            The least share of traffic for each arm on offer. Smaller weights are lifted to it, and the
+            others are scaled down in proportion.
+        context
+            The request's features or inputs, as a dict or one row, for a model that takes any.
+        exclude
+            The labels of arms to leave out of this request.
+
+        Returns
+        -------
+        pandas.Series
+            The shares, which add up to 1, indexed by label.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+        >>> bandit.weights(floor=0.05).round(2).to_dict()
+        {'red': 0.05, 'blue': 0.95}
+        """
         with self._deciding(context) as (state, row):
             shares = propensities.weights(state, state.available(exclude), row, floor)
         return pd.Series(np.array(shares, float), state.arms.as_index(), name="weight")
@@ -181,7 +297,32 @@ class Bandit:
     def decide(
         self, *, floor: float = 0.0, context: Any = None, exclude: Iterable[Hashable] | None = None
     ) -> Decision:
-        """An arm picked at random by its `weights`, and that weight, to be logged."""
+        """Pick an arm at random by its `weights`, and return it with that weight, to be logged.
+
+        Parameters
+        ----------
+        floor
+            The least share of traffic for each arm on offer. Smaller weights are lifted to it, and the
+            others are scaled down in proportion.
+        context
+            The request's features or inputs, as a dict or one row, for a model that takes any.
+        exclude
+            The labels of arms to leave out of this request.
+
+        Returns
+        -------
+        Decision
+            The `arm`, and the `propensity`, which is exactly the chance with which it was picked.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+        >>> decision = bandit.decide(floor=0.01)
+        >>> decision.arm, round(decision.propensity, 2)
+        ('blue', 0.99)
+        """
         with self._lock:  # As `_deciding`, which would double the cost of a decision whose weights are known.
             state, row = contexts.for_decision(self._state, context, False)
             arm, propensity = propensities.decide(state, state.available(exclude), row, floor)
@@ -196,7 +337,36 @@ class Bandit:
         floor: float = 0.0,
         exclude: Iterable[Hashable] | None = None,
     ) -> pd.DataFrame:
-        """The `arm` and `propensity` of `n` decisions, as `decide` makes them; or of one for each context."""
+        """Make many decisions, as that many calls of `decide` would.
+
+        Parameters
+        ----------
+        n
+            The number of decisions. With a batch of contexts it may be left out.
+        context
+            For a model that takes features or inputs, one context for all `n` decisions, or a batch of them
+            with a row for each decision.
+        floor
+            The least share of traffic for each arm on offer. Smaller weights are lifted to it, and the
+            others are scaled down in proportion.
+        exclude
+            The labels of arms to leave out of this request.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `arm` and `propensity` of each decision. A pandas frame of contexts lends it its index.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+        >>> bandit.decide_many(2, floor=0.01).round(2)
+            arm  propensity
+        0  blue        0.99
+        1  blue        0.99
+        """
         with self._deciding(context, is_batch=True) as (state, rows):
             n = _n_decisions(n, rows, len(state.arms))
             arms, chances = propensities.decide_many(state, state.available(exclude), rows, floor, n)
@@ -214,7 +384,25 @@ class Bandit:
     # Learning
 
     def update(self, arm: Hashable, reward: Any, *, context: Any = None) -> None:
-        """Learn from one reward, or from a dict of one decision's outcomes."""
+        """Learn from one reward, which may come long after its decision.
+
+        Parameters
+        ----------
+        arm
+            The label of the arm that was pulled.
+        reward
+            What came of it: a number, or a dict of the decision's outcomes if the model has several.
+        context
+            The features or inputs with which the decision was made, for a model that takes any.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> bandit.update("red", 1)
+        >>> bandit.summary()["n"].to_dict()
+        {'red': 1, 'blue': 0}
+        """
         with self._lock:
             state, row = self._state, None
             if context is not None or not state.is_plain:
@@ -261,14 +449,36 @@ class Bandit:
     def update_many(
         self, log: Any, *, context: Any = None, batch_id: Hashable | None = None, replace: bool = False
     ) -> bool:
-        """Learn from a `Log`, or a source with the default column names. It is all or nothing.
+        """Learn from a batch of rewards. Either all of them are counted or none is.
 
-        Args:
-            context: As for `read_log`; by default it is the columns that are named as the bandit's features.
-                Inputs and outcomes are the columns of their names.
-            batch_id: If the same rows come again under it, in any order, they are not counted and the result
-                is False. Other rows under it are an error.
-            replace: This batch supersedes the last of its id, and may itself be superseded.
+        Parameters
+        ----------
+        log
+            A `Log` of one experiment, or anything that `read_log` reads with its default column names.
+        context
+            As for `read_log`. By default it is the columns that are named as the bandit's features. Inputs
+            and outcomes are the columns of their names.
+        batch_id
+            A name for the batch, which makes the call safe to repeat. If the same rows come again under it,
+            in any order, they are not counted. Other rows under it are an error.
+        replace
+            Let this batch supersede the last one of its id, which must have been sent in the same way. It
+            may itself be superseded.
+
+        Returns
+        -------
+        bool
+            False if this batch had been counted already, and otherwise True.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> monday = {"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]}
+        >>> bandit.update_many(monday, batch_id="monday")
+        True
+        >>> bandit.update_many(monday, batch_id="monday")
+        False
         """
         batch_id = batch_id.item() if isinstance(batch_id, np.number | np.str_) else batch_id
         require_savable([batch_id])
@@ -286,7 +496,17 @@ class Bandit:
         return state is not None
 
     def refresh(self) -> None:
-        """Do now any refit that is due, so that the next decision need not."""
+        """Do now any refit that is due, so that the next decision need not wait for it.
+
+        The exact engine is always up to date, so there it has nothing to do.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> bandit.update("red", 1)
+        >>> bandit.refresh()
+        """
         with self._lock:
             if self._state.needs_posterior:
                 self._state.engine.refresh()
@@ -328,7 +548,30 @@ class Bandit:
         model: Model | None = None,
         carry_over: bool = False,
     ) -> None:
-        """As `add_arms`, for one."""
+        """Add one arm, or bring back a retired one with its rewards.
+
+        A new arm starts from the prior, or from what its hierarchy has learnt.
+
+        Parameters
+        ----------
+        label
+            The arm's label.
+        arm_features
+            The new arms' rows of features, unless the bandit has them already.
+        model
+            The model for all the arms, with the new ones last. It is needed if the model has its own values
+            for each arm. It gets any values that were fitted to the present one.
+        carry_over
+            Go ahead even though the other arms' priors would change, which is otherwise an error.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> bandit.add_arm("green")
+        >>> bandit.arms
+        ['red', 'blue', 'green']
+        """
         self.add_arms([label], arm_features=arm_features, model=model, carry_over=carry_over)
 
     def add_arms(
@@ -339,13 +582,27 @@ class Bandit:
         model: Model | None = None,
         carry_over: bool = False,
     ) -> None:
-        """Add arms, or bring back retired ones. A new arm starts from the prior, or from its hierarchy.
+        """Add several arms at once, or bring back retired ones, as `add_arm` does for one.
 
-        Args:
-            arm_features: The new arms' rows, unless the bandit has them already.
-            model: The model for all the arms, with the new ones last. Needed if it has its own values for
-                each arm. It gets any values that were fitted to the present one.
-            carry_over: Go ahead even though the other arms' priors would change.
+        Parameters
+        ----------
+        labels
+            The arms' labels, in order.
+        arm_features
+            The new arms' rows of features, unless the bandit has them already.
+        model
+            The model for all the arms, with the new ones last. It is needed if the model has its own values
+            for each arm. It gets any values that were fitted to the present one.
+        carry_over
+            Go ahead even though the other arms' priors would change, which is otherwise an error.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> bandit.add_arms(["green", "gold"])
+        >>> bandit.arms
+        ['red', 'blue', 'green', 'gold']
         """
         if isinstance(labels, str | bytes | set | frozenset) or not isinstance(labels, Iterable):
             raise TypeError(f"labels must be an ordered list, not {labels!r}. For one arm, use add_arm.")
@@ -354,7 +611,21 @@ class Bandit:
             self._state = growth.with_arms(self._state, labels, arm_features, model, carry_over)
 
     def retire_arm(self, label: Hashable) -> None:
-        """Never choose this arm again. It stays in the summary, and its late rewards still count."""
+        """Stop choosing an arm. It stays in the summary, and its late rewards still count.
+
+        Parameters
+        ----------
+        label
+            The arm's label. At least one other arm must stay in play.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> bandit.retire_arm("red")
+        >>> bandit.retired, bandit.choose()
+        (['red'], 'blue')
+        """
         with self._lock:
             state = self._state
             retired = state.retired | (np.arange(len(state.arms)) == state.arms.index(label))
@@ -365,7 +636,28 @@ class Bandit:
     # Looking, which never changes a decision
 
     def draws(self, n: int, *, context: Any = None) -> NDArray[np.float64]:
-        """Posterior draws of each arm's worth, as an array of `n` by arms."""
+        """Draw each arm's worth from the posterior.
+
+        Parameters
+        ----------
+        n
+            The number of draws.
+        context
+            The features or inputs at which to judge the arms, for a model that takes any.
+
+        Returns
+        -------
+        numpy.ndarray
+            An array with a row for each draw and a column for each arm, in the order of `arms`.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+        >>> bandit.draws(1000).mean(axis=0).round(1)
+        array([0.1, 0.4])
+        """
         with self._lock:
             n = whole_number("n", n, least=0, most=MAX_DRAWN_VALUES // len(self._state.arms))
             state, current = self._inspect("draws", context, n)
@@ -380,11 +672,38 @@ class Bandit:
         interval: float = 0.9,
         exclude: Iterable[Hashable] | None = None,
     ) -> pd.DataFrame:
-        """Each arm's rewards `n`; the posterior `mean`, `sd`, `lower` and `upper` bounds of its worth; its
-        chance of being the best, `prob_best`; and the `expected_loss` a round from committing to it.
+        """Tabulate what the bandit believes about each arm.
 
-        With a `control`, also the `lift` in worth over that arm, that as a share of the control's mean
-        (`relative_lift`), the bounds of each, such as `lift_lower`, and `prob_beats_control`.
+        Parameters
+        ----------
+        context
+            The features or inputs at which to judge the arms, for a model that takes any.
+        control
+            The label of an arm with which to compare the others.
+        interval
+            The posterior probability between each lower and upper bound.
+        exclude
+            The labels of arms that are not to compete for being the best.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each arm. It has the number of rewards, `n`; the posterior `mean`, `sd`, `lower` and
+            `upper` bounds of the arm's worth; its chance of being the best, `prob_best`; and the
+            `expected_loss` a round from committing to it.
+
+            With a `control`, it also has the `lift` in worth over that arm, that lift as a share of the
+            control's mean (`relative_lift`), the bounds of each, such as `lift_lower`, and
+            `prob_beats_control`. Under forgetting it has the weight of the rewards that remain,
+            `effective_n`, and if any arm is retired it has `retired`.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+        >>> bandit.summary(control="red").loc["blue", ["mean", "prob_best", "lift"]].round(2).to_dict()
+        {'mean': 0.4, 'prob_best': 1.0, 'lift': 0.29}
         """
         open_probability("interval", interval)
         with self._lock:
@@ -402,7 +721,31 @@ class Bandit:
     def should_stop(
         self, max_loss: float, *, context: Any = None, exclude: Iterable[Hashable] | None = None
     ) -> bool:
-        """Whether committing to the best arm now has an `expected_loss` of at most `max_loss` a round."""
+        """Say whether so little is at stake that you can commit to the best arm now.
+
+        The rule bounds the average loss under the prior, however often you look. It does not bound the chance
+        of picking the wrong arm. The answer is False while the posterior cannot be trusted, as when the
+        rewards contradict the prior.
+
+        Parameters
+        ----------
+        max_loss
+            The most `expected_loss` that you accept, in reward a round.
+        context
+            The features or inputs at which to judge the arms, for a model that takes any.
+        exclude
+            The labels of arms that are not to compete for being the best.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> bandit.should_stop(max_loss=0.001)
+        False
+        >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+        >>> bandit.should_stop(max_loss=0.001)
+        True
+        """
         most = positive_numbers("max_loss", max_loss, ndim=0, or_zero=True)
         with self._lock:
             active = self._state.in_play(exclude)
@@ -413,12 +756,40 @@ class Bandit:
         return bool(np.isfinite(summary.sd[active]).all() and summary.best_arm.loss[active].min() <= most)
 
     def explain(self) -> str:
-        """The engine and the reason for it, the prior or the sampler's health, the policy, and any drift."""
+        """Describe in words how the bandit works.
+
+        Returns
+        -------
+        str
+            The engine and the reason for it, the prior or the sampler's health, the policy, and any drift.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> "Thompson" in bandit.explain()
+        True
+        """
         with self._lock:
             return report.explain(self._state)
 
     def plot(self, ax: Axes | None = None, *, context: Any = None) -> Axes:
-        """Each arm's posterior mean and 90% interval."""
+        """Plot each arm's posterior mean and 90% interval.
+
+        Parameters
+        ----------
+        ax
+            The Matplotlib axes to draw on. By default a new figure is made.
+        context
+            The features or inputs at which to judge the arms, for a model that takes any.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+        >>> ax = bandit.plot()
+        """
         return plots.posteriors(self.summary(context=context), ax=ax)
 
     def report(
@@ -431,26 +802,60 @@ class Bandit:
         max_loss: float | None = None,
         check: bool = True,
     ) -> str:
-        """Write one HTML page for a reader who is not a statistician, and return its recommendation.
+        """Write one HTML page for a reader who is not a statistician.
 
-        Args:
-            log: The rewards that the bandit has learnt from, to be charted and checked.
-            control: The arm against which to measure lift; by default any that is labelled "control".
-            context: The one to report on, if the best arm depends on it. By default the page has averages.
-            max_loss: The most expected reward a decision that does not matter to you.
-            check: Whether to run `check` on the log, which takes some seconds.
+        Parameters
+        ----------
+        path
+            The file to write.
+        log
+            The rewards that the bandit has learnt from, to be charted and checked.
+        control
+            The arm against which to measure lift. By default it is any that is labelled "control".
+        context
+            The context to report on, if the best arm depends on it. By default the page has averages.
+        max_loss
+            The largest loss of expected reward, for each decision, that does not matter to you.
+        check
+            Whether to run `probbandit.check` on the log, which takes some seconds.
+
+        Returns
+        -------
+        str
+            The page's recommendation.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> import tempfile
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     recommendation = bandit.report(f"{folder}/report.html", control="red", max_loss=0.001)
+        >>> "blue" in recommendation
+        True
         """
         results = Results.of(self, log, control, context, max_loss, check)
         write_whole(path, page(results).encode(errors="replace"))
         return recommend(results).sentence
 
     def to_arviz(self, log: Any = None, *, context: Any = None) -> xarray.DataTree:
-        """Posterior and prior draws of the model's sites and of each arm's `worth`, for ArviZ.
+        """Export posterior and prior draws of the model's sites and of each arm's `worth`, for ArviZ.
 
-        Args:
-            log: The rewards that the bandit has learnt from. It adds the observed data, their pointwise
-                log likelihood and the posterior predictive.
-            context: As for `read_log`.
+        Parameters
+        ----------
+        log
+            The rewards that the bandit has learnt from. It adds the observed data, their pointwise log
+            likelihood and the posterior predictive.
+        context
+            As for `read_log`.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> bandit.to_arviz()["posterior"]["worth"].dims
+        ('chain', 'draw', 'arm')
         """
         log = None if log is None else as_log(log, context, self._state.wanted())
         with self._lock:
@@ -484,11 +889,23 @@ class Bandit:
     # Saving and copying
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write it to one file, which is replaced whole or not at all.
+        """Write the bandit to one JSON file, which is replaced whole or not at all.
 
-        Args:
-            overwrite: Replace the file even if another writer has changed it since this bandit read or wrote
-                it.
+        Parameters
+        ----------
+        path
+            The file to write.
+        overwrite
+            Replace the file even if another writer has changed it since this bandit read or wrote it. That
+            is otherwise an error, as the other writer's rewards would be lost.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> import tempfile
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     bandit.save(f"{folder}/bandit.json")
         """
         with self._staying_ready():
             self._state = self._state.restarted()
@@ -505,15 +922,33 @@ class Bandit:
         carry_over: bool = False,
         policy: Policy | None = None,
     ) -> Self:
-        """Read what `save` wrote. No code is run from the file.
+        """Read a bandit that `save` wrote. No code is run from the file.
 
-        Args:
-            model: The model, unless it is a ready-made one. A prior's fitted values are in the file.
-            resume: Go on with the saved random stream, just as the original does. By default the stream is
-                a fresh one, so that workers do not repeat each other.
-            seed: Makes a fresh stream repeatable.
-            carry_over: Give the saved rewards to `model` even though it is not the one that was saved.
-            policy: One to use instead of the saved one; needed if that was a custom policy.
+        Parameters
+        ----------
+        path
+            The file to read.
+        model
+            The model, unless it is a ready-made one. A prior's fitted values are in the file.
+        resume
+            Go on with the saved random stream, just as the original does. By default the stream is a fresh
+            one, so that workers do not repeat each other.
+        seed
+            Makes a fresh stream repeatable.
+        carry_over
+            Give the saved rewards to `model` even though it is not the one that was saved.
+        policy
+            A policy to use instead of the saved one. It is needed if that was a custom policy.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"]).save(f"{folder}/bandit.json")
+        ...     bandit = pb.Bandit.load(f"{folder}/bandit.json")
+        >>> bandit.arms
+        ['red', 'blue']
         """
         if resume and seed is not None:
             raise ValueError("resume=True goes on with the saved random stream, so it takes no seed.")
