@@ -20,16 +20,27 @@ __all__ = ["bayes_regret", "gap_dependent", "gap_free", "lower_rate", "upper_rat
 def bayes_regret(
     model: Model, n_arms: int, horizon: int, *, delta: float | None = None, leading_term: bool = False
 ) -> float:
-    """An upper bound on Thompson sampling's expected regret, when the arms come from the model's prior.
+    """Bound Thompson sampling's expected regret from above, when the arms come from the model's prior.
 
     It is Theorem 1 for Normal rewards with known variances, and Theorem 2 for Normal-Gamma.
 
-    Args:
-        delta: The bound holds for any value between 0 and 1; the default is 1 / horizon.
-        leading_term: Leave out the term that `delta` multiplies, as the paper's figure 3 does.
+    Parameters
+    ----------
+    model
+        A Normal or Normal-Gamma model, with all its values given or fitted.
+    n_arms
+        The number of arms.
+    horizon
+        The number of rounds.
+    delta
+        The bound holds for any value between 0 and 1. The default is `1 / horizon`.
+    leading_term
+        Leave out the term that `delta` multiplies, as the paper's figure 3 does.
 
-    >>> from probbandit.models import normal_gamma
-    >>> round(bayes_regret(normal_gamma(0, 10, 4, 1), 10, 2000, leading_term=True), 2)
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> round(pb.bounds.bayes_regret(pb.models.normal_gamma(0, 10, 4, 1), 10, 2000, leading_term=True), 2)
     1163.89
     """
     horizon = whole_number("horizon", horizon)
@@ -71,15 +82,48 @@ def _unknown_variances(prior: NormalGamma, horizon: int, delta: float) -> tuple[
 
 
 def gap_free(n_arms: int, horizon: int, variance: float = 0.25) -> float:
-    """The leading term of frequentist gap-free bounds: sqrt(8 variance arms horizon ln(horizon))."""
+    """Return the leading term of frequentist gap-free bounds on regret.
+
+    It is `sqrt(8 * variance * n_arms * horizon * ln(horizon))`.
+
+    Parameters
+    ----------
+    n_arms
+        The number of arms.
+    horizon
+        The number of rounds.
+    variance
+        The variance of a reward. The default is the most that one between 0 and 1 can have.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> round(pb.bounds.gap_free(10, 2000))
+    551
+    """
     return math.sqrt(_confidence(horizon, variance) * whole_number("n_arms", n_arms) * horizon)
 
 
 def gap_dependent(means: ArrayLike, horizon: int, variance: float = 0.25) -> NumpyArray:
-    """The leading term of frequentist gap-dependent bounds: 8 variance ln(horizon) / gap, summed over arms.
+    """Return the leading term of frequentist gap-dependent bounds on regret.
 
-    `means` has the arms last, so it may be many draws from a prior. Under a continuous prior the
-    term's expectation is infinite, so summarise those draws by their median.
+    It is `8 * variance * ln(horizon) / gap`, summed over the arms that have a gap to the best. Under a
+    continuous prior its expectation is infinite, so summarise draws from one by their median.
+
+    Parameters
+    ----------
+    means
+        The arms' true means. The arms are the last axis, so it may hold many draws from a prior.
+    horizon
+        The number of rounds.
+    variance
+        The variance of a reward. The default is the most that one between 0 and 1 can have.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> round(float(pb.bounds.gap_dependent([0.5, 0.4, 0.3], 2000)))
+    228
     """
     means = np.array(means, float, ndmin=1)
     if not np.isfinite(means).all():
@@ -95,17 +139,46 @@ def _confidence(horizon: int, variance: float) -> float:
 
 
 def lower_rate(variances: ArrayLike, horizon: int) -> float:
-    """sqrt(horizon * sum(variances)): how the worst-case regret of any policy must grow.
+    """Return how the worst-case regret of any policy must grow, `sqrt(horizon * sum(variances))`.
 
     The paper gives no constant, so this is a rate and not a guarantee.
+
+    Parameters
+    ----------
+    variances
+        The variance of each arm's rewards.
+    horizon
+        The number of rounds.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> pb.bounds.lower_rate([1, 3], 100)
+    20.0
     """
     total = positive_numbers("variances", variances, ndim=1, or_zero=True).sum()
     return math.sqrt(whole_number("horizon", horizon) * total)
 
 
 def upper_rate(variances: ArrayLike, horizon: int, *, known: bool = True) -> float:
-    """How `VarianceMOSS`'s worst-case regret is claimed to grow. Unknown variances add sqrt(ln(horizon)).
+    """Return how the worst-case regret of `VarianceMOSS` is claimed to grow.
 
     This too is a rate and not a guarantee. It fails when one noisy best arm faces many noiseless ones.
+
+    Parameters
+    ----------
+    variances
+        The variance of each arm's rewards.
+    horizon
+        The number of rounds.
+    known
+        Whether the policy is told the variances. If it is, this is `lower_rate`, and otherwise it is larger
+        by a factor of `sqrt(ln(horizon))`.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> round(pb.bounds.upper_rate([1, 3], 100, known=False), 1)
+    42.9
     """
     return lower_rate(variances, horizon) * (1 if known else math.sqrt(math.log(horizon)))

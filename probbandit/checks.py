@@ -20,7 +20,10 @@ MAX_LINEAR_VALUES = 50_000_000
 
 
 class ModelError(ValueError):
-    """A model breaks the contract, or cannot serve the job it was given."""
+    """A model breaks the contract, or cannot serve the job that it was given.
+
+    It is a `ValueError`, and is also raised when no engine can serve the model. Its message names the cause.
+    """
 
 
 def require_extra(extra: str, *modules: str) -> None:

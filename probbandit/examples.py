@@ -9,18 +9,40 @@ from probbandit.logs import Log, read_log
 
 
 def movielens() -> pd.DataFrame:
-    """100,004 ratings of 9,066 films (Harper and Konstan 2015), as `movie`, `title` and `stars`.
+    """Load 100,004 ratings of 9,066 films (Harper and Konstan 2015).
 
-    Each also has its `user`, and the film's `genres` with bars between them.
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each rating, with the `movie`, its `title`, the `stars`, the `user`, and the film's `genres`
+        with bars between them.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> from probbandit.examples import movielens
+    >>> pb.read_log(movielens(), arm="movie", reward="stars")
+    <Log of 100,004 rewards for 9,066 arms>
     """
     names = {"movieId": "movie", "title": "title", "rating": "stars", "userId": "user", "genres": "genres"}
     return _data("dslabs", "movielens")[list(names)].rename(columns=names)
 
 
 def rand_health() -> pd.DataFrame:
-    """20,190 person-years of the RAND Health Insurance Experiment, with `spending` and doctor's `visits`.
+    """Load 20,190 person-years of the RAND Health Insurance Experiment.
 
-    `coinsurance` is the percentage of costs that the person's randomly assigned `plan` left them to pay.
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each person and year, with their `spending` and doctor's `visits`. `coinsurance` is the
+        percentage of costs that their randomly assigned `plan` left them to pay.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> from probbandit.examples import rand_health
+    >>> pb.read_log(rand_health(), arm="coinsurance", reward="visits")
+    <Log of 20,190 rewards for 5 arms>
     """
     names = {"plan": "plan", "coins": "coinsurance", "meddol": "spending", "mdvis": "visits"}
     return _data("sampleSelection", "RandHIE")[list(names)].rename(columns=names)

@@ -19,7 +19,11 @@ _WAY_OUT = (
 
 
 class PriorConflictWarning(UserWarning):
-    """An arm's rewards are plainly impossible under the prior."""
+    """An arm's rewards are plainly impossible under the prior, as when that is on the wrong scale.
+
+    The message names the arm and the way out. `Bandit.should_stop` is false until the rewards have overruled
+    the prior.
+    """
 
 
 def rests_on_prior(held: Statistics, posterior: RewardMoments, has_light_tails: bool) -> Array:

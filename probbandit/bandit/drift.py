@@ -25,7 +25,11 @@ _TINY = 1e-200
 
 
 class DriftWarning(UserWarning):
-    """Rewards changed over time while traffic shares moved, and the model knows nothing of time."""
+    """Rewards changed over time while traffic shares moved, and the model knows nothing of time.
+
+    Each arm is then credited with the days on which it ran, so `Bandit.should_stop` is false while the bias
+    lasts. Use `models.conversion`, `models.metric` or `models.revenue`, with a `period` column.
+    """
 
 
 def is_timeless(encoding: Encoding) -> bool:

@@ -36,13 +36,40 @@ def compare_models(
     arm_features: Any = None,
     seed: int | None = 0,
 ) -> pd.DataFrame:
-    """Rank models by how well each predicts a reward from all the others. The best is first.
+    """Rank models by how well each predicts a reward from all the others.
 
-    The columns are `elpd`, the sum of those log probabilities over `n` rewards, and its `se`; `elpd_diff`
-    from the best, and its paired `diff_se`; `p_loo`, the effective number of parameters; `high_k`, the
-    rewards whose estimates have a Pareto k above 0.7; and `reliable`, which is false if there are any of
-    those or MCMC was unhealthy. A row's outcomes are predicted together. The other arguments are
-    as for `check`.
+    This is leave-one-out cross-validation. A row's outcomes are predicted together.
+
+    Parameters
+    ----------
+    models
+        Models or fitted priors, by name. A ready-made one that lacks values is first fitted to the log.
+    log
+        A `Log` of any number of experiments, or a source with the default column names.
+    arms
+        The labels in the order of the model's values, if any of those differ by arm.
+    context
+        The log's features, as for `read_log`.
+    arm_features
+        A frame of the inputs that have a value for each arm, as for `Bandit`.
+    seed
+        The seed for the posterior draws, and for the sample of a large log.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each model, with the best first. `elpd` is the sum of the log probabilities of `n` rewards,
+        and `se` its standard error. `elpd_diff` is the gap to the best model, and `diff_se` its paired error.
+        `p_loo` is the effective number of parameters. `high_k` counts the rewards whose estimates have a
+        Pareto k above 0.7, and `reliable` is false if there are any of those or MCMC was unhealthy.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> log = {"arm": ["red", "blue"], "trials": [100, 100], "successes": [30, 40]}
+    >>> models = {"rare": pb.models.beta_bernoulli(1, 1000), "flat": pb.models.beta_bernoulli(1, 1)}
+    >>> pb.compare_models(models, log).index.tolist()
+    ['flat', 'rare']
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError("models must be a dict of names and models, with at least one.")

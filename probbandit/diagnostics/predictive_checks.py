@@ -35,15 +35,39 @@ def check(
     arm_features: Any = None,
     seed: int | None = 0,
 ) -> Check:
-    """Compare a log with logs that the model would give, before and after it learns from this one.
+    """Check whether a model suits a log.
 
-    Args:
-        model: Any model, or a fitted `Prior`. A ready-made one that lacks values is first fitted to the log.
-        log: A `Log` of any number of experiments, or a source with the default column names.
-        arms: The labels in the order of the model's values, if any of those differ by arm.
-        context: As for `read_log`.
-        arm_features: As for `Bandit`.
-        seed: For the replicates, and for the sample of a large log.
+    It compares the log with logs that the model would give, before and after it learns from this one. It also
+    looks for drift and, if the log has propensities, for rows that were lost.
+
+    Parameters
+    ----------
+    model
+        Any model, or a fitted `Prior`. A ready-made one that lacks values is first fitted to the log.
+    log
+        A `Log` of any number of experiments, or a source with the default column names.
+    arms
+        The labels in the order of the model's values, if any of those differ by arm.
+    context
+        The log's features, as for `read_log`.
+    arm_features
+        A frame of the inputs that have a value for each arm, as for `Bandit`.
+    seed
+        The seed for the replicates, and for the sample of a large log.
+
+    Returns
+    -------
+    Check
+        Whether the model `passed`, and any `findings` in words.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> log = {"arm": ["red", "blue"], "trials": [100, 100], "successes": [30, 40]}
+    >>> pb.check(pb.models.beta_bernoulli(4, 6), log).passed
+    True
+    >>> pb.check(pb.models.beta_bernoulli(1, 1000), log).passed  # This prior expects rates near 0.1%.
+    False
     """
     generator = np.random.default_rng(seed)
     arms = list(arms) if isinstance(arms, Iterator) else arms

@@ -119,7 +119,16 @@ class Comparison:
 
 
 class Check:
-    """The result of `check`."""
+    """The result of `check`. Print it to see what is wrong, and what to try.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> log = {"arm": ["red", "blue"], "trials": [100, 100], "successes": [30, 40]}
+    >>> result = pb.check(pb.models.beta_bernoulli(1, 1000), log)
+    >>> result.passed, "prior" in result.findings[0]
+    (False, True)
+    """
 
     def __init__(
         self,
@@ -141,6 +150,7 @@ class Check:
 
     @property
     def passed(self) -> bool:
+        """Whether the model passed every check."""
         return not self.findings
 
     @property
@@ -161,8 +171,22 @@ class Check:
         return first + [self._sentence(each) for each in failed]
 
     def summary(self) -> pd.DataFrame:
-        """For each check: whether it `passed`, the log's `observed` statistic, the `lower` and `upper` ends
-        of 90% of the replicates', the `p_value`, and the `finding` in words."""
+        """Tabulate every check, whether it passed or not.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each check. It has whether it `passed`, the log's `observed` statistic, the `lower` and
+            `upper` ends of 90% of the replicates' statistics, the `p_value`, and the `finding` in words.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> log = {"arm": ["red", "blue"], "trials": [100, 100], "successes": [30, 40]}
+        >>> result = pb.check(pb.models.beta_bernoulli(1, 1000), log)
+        >>> result.summary().loc["prior mean", ["passed", "observed"]].to_dict()
+        {'passed': False, 'observed': 0.35}
+        """
         rows = {
             each.name: [each.passed, each.observed, *each.quantiles[::2], each.p_value, self._sentence(each)]
             for each in self._comparisons
@@ -172,7 +196,20 @@ class Check:
         return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("check")
 
     def plot(self, figure: Figure | None = None) -> Figure:
-        """A panel for each check, with the log's statistic against those of the replicates."""
+        """Plot a panel for each check, with the log's statistic against those of the replicates.
+
+        Parameters
+        ----------
+        figure
+            The Matplotlib figure to draw on. By default a new one is made.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> log = {"arm": ["red", "blue"], "trials": [100, 100], "successes": [30, 40]}
+        >>> result = pb.check(pb.models.beta_bernoulli(1, 1000), log)
+        >>> figure = result.plot()
+        """
         n_rows = -(-len(self._comparisons) // 4)
         if figure is None:
             figure = plt.figure(layout="constrained")

@@ -33,7 +33,23 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 class Experiment:
     """A bandit whose decisions and rewards are kept in a database.
 
-    Make one with `create`, or `open` one that exists. Threads, processes and machines may share it.
+    Make one with `create`, or `open` one that exists. Threads, processes and machines may share it. It needs
+    the extra `serve`.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> from tempfile import mkdtemp
+    >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"])
+    >>> storage = f"sqlite:///{mkdtemp()}/tests.db"
+    >>> experiment = pb.Experiment.create("button", bandit, window=None, storage=storage)
+    >>> decision = experiment.decide(key="user-1")
+    >>> experiment.reward(decision.id, 1)
+    'counted'
+    >>> experiment.refresh()
+    True
+    >>> int(experiment.bandit.summary()["n"].sum())
+    1
     """
 
     def __init__(self, shelf: Shelf) -> None:
@@ -54,13 +70,30 @@ class Experiment:
     ) -> Self:
         """Start an experiment from a copy of a bandit, with any rewards that it has.
 
-        Args:
-            name: Up to 100 letters, digits, dots, hyphens and underscores.
-            window: How long after its decision a reward counts, such as "7D". A decision that has had none by
-                then counts as 0. None says that every decision's reward will be sent, zeros too.
-            storage: The URL of a SQLite file or of a PostgreSQL database.
-            period: The length of the periods in which the baseline may move, or None for no periods.
-            floor: The least share of the decisions that an arm in play gets.
+        Parameters
+        ----------
+        name
+            Up to 100 letters, digits, dots, hyphens and underscores.
+        bandit
+            The bandit to copy, which gives the experiment its model, arms and policy.
+        window
+            How long after its decision a reward counts, such as "7D". A decision that has had none by then
+            counts as 0. None says that every decision's reward will be sent, zeros too.
+        storage
+            The URL of a SQLite file or of a PostgreSQL database.
+        period
+            The length of the periods in which the baseline may move, or None for no periods.
+        floor
+            The least share of the decisions that an arm in play gets.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import mkdtemp
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"])
+        >>> storage = f"sqlite:///{mkdtemp()}/tests.db"
+        >>> pb.Experiment.create("button", bandit, window="7D", storage=storage).window.days
+        7
         """
         if not isinstance(bandit, Bandit):
             raise TypeError(f"bandit must be a pb.Bandit(model, arms), not {bandit!r:.100}.")
@@ -85,12 +118,30 @@ class Experiment:
         policy: Policy | None = None,
         carry_over: bool = False,
     ) -> Self:
-        """No code is run from the database.
+        """Open an experiment that exists, from any process. No code is run from the database.
 
-        Args:
-            model: The model, unless it is a ready-made one.
-            policy: The policy, if it is a custom one.
-            carry_over: If `model` is not the one that was stored, `rebuild` the experiment under it.
+        Parameters
+        ----------
+        name
+            The name with which it was created.
+        storage
+            The URL of its SQLite file or PostgreSQL database.
+        model
+            The model, unless it is a ready-made one.
+        policy
+            The policy, if it is a custom one.
+        carry_over
+            If `model` is not the one that was stored, `rebuild` the experiment under it.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import mkdtemp
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"])
+        >>> storage = f"sqlite:///{mkdtemp()}/tests.db"
+        >>> experiment = pb.Experiment.create("button", bandit, window=None, storage=storage)
+        >>> pb.Experiment.open("button", storage).bandit.arms
+        ['red', 'blue']
         """
         require_extra("serve", "sqlalchemy")
         database = Database(storage, may_create=False)
@@ -105,23 +156,27 @@ class Experiment:
 
     @property
     def name(self) -> str:
+        """The name by which it is opened."""
         return self._records.name
 
     @property
     def window(self) -> pd.Timedelta | None:
+        """How long after its decision a reward counts, or None if every reward is sent."""
         return _as_timedelta(self._records.clock.window)
 
     @property
     def period(self) -> pd.Timedelta | None:
+        """The length of the periods in which the baseline may move, or None if there are none."""
         return _as_timedelta(self._records.clock.period)
 
     @property
     def floor(self) -> float:
+        """The least share of the decisions that an arm in play gets."""
         return float(self._records.floor)
 
     @property
     def bandit(self) -> Bandit:
-        """A copy of the published one. Changing it does not change the experiment."""
+        """A copy of the published bandit. Changing it does not change the experiment."""
         return bandit_of(self._shelf.published()[1])
 
     # Serving
@@ -129,9 +184,27 @@ class Experiment:
     def decide(self, key: str | int | None = None, context: Any = None) -> StoredDecision:
         """Pick an arm, and store the decision before returning it.
 
-        Args:
-            key: Whom it is for, such as a user's id. A key that has had a decision gets the same one again.
-            context: A dict of the model's inputs and features. Any other names are stored for the log.
+        Parameters
+        ----------
+        key
+            Whom it is for, such as a user's id. A key that has had a decision gets the same one again.
+        context
+            A dict of the model's inputs and features. Any other names are stored for the log.
+
+        Returns
+        -------
+        StoredDecision
+            The decision's `id`, its `arm` and its `propensity`.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import mkdtemp
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"])
+        >>> storage = f"sqlite:///{mkdtemp()}/tests.db"
+        >>> experiment = pb.Experiment.create("button", bandit, window=None, storage=storage)
+        >>> experiment.decide(key="user-1") == experiment.decide(key="user-1")
+        True
         """
         if isinstance(answer := self._decider.decide([(key, context)], None)[0], Exception):
             raise answer
@@ -147,18 +220,63 @@ class Experiment:
     ) -> Status:
         """Store a reward for a decision, which is named by its id or by its key.
 
-        The result is "counted"; or "repeated" if it was stored already; or "late" if the window has closed,
-        in which case it is kept and does not count.
+        Parameters
+        ----------
+        decision_id
+            The `id` of the decision.
+        reward
+            A number, or a dict of the model's outcomes.
+        key
+            The key for which the decision was made, in place of its id.
+        event_id
+            Rewards with different ids add up, as purchases do. Without one, a decision has only one reward.
 
-        Args:
-            reward: A number, or a dict of the model's outcomes.
-            event_id: Rewards with different ids add up, as purchases do. Without one, there is only one.
+        Returns
+        -------
+        str
+            "counted"; or "repeated" if it was stored already; or "late" if the window has closed, in which
+            case it is kept and does not count.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import mkdtemp
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"])
+        >>> storage = f"sqlite:///{mkdtemp()}/tests.db"
+        >>> experiment = pb.Experiment.create("button", bandit, window=None, storage=storage)
+        >>> decision = experiment.decide(key="user-1")
+        >>> experiment.reward(decision.id, 1)
+        'counted'
+        >>> experiment.reward(key="user-1", reward=1)
+        'repeated'
         """
         given = {"decision_id": decision_id, "key": key, "reward": reward, "event_id": event_id}
         return self.reward_many([given])[0]
 
     def reward_many(self, rewards: Iterable[Mapping[str, Any]]) -> list[Status]:
-        """As `reward`, for up to 1,000 dicts of its arguments. It is all or nothing."""
+        """Store many rewards at once. Either all of them are stored or none is.
+
+        Parameters
+        ----------
+        rewards
+            Up to 1,000 dicts, each with the arguments of `reward`.
+
+        Returns
+        -------
+        list of str
+            Whether each was "counted", "repeated" or "late".
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import mkdtemp
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"])
+        >>> storage = f"sqlite:///{mkdtemp()}/tests.db"
+        >>> experiment = pb.Experiment.create("button", bandit, window=None, storage=storage)
+        >>> decisions = [experiment.decide(), experiment.decide()]
+        >>> experiment.reward_many([{"decision_id": each.id, "reward": 1} for each in decisions])
+        ['counted', 'counted']
+        """
         claims = list(map(Claim.of, itertools.islice(rewards, MAX_REWARDS + 1)))
         if len(claims) > MAX_REWARDS:
             raise ValueError(f"Send at most {MAX_REWARDS:,} rewards at once.")
@@ -173,7 +291,24 @@ class Experiment:
                 n_arms = len((publication := self._decider.follow()).arms)
 
     def refresh(self) -> bool:
-        """Teach the bandit what is new, and publish it. It is False if there was nothing left to publish."""
+        """Teach the bandit what is new, and publish it to every process.
+
+        Returns
+        -------
+        bool
+            False if there was nothing left to publish, and otherwise True.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import mkdtemp
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"])
+        >>> storage = f"sqlite:///{mkdtemp()}/tests.db"
+        >>> experiment = pb.Experiment.create("button", bandit, window=None, storage=storage)
+        >>> _ = experiment.reward(experiment.decide().id, 1)
+        >>> experiment.refresh(), experiment.refresh()
+        (True, False)
+        """
         has_published = self._publisher.refresh()
         self._decider.follow(wait=True)
         return has_published
@@ -188,7 +323,30 @@ class Experiment:
         model: Model | None = None,
         carry_over: bool = False,
     ) -> None:
-        """As `Bandit.add_arm`. Every process offers the arm from its next decision on."""
+        """Add an arm, as `Bandit.add_arm` does. Every process offers it from its next decision on.
+
+        Parameters
+        ----------
+        label
+            The arm's label.
+        arm_features
+            The arm's row of features, unless the bandit has it already.
+        model
+            The model for all the arms, with the new one last, if it has its own values for each arm.
+        carry_over
+            Go ahead even though the other arms' priors would change.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import mkdtemp
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"])
+        >>> storage = f"sqlite:///{mkdtemp()}/tests.db"
+        >>> experiment = pb.Experiment.create("button", bandit, window=None, storage=storage)
+        >>> experiment.add_arm("green")
+        >>> experiment.bandit.arms
+        ['red', 'blue', 'green']
+        """
         self._publisher.change(
             lambda bandit: bandit.add_arm(
                 label, arm_features=arm_features, model=model, carry_over=carry_over
@@ -197,15 +355,46 @@ class Experiment:
         self._decider.follow(wait=True)
 
     def retire_arm(self, label: Hashable) -> None:
-        """Give the arm no more decisions. Keys that have it keep it, and its late rewards still count."""
+        """Give an arm no more decisions. Keys that have it keep it, and its late rewards still count.
+
+        Parameters
+        ----------
+        label
+            The arm's label.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import mkdtemp
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"])
+        >>> storage = f"sqlite:///{mkdtemp()}/tests.db"
+        >>> experiment = pb.Experiment.create("button", bandit, window=None, storage=storage)
+        >>> experiment.retire_arm("red")
+        >>> experiment.decide().arm
+        'blue'
+        """
         self._publisher.change(lambda bandit: bandit.retire_arm(label))
         self._decider.follow(wait=True)
 
     def rebuild(self, bandit: Bandit | None = None) -> None:
         """Learn from all the stored rows again, and publish the result.
 
-        Args:
-            bandit: One with the same arms to take the place of the first, as for another model or policy.
+        Parameters
+        ----------
+        bandit
+            A bandit to take the place of the first, which is how to change the model or the policy. It must
+            have the same arms, and no rewards but any that the experiment started with.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import mkdtemp
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"])
+        >>> storage = f"sqlite:///{mkdtemp()}/tests.db"
+        >>> experiment = pb.Experiment.create("button", bandit, window=None, storage=storage)
+        >>> experiment.rebuild(pb.Bandit(pb.models.beta_bernoulli(1, 9), ["red", "blue"]))
+        >>> experiment.bandit.summary()["mean"].round(2).to_dict()
+        {'red': 0.1, 'blue': 0.1}
         """
         if not isinstance(bandit, Bandit | None):
             raise TypeError("To use another model, pass pb.Bandit(model, experiment.bandit.arms).")
@@ -221,10 +410,29 @@ class Experiment:
     # Looking
 
     def log(self, *, pending: bool = False) -> pd.DataFrame:
-        """A row for each decision that the model can learn from by now, in the order in which they were made.
+        """Return the decisions that the model can learn from by now, in the order in which they were made.
 
-        Args:
-            pending: Add the other decisions too, with their rewards so far, which may be missing.
+        Parameters
+        ----------
+        pending
+            Add the other decisions too, with their rewards so far, which may be missing.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each decision, with its `decision_id`, `key`, `decided_at`, `arm`, `propensity` and
+            `reward`, any `period` and `elapsed`, and its context.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import mkdtemp
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"])
+        >>> storage = f"sqlite:///{mkdtemp()}/tests.db"
+        >>> experiment = pb.Experiment.create("button", bandit, window=None, storage=storage)
+        >>> decision = experiment.decide()
+        >>> len(experiment.log()), len(experiment.log(pending=True))
+        (0, 1)
         """
         admission = self._shelf.admission(self._records.publication())
         table = Table.read(self._records, admission, UNSEALED, None, clock.now())
@@ -232,7 +440,26 @@ class Experiment:
         return rows if pending else rows[table.is_known].reset_index(drop=True)
 
     def rewards(self) -> pd.DataFrame:
-        """A row for each reward as it was sent, with those that came too late to count."""
+        """Return each reward as it was sent, including those that came too late to count.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each reward, with its `decision_id`, `key`, `event_id` and `received_at`, whether it was
+            `late`, and a column for each outcome.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import mkdtemp
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"])
+        >>> storage = f"sqlite:///{mkdtemp()}/tests.db"
+        >>> experiment = pb.Experiment.create("button", bandit, window=None, storage=storage)
+        >>> _ = experiment.reward(experiment.decide().id, 1)
+        >>> experiment.rewards()[["reward", "late"]]
+           reward   late
+        0     1.0  False
+        """
         stored = pd.DataFrame(self._records.events(), columns=[*Event._fields, "key"])
         outcomes = self._shelf.admission(self._records.publication()).origin.settings.encoding.outcomes
         values = pd.DataFrame([parsed(json.loads(own), outcomes[0]) for own in stored["value"]], dtype=float)
@@ -246,7 +473,17 @@ class Experiment:
         return pd.DataFrame(facts).join(values.reindex(columns=list(dict.fromkeys([*outcomes, *values]))))
 
     def close(self) -> None:
-        """Give up its connections now, rather than when it is no longer used."""
+        """Give up its connections now, rather than when it is no longer used.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import mkdtemp
+        >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"])
+        >>> storage = f"sqlite:///{mkdtemp()}/tests.db"
+        >>> experiment = pb.Experiment.create("button", bandit, window=None, storage=storage)
+        >>> experiment.close()
+        """
         self._records.database.close()
 
     def __repr__(self) -> str:

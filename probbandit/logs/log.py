@@ -107,7 +107,18 @@ class Decided:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Log:
-    """Rewards by arm, as `read_log` returns them. An arm's label is local to its experiment."""
+    """Rewards by arm, as `read_log` returns them.
+
+    Pass it to whatever takes a log, such as `Bandit.update_many`, `fit_prior` or `check`. Its length is the
+    number of rewards, and `labels` has its arms' labels, each of which is local to its experiment.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> log = pb.read_log({"arm": ["blue", "red", "blue"], "reward": [1, 0, 1]})
+    >>> len(log), log.labels
+    (3, ['blue', 'red'])
+    """
 
     labels: list[Hashable]
     """One for each arm."""

@@ -56,39 +56,85 @@ def read_log(
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Log:
-    """Read logged rewards. Of a large source, only each arm's statistics are brought into memory.
+    """Read logged rewards from files or a data frame.
 
-    A row is one `reward`; or `trials` and `successes`; or a `reward` and its `count` or `weight`; or `count`
-    and `mean`, with any `sd` or `variance` (with the divisor n - 1); or a `mean` and its `se`. Each of those
-    arguments names a column. If none is given, columns with those very names are used.
+    Say what a row of the source is by naming its columns. If you name none of these, columns with these very
+    names are used, except for `weight`.
 
-    Args:
-        source: The path, glob or folder of CSV, TSV, Parquet, Feather, JSON or xlsx files, or "-" for
-            standard
-            input; a pandas, Polars, Arrow, DuckDB, Dask or PySpark frame; or a dict of columns.
-        arm: The column of labels, or None if each row is an arm.
-        experiment: The column within which arm labels are local; one named "experiment" by default.
-        context: The names of the features' columns; or the features themselves, with a row for each row. A
-            model's inputs need not be named, since it reads their columns from the source when it meets the
-            log.
-        propensity: The column of each arm's chance of being picked; one named "propensity" by default.
-        period: The column of each row's date, hour or batch, which the log keeps. It is a model's input
-            `period`, and aggregated rows may repeat an arm in different periods.
-        elapsed: The column that is a model's input `elapsed`.
-        inputs: The columns of a model's other inputs, where their names differ, as in {"country": "Geo"}.
-        wide: The columns that each hold one arm's rewards.
-        repeats: Where aggregated rows repeat an arm: "sum" adds them up, and "last" is for running totals.
-        drop_missing: Skip rows with an empty cell, which are otherwise an error.
-        fill_missing: The number that an empty reward or count stands for.
-        totals: Rows that look like totals and are not plainly so are an error, unless this is "drop" or
-            "keep".
-        decimal: "." or ",", for a file whose numbers could be read either way.
-        encoding: A text file's encoding, if it is not one that is recognised.
-        sheet: The sheet to read, if several have a log.
+    - One reward has a `reward`.
+    - Many rewards of 0 or 1 have `trials` and `successes`.
+    - A repeated or weighted reward has a `reward`, and its `count` or `weight`.
+    - A summary has a `count` and a `mean`, with any `sd` or `variance`.
+    - An estimate has a `mean` and its `se`.
 
-    >>> read_log({"film": ["Alien", "Brazil", "Alien"], "stars": [4, 5, 3]}, arm="film", reward="stars")
+    Of a large source, only each arm's statistics are brought into memory.
+
+    Parameters
+    ----------
+    source
+        The path, glob or folder of CSV, TSV, Parquet, Feather, JSON or xlsx files, or "-" for standard input;
+        a pandas, Polars, Arrow, DuckDB, Dask or PySpark frame; or a dict of columns.
+    arm
+        The column of the arms' labels, or None if each row is an arm.
+    reward
+        The column of rewards.
+    experiment
+        The column that says which experiment a row is from. Arms' labels are local to their experiment. By
+        default it is any column named "experiment".
+    context
+        The names of the features' columns, or the features themselves with a row for each row. A model's
+        inputs need not be named, since it reads their columns from the source when it meets the log.
+    propensity
+        The column of the chance with which each row's arm was picked. By default it is any column named
+        "propensity".
+    period
+        The column of each row's date, hour or batch, which the log keeps. It is a model's input `period`, and
+        aggregated rows may repeat an arm in different periods.
+    elapsed
+        The column that is a model's input `elapsed`, the time that a decision has waited for its conversion.
+    inputs
+        The columns of a model's other inputs, where their names differ, as in `{"country": "Geo"}`.
+    trials
+        The column of how many rewards of 0 or 1 a row stands for.
+    successes
+        The column of how many of those trials were 1.
+    count
+        The column of how many rewards a row stands for.
+    mean
+        The column of those rewards' mean, or of an estimate.
+    sd
+        The column of their standard deviation, with the divisor n - 1.
+    variance
+        The column of their variance, with the divisor n - 1.
+    se
+        The column of an estimate's standard error.
+    weight
+        The column of how much a reward counts for, which may be more or less than one.
+    wide
+        The columns that each hold one arm's rewards. An empty cell in them is no reward.
+    repeats
+        What to do where aggregated rows repeat an arm, which is by default an "error". "sum" adds them up,
+        and "last" is for running totals.
+    drop_missing
+        Skip rows with an empty cell, which are otherwise an error.
+    fill_missing
+        The number that an empty reward or count stands for.
+    totals
+        Whether to "drop" or "keep" rows that look like totals. Under "auto", those that plainly are totals
+        are left out, and doubtful ones are an error.
+    decimal
+        "." or ",", for a file whose numbers could be read either way.
+    encoding
+        A text file's encoding, if it is not one that is recognised.
+    sheet
+        The sheet to read, if several have a log.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> pb.read_log({"film": ["Alien", "Brazil", "Alien"], "stars": [4, 5, 3]}, arm="film", reward="stars")
     <Log of 3 rewards for 2 arms>
-    >>> read_log({"shown": [900, 800], "clicks": [9, 12]}, arm=None, trials="shown", successes="clicks")
+    >>> pb.read_log({"shown": [900, 800], "clicks": [9, 12]}, arm=None, trials="shown", successes="clicks")
     <Log of 1,700 rewards for 2 arms>
     """
     options = {name: value for name, value in locals().items() if name not in ("source", "context")}

@@ -28,8 +28,27 @@ def normal_gamma(
 ) -> Callable[..., None]:
     """Normal rewards with an unknown mean and variance for each arm. Thompson sampling on it is VarTS.
 
-    The precision is Gamma(alpha, beta), where `beta` is a rate, and the mean is Normal around `mu`
-    with the weight of `kappa` rewards.
+    An arm's precision, which is 1 over its variance, is Gamma(`alpha`, `beta`). Its mean is Normal around
+    `mu`, with the weight of `kappa` rewards.
+
+    Parameters
+    ----------
+    mu
+        The prior mean of an arm's mean.
+    kappa
+        The number of rewards that the prior of the mean is worth.
+    alpha
+        The shape of the precision's prior, which is half the number of rewards that it is worth.
+    beta
+        The rate of the precision's prior. A typical variance is `beta / alpha`.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.normal_gamma(mu=3, kappa=1, alpha=2, beta=2), ["Alien", "Brazil"])
+    >>> bandit.update("Alien", 5)
+    >>> bandit.summary()["mean"].to_dict()
+    {'Alien': 4.0, 'Brazil': 3.0}
     """
     mu_for = hyperparameter("mu", mu, positive=False)
     kappa_for = hyperparameter("kappa", kappa)
@@ -50,7 +69,25 @@ def normal_gamma(
 def gaussian(
     prior_mean: ByArm = None, prior_sd: ByArm = None, reward_sd: ByArm = None
 ) -> Callable[..., None]:
-    """Normal rewards with known standard deviations."""
+    """Normal rewards with known standard deviations.
+
+    Parameters
+    ----------
+    prior_mean
+        The prior mean of an arm's mean.
+    prior_sd
+        The prior standard deviation of an arm's mean.
+    reward_sd
+        The standard deviation of one reward about its arm's mean.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.gaussian(prior_mean=0, prior_sd=1, reward_sd=1), ["red", "blue"])
+    >>> bandit.update("red", 3)
+    >>> bandit.summary()["mean"].to_dict()
+    {'red': 1.5, 'blue': 0.0}
+    """
     prior_mean_for = hyperparameter("prior_mean", prior_mean, positive=False)
     prior_sd_for = hyperparameter("prior_sd", prior_sd)
     reward_sd_for = hyperparameter("reward_sd", reward_sd)
@@ -67,7 +104,24 @@ def gaussian(
 
 @ready_made
 def beta_bernoulli(alpha: ByArm = None, beta: ByArm = None) -> Callable[..., None]:
-    """Rewards of 0 or 1. With no arguments the prior is Beta(1, 1) until it is fitted."""
+    """Rewards of 0 or 1, with a Beta(`alpha`, `beta`) prior on each arm's rate.
+
+    With no arguments the prior is Beta(1, 1) until it is fitted.
+
+    Parameters
+    ----------
+    alpha
+        The number of rewards of 1 that the prior is worth.
+    beta
+        The number of rewards of 0 that the prior is worth.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.beta_bernoulli(alpha={"red": 1, "blue": 3}, beta=9), ["red", "blue"])
+    >>> bandit.summary()["mean"].round(2).to_dict()
+    {'red': 0.1, 'blue': 0.25}
+    """
     placeholder = alpha is not None or beta is not None
     alpha_for = hyperparameter("alpha", alpha, placeholder=placeholder)
     beta_for = hyperparameter("beta", beta, placeholder=placeholder)
@@ -83,20 +137,66 @@ def beta_bernoulli(alpha: ByArm = None, beta: ByArm = None) -> Callable[..., Non
 
 @ready_made
 def gamma_poisson(shape: ByArm = None, rate: ByArm = None) -> Callable[..., None]:
-    """Rewards that are counts, with a Gamma(shape, rate) prior on each arm's mean."""
+    """Rewards that are Poisson counts, with a Gamma(`shape`, `rate`) prior on each arm's mean.
+
+    Parameters
+    ----------
+    shape
+        The total count that the prior is worth. The prior mean is `shape / rate`.
+    rate
+        The number of rewards that the prior is worth.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.gamma_poisson(shape=3, rate=1), ["red", "blue"])
+    >>> bandit.update("red", 7)
+    >>> bandit.summary()["mean"].to_dict()
+    {'red': 5.0, 'blue': 3.0}
+    """
     return _gamma_rate(dist.Poisson, shape, rate)
 
 
 @ready_made
 def gamma_exponential(shape: ByArm = None, rate: ByArm = None) -> Callable[..., None]:
-    """Rewards that are durations, with a Gamma(shape, rate) prior on 1 over each arm's mean."""
+    """Rewards that are Exponential durations, with a Gamma(`shape`, `rate`) prior on 1 over each arm's mean.
+
+    Parameters
+    ----------
+    shape
+        The number of rewards that the prior is worth.
+    rate
+        The total duration that the prior is worth. The prior mean is `rate / (shape - 1)`.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.gamma_exponential(shape=3, rate=20), ["red", "blue"], minimize=True)
+    >>> bandit.update("red", 4)
+    >>> bandit.summary()["mean"].round(2).to_dict()
+    {'red': 8.0, 'blue': 10.0}
+    """
     return _gamma_rate(dist.Exponential, shape, rate)
 
 
 def dirichlet_categorical(values: ArrayLike, concentration: ByArm = None) -> ReadyMade:
-    """Rewards from a list of values.
+    """Rewards from a list of values, such as star ratings, with a Dirichlet prior on their chances.
 
-    `concentration` is one number, one for each value, or a row of those for each arm.
+    Parameters
+    ----------
+    values
+        The numbers that a reward can be.
+    concentration
+        The number of rewards of each value that the prior is worth. It is one number, one for each value, or
+        a row of those for each arm.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.dirichlet_categorical([1, 2, 3, 4, 5], 1), ["Alien", "Brazil"])
+    >>> bandit.update("Alien", 5)
+    >>> bandit.summary()["mean"].round(2).to_dict()
+    {'Alien': 3.33, 'Brazil': 3.0}
     """
 
     def by_value(given: Any) -> Any:

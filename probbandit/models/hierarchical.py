@@ -20,11 +20,28 @@ def hierarchical_normal(
     reward_sd: ByArm = None,
     spread: float | None = None,
 ) -> Callable[..., None]:
-    """Normal rewards whose means are Normal around a shared mean.
+    """Normal rewards whose means are Normal around a shared mean, so that arms learn from each other.
 
-    The shared mean is Normal(location, scale). The deviation between arms is HalfNormal(spread), where
-    a given `scale` stands in for a `spread` that is not given. `reward_sd` is the known noise. All four
-    are in the rewards' units.
+    The shared mean is Normal(`location`, `scale`), and the deviation between arms is HalfNormal(`spread`).
+    All four arguments are in the rewards' units.
+
+    Parameters
+    ----------
+    location
+        The prior mean of the shared mean.
+    scale
+        The prior standard deviation of the shared mean.
+    reward_sd
+        The known standard deviation of one reward about its arm's mean.
+    spread
+        About how much the arms' means differ. If it is left out, a given `scale` stands in for it.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> model = pb.models.hierarchical_normal(location=3, scale=1, reward_sd=1)
+    >>> pb.Bandit(model, ["Alien", "Brazil", "Casablanca"]).engine
+    'collapsed'
     """
     location_for = hyperparameter(
         "location", location, positive=False, estimate=lambda log: grand_mean(log.statistics)
@@ -49,11 +66,23 @@ def hierarchical_normal(
 def hierarchical_bernoulli(
     typical_rate: float | None = None, baseline_sd: float | None = None, spread: float | None = None
 ) -> Callable[..., None]:
-    """Rewards of 0 or 1 whose rates are Beta around a shared baseline.
+    """Rewards of 0 or 1 whose rates are Beta around a shared baseline, so that arms learn from each other.
 
-    The baseline's log odds are Normal around those of `typical_rate`, with deviation `baseline_sd`. The
-    arms' log odds differ by about `spread`, give or take a factor of e. Until they are given or fitted,
-    the three are 1/2, 2.5 and 0.5.
+    Parameters
+    ----------
+    typical_rate
+        The baseline's log odds are Normal around those of this rate. It is 1/2 until it is given or fitted.
+    baseline_sd
+        The prior standard deviation of the baseline's log odds. It is 2.5 until it is given or fitted.
+    spread
+        About how much the arms' log odds differ, give or take a factor of e. It is 0.5 until it is given or
+        fitted.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> pb.Bandit(pb.models.hierarchical_bernoulli(typical_rate=0.05), ["red", "blue", "green"]).engine
+    'collapsed'
     """
     log_odds_for = log_odds("typical_rate", typical_rate, 0.5, lambda log: log.statistics.total.sum())
     baseline_sd_for, spread_for = spread_of("baseline_sd", baseline_sd, 2.5), spread_of("spread", spread, 0.5)

@@ -51,12 +51,33 @@ def revenue(
 ) -> Callable[..., None]:
     """Rewards that are 0, or else an amount, which may be a refund. An arm's worth is its mean revenue.
 
-    Args:
-        typical_amount: The size of a typical sale, to within a factor of 5 or so.
-        typical_rate: The share of rewards that are not 0, as roughly; 5% until it is given or fitted.
-        rate_spread: How much the arms' log odds of a sale differ; likewise 0.5.
-        amount_spread: How much their mean amounts differ, as a share of the typical one; likewise 0.3.
-        window, period_sd, swing_sd: As in `conversion`. Periods move the mean amount too, by the same shares.
+    Parameters
+    ----------
+    typical_amount
+        The size of a typical sale, to within a factor of 5 or so. It must be given or fitted.
+    typical_rate
+        The share of rewards that are not 0, just as roughly. It is 5% until it is given or fitted.
+    rate_spread
+        How much the arms' log odds of a sale differ. It is 0.5 until it is given or fitted.
+    amount_spread
+        How much the arms' mean amounts differ, as a share of the typical one. It is 0.3 until it is given or
+        fitted.
+    window
+        How long after its decision a sale counts, as in `conversion`.
+    period_sd
+        About how much the periods' log odds of a sale differ, as in `conversion`. Periods move the mean
+        amount too, by the same shares.
+    swing_sd
+        The same for an arm's own swing in each period.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.revenue(typical_amount=40, typical_rate=0.05), ["old", "new"])
+    >>> sales = {"arm": ["old", "new", "new", "old", "new"], "reward": [0, 0, 55, 30, 42]}
+    >>> _ = bandit.update_many(sales)
+    >>> bandit.summary()["mean"].idxmax()
+    'new'
     """
     given = Given(
         typical_amount=typical_amount,

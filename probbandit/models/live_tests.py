@@ -38,16 +38,34 @@ def conversion(
     period_sd: float | None = None,
     swing_sd: float | None = None,
 ) -> Callable[..., None]:
-    """Rewards of 0 or 1. If the log has a column `period`, an arm's worth is its rate in a typical one.
+    """Rewards of 0 or 1, such as clicks or purchases, in a live test.
 
-    Args:
-        typical_rate: The rate to within a factor of 5 or so; 5% until it is given or fitted.
-        window: How long after its decision a conversion counts. The log then needs a column `elapsed`: the
-            time from each decision to its conversion, or until now if there has been none. Both are
-            durations, such as "7D", or both are numbers in one unit.
-        spread: How much the arms' log odds differ; 0.5 until it is given or fitted.
-        period_sd: About how much the periods' log odds differ; likewise 0.15. The bandit learns the rest.
-        swing_sd: The same for an arm's own swing in each period; likewise 0.05.
+    If the log has a column `period`, each period has its own baseline, and an arm's worth is its rate in a
+    typical one.
+
+    Parameters
+    ----------
+    typical_rate
+        The rate to within a factor of 5 or so. It is 5% until it is given or fitted.
+    window
+        How long after its decision a conversion counts. The log then needs a column `elapsed`: the time from
+        each decision to its conversion, or until now if there has been none. Both are durations, such as
+        "7D", or both are numbers in one unit.
+    spread
+        How much the arms' log odds differ. It is 0.5 until it is given or fitted.
+    period_sd
+        About how much the periods' log odds differ. It is 0.15 until it is given or fitted, and the bandit
+        learns the rest.
+    swing_sd
+        The same for an arm's own swing in each period. It is 0.05 until it is given or fitted.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.conversion(0.05), ["old", "new"])
+    >>> _ = bandit.update_many({"arm": ["old", "new"], "trials": [5000, 5000], "successes": [200, 235]})
+    >>> bandit.summary()["mean"].round(3).to_dict()
+    {'old': 0.04, 'new': 0.047}
     """
     given = Given(spread=spread, period_sd=period_sd, swing_sd=swing_sd).with_rate(typical_rate)
 
@@ -78,16 +96,33 @@ def metric(
     period_sd: float | None = None,
     swing_sd: float | None = None,
 ) -> Callable[..., None]:
-    """Rewards that are any number, with an unknown variance for each arm. With no `period` it is VarTS.
+    """Rewards that are any number, with an unknown variance for each arm, in a live test.
 
-    All the arguments are in the rewards' units. The first two must be given or fitted.
+    It takes periods as `conversion` does, and with no `period` it is VarTS. All the arguments are in the
+    rewards' units. The first two must be given or fitted.
 
-    Args:
-        typical_reward: The mean reward, give or take half of itself or `reward_sd`.
-        reward_sd: The deviation of one reward, to within a factor of 3 or so.
-        spread: How much the arms' means differ; half of `reward_sd` until it is given or fitted.
-        period_sd: About how much the periods' means differ; likewise a twentieth. The bandit learns the rest.
-        swing_sd: The same for an arm's own swing in each period; likewise a hundredth.
+    Parameters
+    ----------
+    typical_reward
+        The mean reward, give or take half of itself or `reward_sd`.
+    reward_sd
+        The standard deviation of one reward, to within a factor of 3 or so.
+    spread
+        How much the arms' means differ. It is half of `reward_sd` until it is given or fitted.
+    period_sd
+        About how much the periods' means differ. It is a twentieth of `reward_sd` until it is given or
+        fitted, and the bandit learns the rest.
+    swing_sd
+        The same for an arm's own swing in each period. It is a hundredth of `reward_sd` until it is given or
+        fitted.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.metric(typical_reward=60, reward_sd=30), ["old", "new"])
+    >>> _ = bandit.update_many({"arm": ["old", "new"], "count": [900, 900], "mean": [58, 63], "sd": [25, 31]})
+    >>> bandit.summary()["mean"].round().to_dict()
+    {'old': 58.0, 'new': 63.0}
     """
     given = Given(reward_sd=reward_sd, spread=spread, period_sd=period_sd, swing_sd=swing_sd)
     given = given.with_number("typical_reward", typical_reward)

@@ -27,15 +27,38 @@ def linear(
     reward_sd: ByArm = None,
     pooled: bool = False,
 ) -> Callable[..., None]:
-    """Normal rewards whose mean is linear in the features. Without features it is `normal_gamma`.
+    """Normal rewards whose mean is linear in the features, with an intercept and slopes for each arm.
 
-    Args:
-        mu, kappa, alpha, beta: As in `normal_gamma`, for the intercept and the noise.
-        ridge: Each slope is Normal around 0, with the weight of this many rewards at a feature of size 1.
-            Give one number, or one for each feature. If it is fitted, the features are standardised.
-        noise: Whether each "arm" has its own unknown variance, or one is "shared".
-        reward_sd: The noise, if it is known. It takes the place of `alpha` and `beta`.
-        pooled: As in `logistic`. The slopes' prior then follows the typical noise, and not each arm's own.
+    Without features it is `normal_gamma`.
+
+    Parameters
+    ----------
+    mu
+        The prior mean of an arm's intercept.
+    kappa
+        The number of rewards that the prior of the intercept is worth.
+    alpha
+        The shape of the Gamma prior of the noise's precision, as in `normal_gamma`.
+    beta
+        The rate of that prior.
+    ridge
+        Each slope is Normal around 0, with the weight of this many rewards at a feature of size 1. Give one
+        number, or one for each feature. If it is fitted, the features are standardised.
+    noise
+        Whether each "arm" has its own unknown variance, or one is "shared".
+    reward_sd
+        The standard deviation of the noise, if it is known. It takes the place of `alpha` and `beta`.
+    pooled
+        Let the arms share part of each slope, as in `logistic`. The slopes' prior then follows the typical
+        noise, and not each arm's own.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.linear(mu=0, kappa=1, alpha=2, beta=2, ridge=1), ["red", "blue"])
+    >>> bandit.update("red", 3, context={"age": 1.0})
+    >>> bandit.summary(context={"age": 2.0})["mean"].round(2).to_dict()
+    {'red': 3.0, 'blue': 0.0}
     """
     if noise not in ("arm", "shared"):
         raise ValueError(f'noise must be "arm" or "shared", not {noise!r}.')
@@ -84,15 +107,30 @@ def logistic(
     *,
     pooled: bool = False,
 ) -> Callable[..., None]:
-    """Rewards of 0 or 1 whose log odds are linear in the features.
+    """Rewards of 0 or 1 whose log odds are linear in the features, with an intercept and slopes for each arm.
 
-    Args:
-        slope_sd: How far one unit of a feature is apt to move the log odds. Give one number, or one for each
-            feature. If it is fitted, the features are standardised.
-        typical_rate: The rate where all features are 0; 1/2 until it is given or fitted.
-        intercept_sd: How far an arm's log odds there are apt to be from those; likewise 2.5.
-        pooled: Each slope is one that all arms share plus the arm's own. The bandit learns from its rewards
-            how large each part is, starting from about `slope_sd` for the two together.
+    Parameters
+    ----------
+    slope_sd
+        How far one unit of a feature is apt to move the log odds. Give one number, or one for each feature.
+        If it is fitted, the features are standardised.
+    typical_rate
+        The rate where all features are 0. It is 1/2 until it is given or fitted.
+    intercept_sd
+        How far an arm's log odds there are apt to be from those of `typical_rate`. It is 2.5 until it is
+        given or fitted.
+    pooled
+        Make each slope one that all arms share, plus the arm's own. The bandit learns from its rewards how
+        large each part is, starting from about `slope_sd` for the two together.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> model = pb.models.logistic(slope_sd=1, typical_rate=0.05)
+    >>> bandit = pb.Bandit(model, ["red", "blue"], features=["age"])
+    >>> bandit.update("red", 1, context={"age": 0.5})
+    >>> bandit.summary(context={"age": 0.5})["mean"].idxmax()
+    'red'
     """
     _is_on("pooled", pooled)
     slope_sd_for = _for_slopes("slope_sd", slope_sd, lambda n_features: n_features**-0.5)

@@ -22,7 +22,24 @@ def _leaders(table: pd.DataFrame, top: int) -> tuple[pd.DataFrame, pd.DataFrame,
 
 
 def posteriors(summary: pd.DataFrame, *, ax: Axes | None = None, top: int = 20) -> Axes:
-    """Each arm's posterior mean and interval, from `Bandit.summary`. The other arms' means share a row."""
+    """Plot each arm's posterior mean and interval.
+
+    Parameters
+    ----------
+    summary
+        A table from `Bandit.summary`.
+    ax
+        The Matplotlib axes to draw on. By default a new figure is made.
+    top
+        How many of the arms most likely to be best get a row each. The other arms' means share a row.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+    >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+    >>> ax = pb.plots.posteriors(bandit.summary(interval=0.95))
+    """
     shown, rest, labels = _leaders(summary, top)
     ax, row = axes(ax, labels), np.arange(len(shown))
     ax.hlines(row, shown["lower"], shown["upper"], color=COLOURS[0], linewidth=2)
@@ -34,7 +51,24 @@ def posteriors(summary: pd.DataFrame, *, ax: Axes | None = None, top: int = 20) 
 
 
 def prob_best(summary: pd.DataFrame, *, ax: Axes | None = None, top: int = 20) -> Axes:
-    """Each arm's probability of being the best, from `Bandit.summary`."""
+    """Plot each arm's probability of being the best.
+
+    Parameters
+    ----------
+    summary
+        A table from `Bandit.summary`.
+    ax
+        The Matplotlib axes to draw on. By default a new figure is made.
+    top
+        How many of the arms most likely to be best get a row each. The others share a row.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+    >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+    >>> ax = pb.plots.prob_best(bandit.summary())
+    """
     shown, rest, labels = _leaders(summary, top)
     ax, chances = axes(ax, labels), [*shown["prob_best"], rest["prob_best"].sum()][: len(labels)]
     bars = ax.barh(range(len(labels)), chances, 0.7, color=[COLOURS[0]] * len(shown) + [GREY])
@@ -48,9 +82,25 @@ def prob_best(summary: pd.DataFrame, *, ax: Axes | None = None, top: int = 20) -
 def prior_posterior(
     tree: xarray.DataTree, *, ax: Axes | None = None, site: str = "worth", top: int = 10
 ) -> Axes:
-    """The prior and posterior of a site with one value an arm, from `Bandit.to_arviz`.
+    """Plot each arm's prior and posterior, to show how far the rewards moved it.
 
-    Of many arms, it shows `top` that are spread evenly from the highest posterior median to the lowest.
+    Parameters
+    ----------
+    tree
+        Draws from `Bandit.to_arviz`.
+    ax
+        The Matplotlib axes to draw on. By default a new figure is made.
+    site
+        The name of a site that has one value for each arm.
+    top
+        The most arms to show. They are spread evenly from the highest posterior median to the lowest.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["red", "blue"], seed=0)
+    >>> _ = bandit.update_many({"arm": ["red", "blue"], "trials": [100, 100], "successes": [10, 40]})
+    >>> ax = pb.plots.prior_posterior(bandit.to_arviz())
     """
     if "prior" not in tree.children:
         raise ValueError("The model's prior cannot be drawn from, so there is none to plot.")

@@ -12,9 +12,23 @@ from probbandit.plots.style import COLOURS, GREY, axes
 
 
 def shrinkage(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """Each arm's raw mean against its posterior mean. Arms with few rewards lie furthest from the diagonal.
+    """Plot each arm's raw mean against its posterior mean.
 
-    `table` has the columns `n`, `raw` and `posterior`, as from `Prior.shrinkage`.
+    Arms with few rewards lie furthest from the diagonal.
+
+    Parameters
+    ----------
+    table
+        A frame with the columns `n`, `raw` and `posterior`, as from `Prior.shrinkage`.
+    ax
+        The Matplotlib axes to draw on. By default a new figure is made.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> import pandas as pd
+    >>> table = pd.DataFrame({"n": [2, 10, 90], "raw": [1.0, 0.1, 0.4], "posterior": [0.6, 0.3, 0.41]})
+    >>> ax = pb.plots.shrinkage(table)
     """
     ax = axes(ax)
     table = table.sort_values("n")
@@ -36,7 +50,24 @@ def shrinkage(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 def predictive_check(
     replicates: ArrayLike, observed: float, *, label: str = "Statistic", ax: Axes | None = None
 ) -> Axes:
-    """A statistic of the log against its values in replicates, without their outer 1% at each end."""
+    """Plot a statistic of a log against a histogram of its values in replicates.
+
+    Parameters
+    ----------
+    replicates
+        The statistic in each log that was drawn from the model. The outer 1% at each end is not shown.
+    observed
+        The statistic in the real log.
+    label
+        The statistic's name, for the axis.
+    ax
+        The Matplotlib axes to draw on. By default a new figure is made.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> ax = pb.plots.predictive_check([0.8, 0.9, 1.0, 1.0, 1.1], observed=1.6, label="Spread")
+    """
     ax, values = axes(ax), np.asarray(replicates, float)
     values = values[np.isfinite(values)]
     ends = list(np.quantile(values, [0.01, 0.99])) if len(values) else []

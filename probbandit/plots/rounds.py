@@ -23,10 +23,30 @@ def regret(
     band: str = "se",
     bounds: Mapping[str, Callable[[int], float]] | None = None,
 ) -> Axes:
-    """Mean regret against `x`, in bands of two standard errors or, with band="sd", one deviation over runs.
+    """Plot each bandit's mean regret over time, in a band of its uncertainty.
 
-    `curves` has the columns `bandit`, `regret`, `x` and `band`, as from `Simulation.curves`. `bounds` are
-    names and functions of `x`. They are often far above the regret, so with any the axis is logarithmic.
+    Parameters
+    ----------
+    curves
+        A frame with the columns `bandit` and `regret`, and those that `x` and `band` name, as from
+        `Simulation.curves`.
+    ax
+        The Matplotlib axes to draw on. By default a new figure is made.
+    x
+        The column for the horizontal axis.
+    band
+        "se" for two standard errors on each side, or "sd" for one standard deviation over runs.
+    bounds
+        Functions of `x` to draw too, by name. They are often far above the regret, so with any of them the
+        axis is logarithmic.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> model = pb.models.beta_bernoulli(1, 1)
+    >>> bandits = {"Thompson": pb.Bandit(model, 3)}
+    >>> simulation = pb.simulate(model, bandits, horizon=100, runs=20, seed=0)
+    >>> ax = pb.plots.regret(simulation.curves(), bounds={"gap-free": lambda n: pb.bounds.gap_free(3, n)})
     """
     widths, unit = _BANDS[band]
     ax, lines, names = axes(ax), [], []
@@ -47,10 +67,21 @@ def regret(
 
 
 def allocation(shares: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """Stacked shares of traffic. Of many arms, those with the least traffic share a band.
+    """Plot stacked shares of traffic over time. Of many arms, those with the least traffic share a band.
 
-    `shares` has a row for each time and a column for each arm, as from `Simulation.allocation` or from
-    `Bandit.weights` day by day. It may hold counts instead, and NaN for an arm that was not in play.
+    Parameters
+    ----------
+    shares
+        A row for each time and a column for each arm, as from `Simulation.allocation` or from
+        `Bandit.weights` day by day. It may hold counts instead, and NaN for an arm that was not in play.
+    ax
+        The Matplotlib axes to draw on. By default a new figure is made.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> import pandas as pd
+    >>> ax = pb.plots.allocation(pd.DataFrame({"red": [0.5, 0.3, 0.1], "blue": [0.5, 0.7, 0.9]}))
     """
     shares = shares.fillna(0).div(shares.sum(axis=1), axis=0)
     bands, names, colours = shares.to_numpy().T, list(shares.columns), [*COLOURS[:_MOST_BANDS], GREY]

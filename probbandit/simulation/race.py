@@ -57,25 +57,50 @@ def simulate(
 ) -> Simulation:
     """Measure the regret of bandits, each from its present state and all on the same true arms.
 
-    Args:
-        truth: A model, from whose prior each run draws its arms; a log, whose rewards are resampled; or a
-            `RewardTable`.
-        bandits: Bandits with the same arms, by name. They are left unchanged.
-        horizon: Decisions in each run.
-        runs: Independent runs.
-        batch_size: The bandits learn from the rewards that have arrived once every this many decisions.
-        delay: How many further decisions are made before a reward arrives. Or a NumPyro distribution of the
-            time until a conversion, or a dict of one for each arm; until then, the reward is seen as 0.
-        period: The length of a batch, such as "1D". Models that may take a `period` then get one for each.
-            Random delays are in days if this is a duration, in its unit if it is a number, and else in
-            batches.
-        floor: The least share of each batch that an arm gets.
-        max_loss: After each batch, a run stops if an arm's expected loss is below this, and gives that arm
-            the rest of its traffic.
-        contexts: Rows from which each round's is drawn, with the inputs and features that the models take.
-        min_count: The fewest rewards that an arm needs to be picked from a log at random.
-        seed: Makes the result repeatable, on any number of cores.
-        progress: Show a progress bar once the work has taken two seconds.
+    With `max_loss` it also plans a test: how long that will take, and how often it will pick the best arm.
+
+    Parameters
+    ----------
+    truth
+        Where the rewards come from. It is a model, from whose prior each run draws its arms; a log, whose
+        rewards are resampled; or a `RewardTable`.
+    bandits
+        Bandits with the same arms, by name. They are left unchanged.
+    horizon
+        The number of decisions in each run.
+    runs
+        The number of independent runs.
+    batch_size
+        The bandits learn from the rewards that have arrived once every this many decisions.
+    delay
+        How many further decisions are made before a reward arrives. It may instead be a NumPyro distribution
+        of the time until a conversion, or a dict of one for each arm; until then, the reward is seen as 0.
+    period
+        The length of a batch, such as "1D". Models that may take a `period` then get one for each batch.
+        Random delays are in days if this is a duration, in its unit if it is a number, and else in batches.
+    floor
+        The least share of each batch that an arm gets.
+    max_loss
+        After each batch, a run stops if an arm's expected loss is below this, and gives that arm the rest of
+        its traffic.
+    contexts
+        Rows from which each round's context is drawn, with the inputs and features that the models take.
+    min_count
+        The fewest rewards that an arm needs to be picked from a log at random.
+    seed
+        Makes the result repeatable, on any number of cores.
+    progress
+        Show a progress bar once the work has taken two seconds.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> model = pb.models.beta_bernoulli(1, 1)
+    >>> even = pb.Bandit(model, 3, policy=pb.policies.Uniform())
+    >>> bandits = {"Thompson": pb.Bandit(model, 3), "even split": even}
+    >>> simulation = pb.simulate(model, bandits, horizon=100, runs=20, seed=0)
+    >>> simulation.summary()["regret"].idxmin()
+    'Thompson'
     """
     n_arms = _count_arms(bandits)
     horizon = whole_number("horizon", horizon, most=MAX_HORIZON)

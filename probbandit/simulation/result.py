@@ -56,7 +56,22 @@ def record_of(simulation: Simulation, name: str) -> Record:
 
 
 class Simulation:
-    """The result of `simulate`. Regret is the worth lost against always pulling the best arm."""
+    """The result of `simulate`. Regret is the worth lost against always pulling the best arm.
+
+    Attributes
+    ----------
+    truth
+        Where the rewards came from, in words.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> model = pb.models.beta_bernoulli(1, 1)
+    >>> bandits = {"Thompson": pb.Bandit(model, 3)}
+    >>> simulation = pb.simulate(model, bandits, horizon=100, runs=20, seed=0)
+    >>> simulation.regret.shape
+    (20, 1)
+    """
 
     def __init__(
         self, records: Mapping[str, Record], rounds: NumpyArray, truth: str, arms: list[Hashable]
@@ -74,15 +89,27 @@ class Simulation:
         )
 
     def summary(self) -> pd.DataFrame:
-        """One row for each bandit.
+        """Tabulate each bandit's results over all the runs.
 
-        `regret` and `se` are the mean final regret and its standard error. `excess` is the regret above
-        the best bandit's, and `excess_se` its paired error. `median`, `q90` and `q99` are quantiles over
-        runs. `most_pulled_best` is the share of runs whose most pulled arm was the best, and `best_share` the
-        share of all pulls that went to the best arm.
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each bandit. `regret` and `se` are the mean final regret and its standard error.
+            `excess` is the regret above the best bandit's, and `excess_se` its paired error. `median`, `q90`
+            and `q99` are quantiles over runs. `most_pulled_best` is the share of runs whose most pulled arm
+            was the best, and `best_share` the share of all pulls that went to the best arm.
 
-        With `max_loss`, it also has the means of these columns of `runs`: `rounds_to_stop`, `stopped`,
-        `picked_best` and `saved`.
+            With `max_loss`, it also has the means of these columns of `runs`: `rounds_to_stop`, `stopped`,
+            `picked_best` and `saved`.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> model = pb.models.beta_bernoulli(1, 1)
+        >>> bandits = {"Thompson": pb.Bandit(model, 3)}
+        >>> simulation = pb.simulate(model, bandits, horizon=100, runs=20, seed=0)
+        >>> bool(simulation.summary().loc["Thompson", "best_share"] > 0.5)
+        True
         """
         regret = self.regret
         excess = regret.sub(regret.iloc[:, int(regret.mean().to_numpy().argmin())], axis=0)
@@ -104,12 +131,31 @@ class Simulation:
         return pd.DataFrame(columns).rename_axis("bandit")
 
     def runs(self, name: str) -> pd.DataFrame:
-        """One row for each of a bandit's runs, with its `regret` and `best_share`.
+        """Tabulate each run of one bandit.
 
-        With `max_loss`, `rounds_to_stop` is when the run `stopped`, or the horizon if it did not. `picked`
-        is the arm with the least expected loss then, and `prob_best` the bandit's belief in it.
-        `picked_best` is whether it was truly the best, and `loss` how much less it was worth than that.
-        `saved` is the regret of an even split up to the horizon, less the run's own.
+        Parameters
+        ----------
+        name
+            The bandit's name, as it was given to `simulate`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each run, with its `regret` and `best_share`.
+
+            With `max_loss`, `rounds_to_stop` is when the run `stopped`, or the horizon if it did not.
+            `picked` is the arm with the least expected loss then, and `prob_best` the bandit's belief in it.
+            `picked_best` is whether it was truly the best, and `loss` how much less it was worth than that.
+            `saved` is the regret of an even split up to the horizon, less the run's own.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> model = pb.models.beta_bernoulli(1, 1)
+        >>> bandits = {"Thompson": pb.Bandit(model, 3)}
+        >>> simulation = pb.simulate(model, bandits, horizon=100, runs=20, seed=0)
+        >>> len(simulation.runs("Thompson"))
+        20
         """
         record = record_of(self, name)
         table = pd.DataFrame({"regret": record.regret[-1], "best_share": record.best_share}).rename_axis(
@@ -128,7 +174,22 @@ class Simulation:
         )
 
     def curves(self) -> pd.DataFrame:
-        """Mean regret over time: the columns `bandit`, `round`, `regret`, `se` and `sd` over runs."""
+        """Tabulate the mean regret over time, at up to 50 rounds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns `bandit` and `round`, the mean `regret`, its `se`, and its `sd` over runs.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> model = pb.models.beta_bernoulli(1, 1)
+        >>> bandits = {"Thompson": pb.Bandit(model, 3)}
+        >>> simulation = pb.simulate(model, bandits, horizon=100, runs=20, seed=0)
+        >>> simulation.curves()["round"].tail(3).tolist()
+        [93, 97, 100]
+        """
 
         def curve(name: str, record: Record) -> pd.DataFrame:
             by_run = pd.DataFrame(record.regret.T)
@@ -138,7 +199,27 @@ class Simulation:
         return pd.concat([curve(*item) for item in self._records.items()], ignore_index=True)
 
     def allocation(self, name: str) -> pd.DataFrame:
-        """One bandit's shares of traffic, since the round of the row before, by the arms' true ranks."""
+        """Tabulate one bandit's shares of traffic over time, by the arms' true ranks.
+
+        Parameters
+        ----------
+        name
+            The bandit's name, as it was given to `simulate`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by round, the shares of the decisions since the round of the row before.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> model = pb.models.beta_bernoulli(1, 1)
+        >>> bandits = {"Thompson": pb.Bandit(model, 3)}
+        >>> simulation = pb.simulate(model, bandits, horizon=100, runs=20, seed=0)
+        >>> simulation.allocation("Thompson").columns.tolist()
+        ['best', 'second', 'third']
+        """
         record = record_of(self, name)
         pulls = record.leaders_pulls.sum(axis=-1) / len(record.most_pulled_best)
         shares = np.diff(pulls, axis=0, prepend=0) / np.diff(self._rounds, prepend=0)[:, None]
@@ -148,7 +229,21 @@ class Simulation:
         return table.assign(others=rest.clip(0)) if rest.max() > 1e-9 else table
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Mean regret over time, in bands of two standard errors."""
+        """Plot the mean regret over time, in bands of two standard errors.
+
+        Parameters
+        ----------
+        ax
+            The Matplotlib axes to draw on. By default a new figure is made.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> model = pb.models.beta_bernoulli(1, 1)
+        >>> bandits = {"Thompson": pb.Bandit(model, 3)}
+        >>> simulation = pb.simulate(model, bandits, horizon=100, runs=20, seed=0)
+        >>> ax = simulation.plot()
+        """
         return plots.regret(self.curves(), ax=ax)
 
     def _title(self) -> str:

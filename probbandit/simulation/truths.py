@@ -45,13 +45,25 @@ from probbandit.structure import (
 
 
 class RewardTable:
-    """Rows from which `simulate` draws at random, as with a labelled data set.
+    """A truth for `simulate` that has every arm's reward in every row, as a labelled data set does.
 
-    Args:
-        contexts: Rows by features, as an array or a data frame.
-        rewards: Rows by arms. A data frame's columns are matched with the arms' labels, and an array's are in
-            their order.
-        worth: The expected rewards in the same form, if regret is to be measured by those.
+    Each round of a simulation draws one of its rows at random.
+
+    Parameters
+    ----------
+    contexts
+        Rows by features, as an array or a data frame.
+    rewards
+        Rows by arms. A data frame's columns are matched with the arms' labels, and an array's are in their
+        order.
+    worth
+        The expected rewards in the same form, if regret is to be measured by those.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> pb.RewardTable(contexts=[[-1.0, 0.5], [2.0, 0.1], [0.5, 0.7]], rewards=[[0, 1], [1, 0], [1, 0]])
+    <RewardTable of 3 rows, 2 features and 2 arms>
     """
 
     def __init__(self, contexts: Any, rewards: Any, worth: Any = None) -> None:

@@ -11,7 +11,10 @@ _MOST_DIVERGENT = 0.005
 
 
 class SamplerWarning(UserWarning):
-    """MCMC stayed unhealthy after it was retried harder."""
+    """MCMC stayed unhealthy after it was run again with smaller steps.
+
+    The posterior may then be wrong. The message says what to try, and `Bandit.explain` reports the health.
+    """
 
 
 @dataclass(frozen=True)
