@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test test-slow test-all test-services test-distributed lint benchmark
+.PHONY: demo test test-slow test-all test-services test-distributed lint docs benchmark
 
 demo: $(VENV)/installed-examples
 	$(BIN)/probbandit demo
@@ -29,6 +29,11 @@ lint: $(VENV)/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every page is read afresh, since Sphinx does not repeat the warnings of one that is unchanged.
+docs: $(VENV)/installed-docs
+	$(BIN)/sphinx-build -M html . build --conf-dir docs --fresh-env --quiet -W --keep-going
+	@echo "The site is at $(CURDIR)/build/html/index.html"
 
 benchmark: $(VENV)/installed-benchmarks
 	$(BIN)/python -m benchmarks

@@ -1,6 +1,6 @@
 import importlib
 import inspect
-import operator
+import itertools
 import pkgutil
 import re
 import shlex
@@ -59,13 +59,37 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
-def test_the_api_page_has_every_name_and_the_true_signatures():
+def reference():
+    """What the reference pages show, by dotted name, and whether users call it."""
+    pages = "".join(page.read_text(encoding="utf-8") for page in sorted(ROOT.glob("docs/reference/*.rst")))
+    shown = {}
+    directive = r"^\.\. auto(\w+):: ([\w.]+)(\(\))?(\n +:members:(.*))?"
+    for kind, name, hides_arguments, has_members, listed in re.findall(directive, pages, re.MULTILINE):
+        shown[name] = kind in ("class", "function") and not hides_arguments
+        if has_members:
+            owner = pkgutil.resolve_name(name)
+            for member in re.findall(r"\w+", listed) or [key for key in vars(owner) if key[0] != "_"]:
+                shown[f"{name}.{member}"] = inspect.isroutine(getattr(owner, member, None))
+    return shown
+
+
+def test_every_public_name_is_in_the_reference_and_on_the_api_page():
+    names = [f"probbandit.{name}" for name in pb.__all__]
+    names += [f"{name}.{own}" for name in names for own in getattr(pkgutil.resolve_name(name), "__all__", [])]
+    assert set(names) - reference().keys() == set()
     page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in pb.__all__ if f"`{name}" not in page] == []
-    for name, arguments in re.findall(r"`(?!help)([\w.]+)(\(.*?\))`", page):
-        parameters = inspect.signature(operator.attrgetter(name)(pb)).parameters.values()
-        bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
-        assert arguments == str(inspect.Signature(bare)).replace("'", '"'), name
+    assert [name for name in pb.__all__ if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("name", [name for name, is_called in reference().items() if is_called])
+def test_a_docstring_has_each_argument_and_an_example(name):
+    called = pkgutil.resolve_name(name)
+    _, *parts = re.split(r"^(.+)\n-{3,}\n", called.__doc__ or "", flags=re.MULTILINE)
+    sections = dict(itertools.batched(parts, 2, strict=True))
+    entries = re.findall(r"^(\S.*)\n +\S", sections.get("Parameters", ""), re.MULTILINE)
+    arguments = inspect.signature(called).parameters.keys() - {"self"}
+    assert set(re.findall(r"\w+", " ".join(entries))) == arguments
+    assert ">>> import probbandit as pb" in sections.get("Examples", "")  # pytest runs it as a doctest.
 
 
 def test_every_signature_can_be_shown():

@@ -58,11 +58,6 @@ def record_of(simulation: Simulation, name: str) -> Record:
 class Simulation:
     """The result of `simulate`. Regret is the worth lost against always pulling the best arm.
 
-    Attributes
-    ----------
-    truth
-        Where the rewards came from, in words.
-
     Examples
     --------
     >>> import probbandit as pb
