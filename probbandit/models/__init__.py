@@ -1,7 +1,8 @@
 """Ready-made models. They are ordinary NumPyro functions, recognised like any other.
 
-A hyperparameter that is given, as one number or one for each arm in their order or by their labels, is fixed.
-One that is left out is a `numpyro.param` of that name, for `fit_prior` to estimate.
+A hyperparameter that you give is fixed. Where its type is `ByArm`, it may be one number for all the arms, a
+list in their order, or a dict by their labels. One that you leave out is a `numpyro.param` of that name, for
+`fit_prior` to estimate.
 """
 
 from probbandit.models.conjugate import (
