@@ -11,6 +11,10 @@ from sphinx.application import Sphinx
 
 import probbandit
 
+# The names load lazily, and autodoc would hide the reason if one of them failed to.
+for name in probbandit.__all__:
+    getattr(probbandit, name)
+
 project = "probbandit"
 release = probbandit.__version__
 
