@@ -16,9 +16,9 @@ MODEL = pb.models.linear(0, 1, 3, 2, 1)
 # the library wants it, and functions that choose and update.
 
 
-def ours(n_arms, n_features, seed, model=MODEL, named=False):
+def ours(n_arms, n_features, seed, model=MODEL, named=False, policy=None):
     names = [f"x{at}" for at in range(n_features)]
-    bandit = pb.Bandit(model, n_arms, features=names, seed=seed)
+    bandit = pb.Bandit(model, n_arms, features=names, policy=policy, seed=seed)
     return (
         (lambda x: dict(zip(names, x.tolist(), strict=True))) if named else np.array,
         lambda x: bandit.choose(context=x),

@@ -263,7 +263,12 @@ class Bandit:
             return state.arms.take(selection.rank(state, available, row, k))
 
     def weights(
-        self, *, floor: float = 0.0, context: Any = None, exclude: Iterable[Hashable] | None = None
+        self,
+        *,
+        floor: float = 0.0,
+        context: Any = None,
+        exclude: Iterable[Hashable] | None = None,
+        batch_size: int = 1,
     ) -> pd.Series:
         """Return traffic shares: each arm's chance of being chosen next.
 
@@ -276,6 +281,10 @@ class Bandit:
             The request's features or inputs, as a dict or one row, for a model that takes any.
         exclude
             The labels of arms to leave out of this request.
+        batch_size
+            About how many decisions will be made by these shares before the next update.
+            `RandomizedIndex` and `Horizon` spread a larger batch over more arms. It makes no difference to
+            Thompson sampling.
 
         Returns
         -------
@@ -290,8 +299,9 @@ class Bandit:
         >>> bandit.weights(floor=0.05).round(2).to_dict()
         {'red': 0.05, 'blue': 0.95}
         """
+        batch_size = whole_number("batch_size", batch_size)
         with self._deciding(context) as (state, row):
-            shares = propensities.weights(state, state.available(exclude), row, floor)
+            shares = propensities.weights_of_batch(state, state.available(exclude), row, floor, batch_size)
         return pd.Series(np.array(shares, float), state.arms.as_index(), name="weight")
 
     def decide(
