@@ -200,8 +200,9 @@ class Bandit:
         """
         with self._lock:
             state = self._state
-            if (thompson := state.thompson) is not None and exclude is None and context is None:
-                return state.arms.labels[thompson()]
+            if exclude is None and context is None and (shortcut := state.shortcut) is not None:
+                if (arm := shortcut(state)) is not None:
+                    return state.arms.labels[arm]
             state, row = contexts.for_decision(state, context, False)
             available = state.active if exclude is None else state.available(exclude)
             arm = selection.choose_one(state, available, row)
@@ -422,7 +423,7 @@ class Bandit:
             prepared = state.engine.prepare_one(index, reward, row, arm)
             self._state = state
             n_rewards, n_pending, interrupt = state.n_rewards, state.n_pending, None
-            waiting = n_pending and state.pending.item(index)
+            waiting = n_pending and state.pending_cells[index]
             while (
                 True
             ):  # Doing this twice is the same as doing it once, so an interrupt waits until it is done.
@@ -430,7 +431,7 @@ class Bandit:
                     state.engine.commit(prepared)
                     state.n_rewards, state.fingerprints.recent[n_rewards] = n_rewards + 1, (index, given)
                     if waiting:
-                        state.pending[index] = left = waiting - 1 if waiting > 1 else 0
+                        state.pending_cells[index] = left = waiting - 1.0 if waiting > 1.0 else 0.0
                         state.n_pending = n_pending + left - waiting
                     break
                 except BaseException as error:

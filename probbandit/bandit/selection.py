@@ -4,6 +4,7 @@ import numpy as np
 
 from probbandit import policies
 from probbandit.arrays import NumpyArray
+from probbandit.bandit.scoreboard import shortcut_for
 from probbandit.bandit.state import State
 from probbandit.policies import select
 from probbandit.posterior import blocks
@@ -12,6 +13,10 @@ from probbandit.variates import NumpyVariates
 
 def choose_one(state: State, available: NumpyArray | None, context: NumpyArray | None) -> int:
     settings, random = state.settings, state.variates
+    if not (state.has_sought_shortcut or state.first_pulls) and available is state.active:
+        state.shortcut, state.has_sought_shortcut = shortcut_for(state), True
+        if state.shortcut is not None and (arm := state.shortcut(state)) is not None:
+            return arm
     is_plain = available is None and type(settings.policy) is policies.Thompson
     if not is_plain or (worth := state.engine.quick_draw(context, random.generator)) is None:
         return choose(state, make_view(state, available, context, 1))
@@ -26,7 +31,7 @@ def choose(state: State, view: policies.State) -> int:
 
 
 def counted(state: State, arm: int) -> int:
-    state.pending[arm] += 1
+    state.pending_cells[arm] += 1.0
     state.n_pending += 1
     return arm
 

@@ -28,13 +28,15 @@ from probbandit.logs import Arms, Contexts, Encoding, Features, Log, Rows, Wante
 from probbandit.logs.closed import closed_periods, open_rows
 from probbandit.logs.log import Decided
 from probbandit.logs.stretches import among_arms, no_stretches, stretches_of
-from probbandit.policies import Policy, Thompson, Uniform
+from probbandit.policies import Policy, Uniform
 from probbandit.structure import Model
 from probbandit.structure.categories import with_room, with_spare_levels
 from probbandit.variates import ColumnVariates, NumpyVariates
 
 type Segments = tuple[tuple[Hashable | None, Observations], ...]
 """The rewards in order: each batch that may be restated under its id, and those between them under None."""
+type Shortcut = Callable[[State], int | None]
+"""Makes a decision that has no context or exclusions, or returns None to leave it to the usual way."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,7 @@ class State:
         self.n_rewards, self.n_pending = round(engine.observations.seen.sum()), float(self.pending.sum())
         self.needs_posterior = settings.policy.needs_posterior(settings.encoding.width is not None)
         self.pending_column = self.pending[:, None]
+        self.pending_cells: Any = self.pending.data  # The same memory, and twice as quick one cell at a time.
         self.active = ~self.retired if self.retired.any() else None
         self.is_plain = (
             settings.encoding.reward == "reward"
@@ -118,11 +121,8 @@ class State:
             and settings.binarize is None
             and not self.restatable
         )
-        self.thompson = (
-            engine.thompson_sampler(generator, settings.minimize, self.retired)
-            if type(settings.policy) is Thompson
-            else None
-        )
+        self.shortcut: Shortcut | None = None
+        self.has_sought_shortcut = False
         self.variates = ColumnVariates(generator, len(self.arms))
         self.first_pulls = settings.policy.rewards_needed(len(self.arms)) or None
         """What each arm needs, until all have had it."""

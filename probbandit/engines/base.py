@@ -186,9 +186,18 @@ class Engine:
         """For a report, at one context. It depends on the rewards alone, and changes no later decision."""
         return self.posterior(context, 0)
 
+    @property
+    def can_be_followed(self) -> bool:
+        """Whether a single reward changes one arm's statistics and nothing else."""
+        return False
+
+    def follow(self, arm_changed: Callable[[int, Statistics], None]) -> None:
+        """If it `can_be_followed`, call this with the arm of each single reward and its new statistics."""
+        raise NotImplementedError
+
     def thompson_sampler(
         self, generator: np.random.Generator, minimize: bool, retired: NumpyArray
-    ) -> Callable[[], int] | None:
+    ) -> Callable[[object], int] | None:
         """A quicker way to Thompson sampling's next arm than through `posterior`, if it has one."""
         return None
 
@@ -256,6 +265,13 @@ class StatisticsEngine(Engine):
     def observations(self) -> Observations:
         own = self._current()
         return Observations(own.seen, _copied(own.statistics), own.detail)
+
+    @property
+    def can_be_followed(self) -> bool:
+        return self.discount is None and type(self).commit is StatisticsEngine.commit
+
+    def follow(self, arm_changed: Callable[[int, Statistics], None]) -> None:
+        self._on_commit = arm_changed
 
     def _current(self) -> Observations:
         seen = np.rint(self.statistics.count.ravel() + self._forgotten)

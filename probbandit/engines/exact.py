@@ -137,11 +137,11 @@ class ExactEngine(StatisticsEngine):
 
     def thompson_sampler(
         self, generator: np.random.Generator, minimize: bool, retired: Array
-    ) -> Callable[[], int] | None:
-        if self.discount:
+    ) -> Callable[[object], int] | None:
+        if not self.can_be_followed:
             return None
         lookahead = _Lookahead(self, generator, minimize, retired)
-        self._on_commit = lookahead.arm_changed
+        self.follow(lookahead.arm_changed)
         return lookahead.best_arm
 
     def describe(self) -> list[str]:
@@ -238,7 +238,7 @@ class _Lookahead:
         self._rows: list[Array] = []
         self._draws = self._block.real
 
-    def best_arm(self) -> int:
+    def best_arm(self, _: object) -> int:
         row = self._row
         if row == self._n_rows:
             self._refill()

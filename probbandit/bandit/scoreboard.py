@@ -1,0 +1,178 @@
+"""Single decisions among few arms, by a policy's own `scores` rewritten for plain floats.
+
+A call to NumPy costs as much as some thirty steps on floats. So `scores` is run once on symbols, and each
+step is put where it is repeated least: with an arm's reward, once a decision, or in the loop over the arms.
+Steps on nothing but noise are left to NumPy, in bulk. The code has only numbers and names of its own.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from probbandit.bandit.state import Shortcut, State
+from probbandit.bandit.symbols import FUNCTIONS, Symbol, SymbolicVariates, Tape, Varies, in_bulk, source_of
+from probbandit.engines import ClosedForm
+from probbandit.families import Statistics
+from probbandit.policies import Policy, Thompson, select
+from probbandit.variates import NumpyVariates
+
+MOST_ARMS = 300
+_BULK = 1024
+_STEPS_OF_A_DRAW = 30
+"""What a variate with parameters costs."""
+
+# Where floats raise an error, NumPy gives inf or NaN. The result is then None, which leaves it the decision.
+_SOURCE = """
+def arm_changed(arm, held):
+    try:
+        {for_an_arm}
+        rows[slots[arm]] = {row}
+    except ArithmeticError, ValueError:
+        rows[slots[arm]] = None
+
+def choose(state):
+    top, tied = -inf, ()
+    try:
+        {for_a_decision}
+        for {row} in rows:
+            {for_each}
+            if {score} < top:
+                continue
+            if {score} > top:
+                top, best, tied = {score}, arm, None
+            elif {score} != top:
+                return None
+            elif tied:
+                tied.append(arm)
+            else:
+                tied = [best, arm] if tied is None else [arm]
+    except ArithmeticError, ValueError, TypeError:
+        return None
+    if tied:
+        best = tied[floor(uniform() * len(tied))]
+    {count}
+    return best
+"""
+
+
+@dataclass(frozen=True)
+class Program:
+    code: CodeType
+    columns: list[list[float]]
+    noise: dict[Varies, tuple[list[Symbol], list[str]]]
+    """Of each kind: its steps, and the names of those that the code takes from pools."""
+    n_steps: int
+    """For each arm in each decision."""
+
+
+def shortcut_for(state: State) -> Shortcut | None:
+    """The quickest way to the state's single decisions, if any is quicker than NumPy on all the arms."""
+    settings, engine, generator = state.settings, state.engine, state.streams.decisions
+    is_thompson = type(settings.policy) is Thompson
+    if settings.encoding.width is None and (program := _program_for(state)) is not None:
+        # Measured: where it is overtaken by draws made ahead, and by NumPy's calls.
+        most_steps = 160 if is_thompson else 400 + 40 * program.n_steps
+        if len(state.arms) * program.n_steps <= most_steps:
+            return started(program, state)
+    return engine.thompson_sampler(generator, settings.minimize, state.retired) if is_thompson else None
+
+
+def _program_for(state: State) -> Program | None:
+    settings, engine = state.settings, state.engine
+    if not (settings.policy.is_built_in and engine.can_be_followed) or len(state.arms) > MOST_ARMS:
+        return None
+    prior = engine.closed_form if state.needs_posterior else None
+    if state.needs_posterior and (prior is None or engine.rewards.categories is not None):
+        return None
+    return traced(settings.policy, prior, settings.minimize, tuple(np.flatnonzero(~state.retired).tolist()))
+
+
+def started(program: Program, state: State) -> Shortcut:
+    """With the engine's present rewards, and told of each later one."""
+    generator, arms = state.streams.decisions, np.flatnonzero(~state.retired).tolist()
+    bulk, rows = NumpyVariates(generator, (_BULK,)), [None] * len(arms)
+    slots = {arm: slot for slot, arm in enumerate(arms)}
+
+    def refill(pool: list[Any], kind: int) -> None:
+        steps, pooled = program.noise[Varies(kind)]
+        values = in_bulk(steps, bulk)
+        fresh = [values[name].astype(float).tolist() for name in pooled]
+        pool += fresh[0] if len(fresh) == 1 else zip(*fresh, strict=True)
+
+    scope: dict[str, Any] = FUNCTIONS | {f"pool{kind.value}": [] for kind in program.noise}
+    scope |= {"refill": refill, "single": NumpyVariates(generator), "uniform": generator.random}
+    scope |= {"rows": rows, "slots": slots}
+    scope |= {"columns": program.columns, "pending": state.pending_cells}
+    exec(program.code, scope)
+    changed: Callable[[int, Statistics], None] = scope.pop("arm_changed")
+    held = state.engine.observations.statistics
+    for arm, *own in zip(arms, *(part[arms].tolist() for part in (held.count, held.mean, held.m2)), strict=True):
+        changed(arm, Statistics(*own))
+
+    def unless_retired(arm: int, own: Statistics) -> None:
+        if arm in slots:
+            changed(arm, own)
+
+    state.engine.follow(changed if state.active is None else unless_retired)
+    choose: Shortcut = scope.pop("choose")
+    return choose
+
+
+@functools.lru_cache(maxsize=64)
+def traced(policy: Policy, prior: ClosedForm | None, minimize: bool, arms: tuple[int, ...]) -> Program | None:
+    """None unless every arm's score is a formula in its own numbers."""
+    tape = Tape(list(arms))
+    inputs: list[Any] = [Symbol(tape, Varies.ARM, f"held.{name}") for name in ("count", "mean", "m2")]
+    pending: Any = Symbol(tape, Varies.ARM | Varies.ROUND, "pending[arm]")
+    round: Any = Symbol(tape, Varies.ROUND, "state.n_rewards + state.n_pending + 1.0")
+    held = Statistics(*inputs)
+    try:
+        posterior = prior and prior.in_columns().updated(held)
+        view = select.view(held, posterior, pending, round, None, minimize)
+        score = tape.operand(policy.scores(view, SymbolicVariates(tape)))
+    except TypeError, AttributeError:
+        return None
+    return _compiled(tape, score, counts_pending=type(policy) is not Thompson)
+
+
+def _compiled(tape: Tape, score: Symbol | float, counts_pending: bool) -> Program:
+    steps = tape.needed_for(score)
+
+    def of_kind(kind: Varies) -> tuple[list[Symbol], list[str]]:
+        """Those steps, and the names of the ones whose values are used elsewhere."""
+        used = {own.name for step in steps if step.varies != kind for own in step.inputs} | {source_of(score)}
+        own = [step for step in steps if step.varies == kind]
+        return own, [step.name for step in own if step.name in used]
+
+    def assignments(own: list[Symbol]) -> list[str]:
+        return [f"{step.name} = {step.code}" for step in own]
+
+    def taken(kind: Varies) -> list[str]:
+        pooled = ", ".join(noise[kind][1])
+        return [f"{pooled} = pool{kind.value}.pop()"] * bool(pooled)
+
+    noise = {kind: of_kind(kind) for kind in (Varies.SHARED_NOISE, Varies.OWN_NOISE)}
+    of_arm, kept = of_kind(Varies.ARM)
+    rest = [step for step in steps if step.varies not in (Varies.ARM, *noise)]
+    shared = Varies.ROUND | Varies.SHARED_NOISE
+    for_a_decision = [
+        f"if len(pool{kind.value}) < {len(tape.arms)}: refill(pool{kind.value}, {kind.value})"
+        for kind, (_, pooled) in noise.items()
+        if pooled
+    ]
+    for_a_decision += taken(Varies.SHARED_NOISE) + assignments([own for own in rest if own.varies in shared])
+    for_each = taken(Varies.OWN_NOISE) + assignments([own for own in rest if own.varies not in shared])
+    source = _SOURCE.format(
+        for_an_arm="\n        ".join(assignments(of_arm)),
+        row=", ".join(["arm", *kept]) + ",",
+        for_a_decision="\n        ".join(for_a_decision),
+        for_each="\n            ".join(for_each),
+        score=source_of(score),
+        count="pending[best] += 1.0; state.n_pending += 1.0" * counts_pending,
+    )
+    n_steps = 2 + sum(_STEPS_OF_A_DRAW if "single." in line else 1 for line in for_each)
+    return Program(compile(source, "<scoreboard>", "exec"), tape.columns, noise, n_steps)
