@@ -27,6 +27,7 @@ from probbandit.bandit.state import Settings, State, Streams, agreed
 from probbandit.checks import MAX_DRAWN_VALUES, ModelError, open_probability, positive_numbers, whole_number
 from probbandit.engines import Posterior
 from probbandit.logs import Arms, Features, Rows, as_log
+from probbandit.logs.stretches import FEWEST_REWARDS
 from probbandit.policies import Policy, Thompson
 from probbandit.saving import KnownFiles, require_savable, write_whole
 from probbandit.structure import Model, encoding_for
@@ -200,9 +201,9 @@ class Bandit:
         """
         with self._lock:
             state = self._state
-            if exclude is None and context is None and (shortcut := state.shortcut) is not None:
-                if (arm := shortcut(state)) is not None:
-                    return state.arms.labels[arm]
+            shortcut = state.shortcut
+            if shortcut and exclude is None and context is None and (arm := shortcut(state)) is not None:
+                return state.arms.labels[arm]
             state, row = contexts.for_decision(state, context, False)
             available = state.active if exclude is None else state.available(exclude)
             arm = selection.choose_one(state, available, row)
@@ -420,16 +421,18 @@ class Bandit:
                         Rows(np.array([index]), np.array([reward]), None, row), given
                     )
                     return self._watch_rewards()
-            prepared = state.engine.prepare_one(index, reward, row, arm)
+            engine, recent = state.engine, state.fingerprints.recent
+            prepared = engine.prepare_one(index, reward, row, arm)
             self._state = state
-            n_rewards, n_pending, interrupt = state.n_rewards, state.n_pending, None
-            waiting = n_pending and state.pending_cells[index]
-            while (
-                True
-            ):  # Doing this twice is the same as doing it once, so an interrupt waits until it is done.
+            n_rewards, n_pending, n_recent = state.n_rewards + 1, state.n_pending, len(recent)
+            waiting, interrupt = n_pending and state.pending_cells[index], None
+            # Doing this twice is the same as doing it once, so an interrupt waits until it is done.
+            while True:
                 try:
-                    state.engine.commit(prepared)
-                    state.n_rewards, state.fingerprints.recent[n_rewards] = n_rewards + 1, (index, given)
+                    engine.commit(prepared)
+                    state.n_rewards = n_rewards
+                    if len(recent) == n_recent:
+                        recent += index, given
                     if waiting:
                         state.pending_cells[index] = left = waiting - 1.0 if waiting > 1.0 else 0.0
                         state.n_pending = n_pending + left - waiting
@@ -443,7 +446,7 @@ class Bandit:
             if not state.usual_low <= given <= state.usual_high:
                 low, high = min(state.usual_low, given), max(state.usual_high, given)
                 state.usual_low, state.usual_high = low - (high - low) / 2, high + (high - low) / 2
-            elif state.n_rewards < state.next_check:
+            elif n_rewards < state.next_check:
                 return None
             return self._watch_rewards()
 
@@ -526,7 +529,8 @@ class Bandit:
     def _watch_rewards(self) -> None:
         state = self._state
         state.next_check = state.n_rewards + min(state.n_rewards, max(STRETCH, len(state.arms)))
-        state.fingerprints, state.timeline = state.gathered()
+        if state.n_rewards >= FEWEST_REWARDS:  # Fewer would not fill one stretch of time.
+            state.fingerprints, state.timeline = state.gathered()
         # In a large regression the comparison takes milliseconds, so it waits for some rewards.
         is_worth_it = 200 * state.n_rewards >= len(state.arms) * (state.analysis.n_features or 0) ** 2
         checks: list[tuple[type[Warning], Callable[[State], str | None]]]

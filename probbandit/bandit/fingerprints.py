@@ -4,7 +4,6 @@ A batch's `Digest` says whether an id has come with the same rows again. `Finger
 any long stretch of rows that was learnt from, with or without an id, and even one reward at a time.
 """
 
-import itertools
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -73,8 +72,8 @@ class Fingerprints:
     kept: tuple[int, ...] = ()
     tail: NumpyArray = field(default_factory=lambda: np.zeros((2, 0)))
     """The arms and rewards that have no mark yet."""
-    recent: dict[int, tuple[int, float]] = field(default_factory=dict)
-    """Later ones, by their numbers. This alone changes in place."""
+    recent: list[float] = field(default_factory=list)
+    """Later ones, each as its arm and then its reward. This alone changes in place."""
 
     def with_batch(self, statistics: Statistics, position: NumpyArray, rows: Rows | None) -> Fingerprints:
         """`position` takes the rows' arms to the bandit's."""
@@ -125,8 +124,7 @@ class Fingerprints:
 
     def recent_rows(self) -> NumpyArray:
         """Their arms, and their rewards."""
-        recent = np.fromiter(itertools.chain.from_iterable(self.recent.values()), float, 2 * len(self.recent))
-        return recent.reshape(-1, 2).T
+        return np.fromiter(self.recent, float, len(self.recent)).reshape(-1, 2).T
 
     def _unmarked(self) -> NumpyArray:
         return np.hstack([self.tail, self.recent_rows()])

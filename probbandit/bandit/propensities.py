@@ -8,10 +8,10 @@ import numpy as np
 
 from probbandit import policies
 from probbandit.arrays import NumpyArray, grouping_order
-from probbandit.bandit.selection import count_pending, counted, make_view
+from probbandit.bandit.selection import count_pending, counted, make_view, ranking_of
 from probbandit.bandit.splits import Split
 from probbandit.bandit.state import State
-from probbandit.engines.ranking import Marginals, NormalMixture, Ranking
+from probbandit.engines.ranking import Marginals, NormalMixture
 from probbandit.policies import select
 from probbandit.posterior import blocks, integrated_best_arm
 from probbandit.posterior.correlated import MOST_DRAWS, chances_of_mixture
@@ -96,7 +96,7 @@ def _weights_by_row(
     for n_done in range(0, len(first), at_once := max(_GRIDS_AT_ONCE // n_arms, 1)):
         distinct = contexts[first[n_done : n_done + at_once]]
         chances = np.full((n_arms, len(distinct)), np.nan)
-        if isinstance(ranking := _ranking(state, available, distinct), Marginals):
+        if isinstance(ranking := ranking_of(state, available, distinct), Marginals):
             chances = _among_all(chances_on_grids(ranking, len(distinct)), available)
         for at in np.flatnonzero(np.isnan(chances).any(axis=0)):
             chances[:, at] = _split(state, available, distinct[at : at + 1], floor).chances
@@ -148,22 +148,13 @@ def _among_all(offered: NumpyArray, available: NumpyArray | None) -> NumpyArray:
     return weights
 
 
-def _ranking(state: State, available: NumpyArray | None, contexts: NumpyArray | None) -> Ranking | None:
-    """Of the arms on offer, if the policy pulls each as often as it is the best."""
-    settings = state.settings
-    if type(settings.policy) is not policies.Thompson or (ranking := state.engine.ranking(contexts)) is None:
-        return None
-    ranking = ranking if available is None else ranking.among(available)
-    return ranking.reflected() if settings.minimize else ranking
-
-
 def _chances(
     state: State, available: NumpyArray | None, context: NumpyArray | None, occasion: tuple[int, int]
 ) -> NumpyArray:
     """By the quickest way that serves. They depend on the state and the arguments alone."""
     n_arms, seed = len(state.arms), state.settings.seed
     n_draws = min(MOST_DRAWS, max(10_000_000 // n_arms, 16))
-    if (ranking := _ranking(state, available, context)) is not None:
+    if (ranking := ranking_of(state, available, context)) is not None:
         chances = (
             chances_of_mixture(ranking, n_draws, seed + state.n_rewards)
             if isinstance(ranking, NormalMixture)

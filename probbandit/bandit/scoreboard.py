@@ -110,7 +110,9 @@ def started(program: Program, state: State) -> Shortcut:
     exec(program.code, scope)
     changed: Callable[[int, Statistics], None] = scope.pop("arm_changed")
     held = state.engine.observations.statistics
-    for arm, *own in zip(arms, *(part[arms].tolist() for part in (held.count, held.mean, held.m2)), strict=True):
+    for arm, *own in zip(
+        arms, *(part[arms].tolist() for part in (held.count, held.mean, held.m2)), strict=True
+    ):
         changed(arm, Statistics(*own))
 
     def unless_retired(arm: int, own: Statistics) -> None:

@@ -310,9 +310,7 @@ class State:
 
     def with_reward(self, row: Rows, given: float) -> Self:
         """As a batch of one, which is how a reward takes its place among batches that may be restated."""
-        fingerprints = replace(
-            self.fingerprints, recent={**self.fingerprints.recent, self.n_rewards: (row.arm.item(), given)}
-        )
+        fingerprints = replace(self.fingerprints, recent=[*self.fingerprints.recent, row.arm.item(), given])
         where = f"for arm {self.arms.labels[row.arm.item()]!r}"
         return self.with_batch(*self.engine.observe(row, lambda _: where), fingerprints=fingerprints)
 

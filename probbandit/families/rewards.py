@@ -87,8 +87,10 @@ class Rewards:
 
     def number(self, reward: object, arm: object) -> float:
         """One reward as a float, or an error that names it."""
+        kind, support = type(reward), self.support
+        if support is BINARY and (kind is bool or kind is int or kind is float) and reward in (0, 1):
+            return 1.0 if reward else 0.0  # A click, in a third of the time.
         number = reward if type(reward) is float else as_float(reward)
-        support = self.support
         if abs(number) <= MAX_REWARD and (
             self.allows(number) if self.values is not None else support is REAL or support.contains(number)
         ):

@@ -51,7 +51,8 @@ class Arms:
             raise ValueError(f"Unknown arm {label!r}. {suggestion(label, self.labels)}") from None
 
     def take(self, indices: Array) -> list[Hashable]:
-        return list(self._array[indices].tolist())
+        labels: list[Hashable] = self._array[indices].tolist()
+        return labels
 
     def with_arms(self, labels: list[Hashable]) -> Arms:
         grown = Arms([*self.labels, *labels])

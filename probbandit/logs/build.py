@@ -18,15 +18,16 @@ from probbandit.logs.layout import FEATURE, Layout, tidy
 from probbandit.logs.levels import Levels, check_level_count, recoded
 from probbandit.logs.log import Decided, Groups, Log, Rows, describe_row
 from probbandit.logs.repeats import SourceRows, variance_of
-from probbandit.logs.stretches import cells_of, how_many
+from probbandit.logs.stretches import Stretched, all_together, cells_of, how_many, of_rewards
 
 MAX_ROWS_HELD = 50_000_000
 MAX_FEATURE_VALUES = 500_000_000
+_MANY_ROWS = 50_000
 _WITNESSES = "low", "high", "fraction"
 
 
 @dataclass(frozen=True)
-class Held:
+class Held(Stretched):
     """The `Detail` of a log that is all in memory."""
 
     witnesses: Rows | None
@@ -86,8 +87,9 @@ def build_log(tables: Iterable[Checked], path: str | None) -> Log:
     arms = [labels.distinct[at] for at in labels.codes.tolist()]
     kept = SourceRows(layout, arm, columns, arms, levels.get("period"), places.describe).counted_once()
     arm, columns = kept.arm, kept.columns
-    rows, statistics, se = _rewards(layout, len(experiment), arm, columns)
-    detail, groups = replace(places, witnesses=rows), None
+    stretches = _stretches(layout, len(experiment), arm, columns)
+    rows, statistics, se = _rewards(layout, len(experiment), arm, columns, stretches)
+    detail, groups = replace(places, witnesses=rows, stretches=stretches), None
     if rows is None and layout.features:
         groups = Groups.of(
             Rows(arm, columns["mean"], columns["count"], _context(layout, columns)), variance_of(columns)
@@ -223,8 +225,17 @@ def _context(layout: Layout, columns: dict[str, NumpyArray]) -> NumpyArray | Non
     return np.column_stack([columns[role] for role in layout.features]) if layout.features else None
 
 
-def _rewards(
+def _stretches(
     layout: Layout, n_arms: int, arm: NumpyArray, columns: dict[str, NumpyArray]
+) -> Statistics | None:
+    """Of many single rewards. A bandit wants them, and they add up to the arms' statistics."""
+    if layout.shape != "rewards" or layout.size or layout.features or len(arm) < _MANY_ROWS:
+        return None
+    return of_rewards(n_arms, arm, columns["reward"], how_many(n_arms, arm, columns["reward"]) or 1)
+
+
+def _rewards(
+    layout: Layout, n_arms: int, arm: NumpyArray, columns: dict[str, NumpyArray], stretches: Statistics | None
 ) -> tuple[Rows | None, Statistics, NumpyArray | None]:
     """The rewards if they are known, their statistics, and for estimates the standard errors."""
     if (shape := layout.shape) == "estimates":
@@ -255,6 +266,8 @@ def _rewards(
         )
     else:
         rows = Rows(arm, columns["reward"], columns.get(str(layout.size)), context)
+    if stretches is not None:
+        return rows, all_together(stretches), None
     if rows.count is not None:
         rows = rows.take(rows.count > 0)
     return rows, Statistics.of_rows(n_arms, rows.arm, rows.reward, count=rows.count), None

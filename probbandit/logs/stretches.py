@@ -1,5 +1,7 @@
 """Each arm's rewards in one stretch of time after another, as `Statistics` that are stretches by arms."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from probbandit.arrays import NumpyArray
@@ -13,6 +15,13 @@ FEWEST_REWARDS = 128
 """Of a stretch."""
 _MOST_STRETCHES = 64
 _MOST_CELLS = 16_384
+
+
+@dataclass(frozen=True)
+class Stretched:
+    """A log's `Detail` that may have its stretches already, which saves a pass over the rows."""
+
+    stretches: Statistics | None = field(default=None, kw_only=True)
 
 
 def most_stretches(n_arms: int) -> int:
@@ -33,6 +42,8 @@ def stretches_of(log: Log) -> Statistics:
         groups = log.groups or Groups(rows, np.zeros(len(period)))
     elif log.source_rows is not None:
         groups, period = log.source_rows, _periods_of_repeats(log.source_rows.means.arm)
+    elif isinstance(log.detail, Stretched) and log.detail.stretches is not None:
+        return log.detail.stretches
     elif isinstance(log.decisions, Decided) and (n := how_many(n_arms, log.rows.arm, log.rows.reward)) > 1:
         return of_rewards(n_arms, log.rows.arm, log.rows.reward, n)
     else:
@@ -62,7 +73,9 @@ def of_rewards(n_arms: int, arm: NumpyArray, reward: NumpyArray, n_stretches: in
 def cells_of(n_arms: int, arm: NumpyArray, n_stretches: int) -> NumpyArray:
     """Of rows that are cut into equal stretches."""
     sizes = np.diff(np.arange(n_stretches + 1) * len(arm) // n_stretches)
-    return np.repeat(np.arange(n_stretches) * n_arms, sizes) + arm
+    cells = np.repeat(np.arange(n_stretches) * n_arms, sizes)
+    cells += arm
+    return cells
 
 
 def no_stretches(n_arms: int) -> Statistics:
@@ -79,6 +92,12 @@ def pooled(stretches: Statistics, group: NumpyArray) -> Statistics:
     """With one stretch for all those of each group."""
     n_arms = stretches.count.shape[1]
     return _regrouped(stretches, group, np.arange(n_arms), n_arms)
+
+
+def all_together(stretches: Statistics) -> Statistics:
+    """Each arm's rewards over all time."""
+    one = pooled(stretches, np.zeros(len(stretches.count), int))
+    return Statistics(one.count[0], one.mean[0], one.m2[0])
 
 
 def _regrouped(stretches: Statistics, group: NumpyArray, position: NumpyArray, n_arms: int) -> Statistics:

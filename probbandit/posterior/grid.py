@@ -52,13 +52,23 @@ def chances_on_grids(marginals: Marginals, n_columns: int) -> NumpyArray:
     return found
 
 
-def _integrated(marginals: Marginals, size: int) -> tuple[NumpyArray, NumpyArray]:
+@np.errstate(all="ignore")
+def precise_chances(marginals: Marginals) -> NumpyArray | None:
+    """As `chances_on_grid`, but good to about 1e-9 in all, so that they can stand in for draws."""
+    (coarse, _), (fine, is_resolved) = (_integrated(marginals, size, 7.0, 4e-9) for size in (160, 320))
+    # On fine grids the error falls with the square of the spacing, so it is a third of this difference.
+    return fine if is_resolved and abs(fine - coarse).sum() < 4e-9 else None
+
+
+def _integrated(
+    marginals: Marginals, size: int, reach: float = 5.0, most_mass_error: float = _MOST_MASS_ERROR
+) -> tuple[NumpyArray, NumpyArray]:
     """An arm's chance is the integral of its density times the others' distribution functions.
 
     The best worth is hardly ever below the highest of the arms' lower ends. Every arm that matters spans that
     end, so the further its peak is from there the wider it is, and points that thin out resolve them all.
     """
-    mode, width, low, high = marginals.extent(5.0)
+    mode, width, low, high = marginals.extent(reach)
     centre: Any
     if is_single := mode.ndim == 2:  # Floats are much quicker than arrays of one.
         anchor = low.argmax()
@@ -81,7 +91,7 @@ def _integrated(marginals: Marginals, size: int) -> tuple[NumpyArray, NumpyArray
     is_missed = (mode > start) & (np.hypot(mode - centre, scale) > _WIDEST_GAP / step * width)
     faults[is_missed[..., 0]] = np.inf
     total = np.add.reduce(chances)
-    return chances / total, (abs(total - 1) < _MOST_MASS_ERROR) & (np.add.reduce(faults) < _MOST_ROUGHNESS)
+    return chances / total, (abs(total - 1) < most_mass_error) & (np.add.reduce(faults) < _MOST_ROUGHNESS)
 
 
 @functools.cache
