@@ -22,7 +22,7 @@ from probbandit.arrays import NumpyArray
 from probbandit.bandit import contexts, growth, propensities, report, selection, storage
 from probbandit.bandit.conflict import PriorConflictWarning
 from probbandit.bandit.drift import DriftWarning
-from probbandit.bandit.fingerprints import STRETCH
+from probbandit.bandit.fingerprints import STRETCH, packed
 from probbandit.bandit.state import Settings, State, Streams, agreed
 from probbandit.checks import MAX_DRAWN_VALUES, ModelError, open_probability, positive_numbers, whole_number
 from probbandit.engines import Posterior
@@ -432,7 +432,7 @@ class Bandit:
                     engine.commit(prepared)
                     state.n_rewards = n_rewards
                     if len(recent) == n_recent:
-                        recent += index, given
+                        recent += packed(index, given)
                     if waiting:
                         state.pending_cells[index] = left = waiting - 1.0 if waiting > 1.0 else 0.0
                         state.n_pending = n_pending + left - waiting

@@ -4,6 +4,7 @@ A batch's `Digest` says whether an id has come with the same rows again. `Finger
 any long stretch of rows that was learnt from, with or without an id, and even one reward at a time.
 """
 
+import struct
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from probbandit.logs.log import Decided
 
 STRETCH = 2048
 """Rows that are gathered before they are hashed."""
+packed = struct.Struct("dd").pack
+"""An arm and its reward, as NumPy can read them without converting each."""
 _LONGEST_STRETCH = 32_768
 _STRETCHES_OF_A_BATCH = 8
 _CHANGES = 24
@@ -72,8 +75,8 @@ class Fingerprints:
     kept: tuple[int, ...] = ()
     tail: NumpyArray = field(default_factory=lambda: np.zeros((2, 0)))
     """The arms and rewards that have no mark yet."""
-    recent: list[float] = field(default_factory=list)
-    """Later ones, each as its arm and then its reward. This alone changes in place."""
+    recent: bytearray = field(default_factory=bytearray)
+    """Later ones, each `packed`. This alone changes in place."""
 
     def with_batch(self, statistics: Statistics, position: NumpyArray, rows: Rows | None) -> Fingerprints:
         """`position` takes the rows' arms to the bandit's."""
@@ -124,7 +127,7 @@ class Fingerprints:
 
     def recent_rows(self) -> NumpyArray:
         """Their arms, and their rewards."""
-        return np.fromiter(self.recent, float, len(self.recent)).reshape(-1, 2).T
+        return np.frombuffer(bytes(self.recent)).reshape(-1, 2).T
 
     def _unmarked(self) -> NumpyArray:
         return np.hstack([self.tail, self.recent_rows()])

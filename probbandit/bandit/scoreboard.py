@@ -14,14 +14,24 @@ from typing import Any
 import numpy as np
 
 from probbandit.bandit.state import Shortcut, State
-from probbandit.bandit.symbols import FUNCTIONS, Symbol, SymbolicVariates, Tape, Varies, in_bulk, source_of
+from probbandit.bandit.symbols import (
+    FUNCTIONS,
+    Symbol,
+    SymbolicVariates,
+    Tape,
+    Varies,
+    in_bulk,
+    source_of,
+    statements,
+)
 from probbandit.engines import ClosedForm
 from probbandit.families import Statistics
 from probbandit.policies import Policy, Thompson, select
 from probbandit.variates import NumpyVariates
 
 MOST_ARMS = 300
-_BULK = 1024
+_BULK = 2048
+_NOISE = Varies.SHARED_NOISE, Varies.OWN_NOISE
 _STEPS_OF_A_DRAW = 30
 """What a variate with parameters costs."""
 
@@ -50,6 +60,9 @@ def choose(state):
                 tied.append(arm)
             else:
                 tied = [best, arm] if tied is None else [arm]
+    except StopIteration:
+        refill()
+        return choose(state)
     except ArithmeticError, ValueError, TypeError:
         return None
     if tied:
@@ -64,7 +77,7 @@ class Program:
     code: CodeType
     columns: list[list[float]]
     noise: dict[Varies, tuple[list[Symbol], list[str]]]
-    """Of each kind: its steps, and the names of those that the code takes from pools."""
+    """Of each kind: its steps, and the names of those that the code uses."""
     n_steps: int
     """For each arm in each decision."""
 
@@ -94,21 +107,22 @@ def _program_for(state: State) -> Program | None:
 def started(program: Program, state: State) -> Shortcut:
     """With the engine's present rewards, and told of each later one."""
     generator, arms = state.streams.decisions, np.flatnonzero(~state.retired).tolist()
-    bulk, rows = NumpyVariates(generator, (_BULK,)), [None] * len(arms)
-    slots = {arm: slot for slot, arm in enumerate(arms)}
+    slots, n_decisions = {arm: slot for slot, arm in enumerate(arms)}, -(-_BULK // len(arms))
 
-    def refill(pool: list[Any], kind: int) -> None:
-        steps, pooled = program.noise[Varies(kind)]
-        values = in_bulk(steps, bulk)
-        fresh = [values[name].astype(float).tolist() for name in pooled]
-        pool += fresh[0] if len(fresh) == 1 else zip(*fresh, strict=True)
+    def refill() -> None:
+        """A decision that ran out starts again, which is fair since running out depends on no draw."""
+        for kind, (steps, names) in program.noise.items():
+            size = n_decisions * (len(arms) if kind is Varies.OWN_NOISE else 1)
+            values = in_bulk(steps, NumpyVariates(generator, (size,)))
+            fresh = [values[name].astype(float).data for name in names]
+            scope[str(kind.name)] = iter(fresh[0]) if len(fresh) == 1 else zip(*fresh, strict=True)
 
-    scope: dict[str, Any] = FUNCTIONS | {f"pool{kind.value}": [] for kind in program.noise}
+    scope: dict[str, Any] = FUNCTIONS | {str(kind.name): iter(()) for kind in _NOISE}
     scope |= {"refill": refill, "single": NumpyVariates(generator), "uniform": generator.random}
-    scope |= {"rows": rows, "slots": slots}
+    scope |= {"rows": [None] * len(arms), "slots": slots}
     scope |= {"columns": program.columns, "pending": state.pending_cells}
     exec(program.code, scope)
-    changed: Callable[[int, Statistics], None] = scope.pop("arm_changed")
+    changed: Callable[[int, Statistics], None] = scope["arm_changed"]
     held = state.engine.observations.statistics
     for arm, *own in zip(
         arms, *(part[arms].tolist() for part in (held.count, held.mean, held.m2)), strict=True
@@ -120,7 +134,7 @@ def started(program: Program, state: State) -> Shortcut:
             changed(arm, own)
 
     state.engine.follow(changed if state.active is None else unless_retired)
-    choose: Shortcut = scope.pop("choose")
+    choose: Shortcut = scope["choose"]
     return choose
 
 
@@ -144,37 +158,31 @@ def traced(policy: Policy, prior: ClosedForm | None, minimize: bool, arms: tuple
 def _compiled(tape: Tape, score: Symbol | float, counts_pending: bool) -> Program:
     steps = tape.needed_for(score)
 
-    def of_kind(kind: Varies) -> tuple[list[Symbol], list[str]]:
-        """Those steps, and the names of the ones whose values are used elsewhere."""
-        used = {own.name for step in steps if step.varies != kind for own in step.inputs} | {source_of(score)}
-        own = [step for step in steps if step.varies == kind]
-        return own, [step.name for step in own if step.name in used]
+    def stage(step: Symbol) -> Varies:
+        if step.varies in (Varies.ARM, *_NOISE):
+            return step.varies
+        return Varies.ROUND if step.varies in Varies.ROUND | Varies.SHARED_NOISE else Varies.EVERYTHING
 
-    def assignments(own: list[Symbol]) -> list[str]:
-        return [f"{step.name} = {step.code}" for step in own]
+    def of_stage(wanted: Varies) -> tuple[list[Symbol], list[str]]:
+        """Its steps, and the names of those whose values are used after it."""
+        later = {own.name for step in steps if stage(step) != wanted for own in step.inputs}
+        own = [step for step in steps if stage(step) == wanted]
+        return own, [step.name for step in own if step.name in later or step is score]
 
     def taken(kind: Varies) -> list[str]:
-        pooled = ", ".join(noise[kind][1])
-        return [f"{pooled} = pool{kind.value}.pop()"] * bool(pooled)
+        names = ", ".join(of_stage(kind)[1])
+        return [f"{names} = next({kind.name})"] * bool(names)
 
-    noise = {kind: of_kind(kind) for kind in (Varies.SHARED_NOISE, Varies.OWN_NOISE)}
-    of_arm, kept = of_kind(Varies.ARM)
-    rest = [step for step in steps if step.varies not in (Varies.ARM, *noise)]
-    shared = Varies.ROUND | Varies.SHARED_NOISE
-    for_a_decision = [
-        f"if len(pool{kind.value}) < {len(tape.arms)}: refill(pool{kind.value}, {kind.value})"
-        for kind, (_, pooled) in noise.items()
-        if pooled
-    ]
-    for_a_decision += taken(Varies.SHARED_NOISE) + assignments([own for own in rest if own.varies in shared])
-    for_each = taken(Varies.OWN_NOISE) + assignments([own for own in rest if own.varies not in shared])
     source = _SOURCE.format(
-        for_an_arm="\n        ".join(assignments(of_arm)),
-        row=", ".join(["arm", *kept]) + ",",
-        for_a_decision="\n        ".join(for_a_decision),
-        for_each="\n            ".join(for_each),
+        for_an_arm="; ".join(statements(*of_stage(Varies.ARM))),
+        row=", ".join(["arm", *of_stage(Varies.ARM)[1], ""]),
+        for_a_decision="; ".join(taken(Varies.SHARED_NOISE) + statements(*of_stage(Varies.ROUND))),
+        for_each="; ".join(taken(Varies.OWN_NOISE) + statements(*of_stage(Varies.EVERYTHING))),
         score=source_of(score),
         count="pending[best] += 1.0; state.n_pending += 1.0" * counts_pending,
     )
-    n_steps = 2 + sum(_STEPS_OF_A_DRAW if "single." in line else 1 for line in for_each)
+    n_steps = 2 + sum(
+        _STEPS_OF_A_DRAW if "single" in step.code else 1 for step in of_stage(Varies.EVERYTHING)[0]
+    )
+    noise = {kind: found for kind in _NOISE if (found := of_stage(kind))[1]}
     return Program(compile(source, "<scoreboard>", "exec"), tape.columns, noise, n_steps)

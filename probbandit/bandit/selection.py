@@ -31,6 +31,7 @@ def choose_one(state: State, available: NumpyArray | None, context: NumpyArray |
 
 def _seek_shortcut(state: State) -> None:
     """It waits for a decision, since many states make none, and for the arms to stop taking turns."""
+    _end_turns(state)
     if not (state.has_sought_shortcut or state.first_pulls):
         state.shortcut, state.has_sought_shortcut = shortcut_for(state), True
 
@@ -112,10 +113,15 @@ def make_view(
         None if available is None else available[:, None],
         settings.minimize,
     )
-    # Unless rewards are forgotten, once all arms have had their first pulls there is no need to look again.
-    if state.first_pulls and engine.discount is None and engine.statistics.count.min() >= state.first_pulls:
-        state.first_pulls = None
+    _end_turns(state)
     return view
+
+
+def _end_turns(state: State) -> None:
+    """Once all arms have had their first pulls there is no need to look again, unless rewards fade."""
+    engine, needed = state.engine, state.first_pulls
+    if needed and engine.discount is None and engine.statistics.count[~state.retired].min() >= needed:
+        state.first_pulls = None
 
 
 def ranking_of(state: State, available: NumpyArray | None, contexts: NumpyArray | None) -> Ranking | None:

@@ -16,7 +16,7 @@ from probbandit.arrays import NumpyArray
 from probbandit.bandit.adoption import Keeping, adopted
 from probbandit.bandit.analysis import ModelAnalysis, analyse
 from probbandit.bandit.drift import Timeline, is_timeless
-from probbandit.bandit.fingerprints import Digest, Fingerprints
+from probbandit.bandit.fingerprints import Digest, Fingerprints, packed
 from probbandit.bandit.splits import Splits
 from probbandit.checks import ModelError
 from probbandit.engines import Engine, Observations
@@ -310,7 +310,9 @@ class State:
 
     def with_reward(self, row: Rows, given: float) -> Self:
         """As a batch of one, which is how a reward takes its place among batches that may be restated."""
-        fingerprints = replace(self.fingerprints, recent=[*self.fingerprints.recent, row.arm.item(), given])
+        fingerprints = replace(
+            self.fingerprints, recent=self.fingerprints.recent + packed(row.arm.item(), given)
+        )
         where = f"for arm {self.arms.labels[row.arm.item()]!r}"
         return self.with_batch(*self.engine.observe(row, lambda _: where), fingerprints=fingerprints)
 

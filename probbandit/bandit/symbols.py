@@ -5,6 +5,7 @@ Only elementwise functions are recorded. Anything else raises a `TypeError`, as 
 
 import enum
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
@@ -76,7 +77,7 @@ class Symbol(NDArrayOperatorsMixin):
     ) -> None:
         self.tape, self.varies, self.operands, self.function = tape, varies, tuple(operands), function
         self.name = f"x{len(tape.symbols)}"
-        self.code = code.format(*map(source_of, self.operands))
+        self.code = code
         tape.symbols.append(self)
 
     def __array_ufunc__(self, function: Any, method: str, *operands: Any, **options: Any) -> Any:
@@ -134,8 +135,11 @@ class Tape:
                     return other
         for operand in operands:
             varies |= operand.varies if isinstance(operand, Symbol) else Varies(0)
-        symbol = Symbol(self, varies, _ON_FLOATS[function], operands, function)
-        return self._known.setdefault(symbol.code, symbol)
+        code = _ON_FLOATS[function]
+        if type(last := operands[-1]) is float and last == last:
+            code = code.replace(" or {1} != {1}", "")
+        symbol = Symbol(self, varies, code, operands, function)
+        return self._known.setdefault(symbol.code.format(*map(source_of, operands)), symbol)
 
     def needed_for(self, result: Symbol | float) -> list[Symbol]:
         names = {source_of(result)}
@@ -143,6 +147,24 @@ class Tape:
             if symbol.name in names:
                 names.update(operand.name for operand in symbol.inputs)
         return [symbol for symbol in self.symbols if symbol.name in names]
+
+
+def statements(steps: list[Symbol], wanted: list[str]) -> list[str]:
+    """That give the wanted names their values. A step that is used once is written where it is used.
+
+    That saves storing it, and even working it out if it is on the other side of a `where`.
+    """
+    n_uses, inline, found = Counter(wanted * 2), dict[str, str](), []
+    for step in steps:
+        for at, operand in enumerate(step.operands):
+            n_uses[source_of(operand)] += step.code.count(f"{{{at}}}")
+    for step in steps:
+        code = step.code.format(*(inline.get(name, name) for name in map(source_of, step.operands)))
+        if n_uses[step.name] == 1:
+            inline[step.name] = f"({code})"
+        else:
+            found.append(f"{step.name} = {code}")
+    return found
 
 
 def in_bulk(noise: list[Symbol], random: NumpyVariates) -> dict[str, NumpyArray]:

@@ -21,6 +21,8 @@ from probbandit.families.support import (
 )
 from probbandit.variates import NumpyVariates, Variates
 
+_PLAIN = frozenset({bool, int, float})
+
 
 @record
 class Rewards:
@@ -87,8 +89,8 @@ class Rewards:
 
     def number(self, reward: object, arm: object) -> float:
         """One reward as a float, or an error that names it."""
-        kind, support = type(reward), self.support
-        if support is BINARY and (kind is bool or kind is int or kind is float) and reward in (0, 1):
+        support = self.support
+        if support is BINARY and type(reward) in _PLAIN and reward in (0, 1):
             return 1.0 if reward else 0.0  # A click, in a third of the time.
         number = reward if type(reward) is float else as_float(reward)
         if abs(number) <= MAX_REWARD and (
