@@ -9,6 +9,8 @@ from river import bandit, proba
 import probbandit as pb
 from benchmarks.timing import header, row, side_by_side
 
+ROUNDS = 10_000
+REPEATS = {2: 7, 10: 7, 100: 3, 1000: 1}
 OTHER_POLICIES = [
     (pb.policies.UCB1(), bandit.UCB(delta=1)),
     (pb.policies.BayesUCB(), bandit.BayesUCB()),
@@ -48,26 +50,25 @@ def river(kind, spread, n_arms, rounds, seed):
 
 def main():
     header("Rewards", "True means", "Arms", "probbandit (µs)", "River (µs)", "Ratio")
-    for spread, kind, n_arms in itertools.product([1, 0], ["Gaussian", "Bernoulli"], [10, 100, 1000]):
-        rounds = 10_000
-        case = (kind, spread, n_arms, rounds)
-        times = side_by_side(partial(ours, *case), partial(river, *case), repeats=1 if n_arms == 1000 else 7)
-        cells = [f"{1e6 * time / rounds:.1f}" for time in times]
+    for spread, kind, n_arms in itertools.product([1, 0], ["Gaussian", "Bernoulli"], [2, 10, 100, 1000]):
+        case = (kind, spread, n_arms, ROUNDS)
+        times = side_by_side(partial(ours, *case), partial(river, *case), repeats=REPEATS[n_arms])
+        cells = [f"{1e6 * time / ROUNDS:.1f}" for time in times]
         row(kind, "differ" if spread else "equal", f"{n_arms:,}", *cells, f"{times[1] / times[0]:.1f}x")
     print()
     header("Policy", "Arms", "probbandit (µs)", "River (µs)", "Ratio")
-    for (policy, peer), n_arms in itertools.product(OTHER_POLICIES, [10, 100]):
+    for (policy, peer), n_arms in itertools.product(OTHER_POLICIES, [2, 10, 100]):
 
         def mine(seed, policy=policy, n_arms=n_arms):
             agent = pb.Bandit(pb.models.beta_bernoulli(), n_arms, policy=policy, seed=seed)
-            return loop(agent.choose, agent.update, "Bernoulli", 1, n_arms, 5000, seed)
+            return loop(agent.choose, agent.update, "Bernoulli", 1, n_arms, ROUNDS, seed)
 
         def theirs(seed, peer=peer, n_arms=n_arms):
             agent = peer.clone({"seed": seed})
             return loop(
-                partial(agent.pull, list(range(n_arms))), agent.update, "Bernoulli", 1, n_arms, 5000, seed
+                partial(agent.pull, list(range(n_arms))), agent.update, "Bernoulli", 1, n_arms, ROUNDS, seed
             )
 
-        times = side_by_side(mine, theirs, repeats=3)
-        cells = [f"{1e6 * time / 5000:.1f}" for time in times]
+        times = side_by_side(mine, theirs, repeats=REPEATS[n_arms])
+        cells = [f"{1e6 * time / ROUNDS:.1f}" for time in times]
         row(f"`{type(policy).__name__}`", n_arms, *cells, f"{times[1] / times[0]:.1f}x")

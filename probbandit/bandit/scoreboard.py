@@ -6,7 +6,6 @@ Steps on nothing but noise are left to NumPy, in bulk. The code has only numbers
 """
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
@@ -40,15 +39,15 @@ _SOURCE = """
 def arm_changed(arm, held):
     try:
         {for_an_arm}
-        rows[slots[arm]] = {row}
+        rows[slots[arm]] = ROW
     except ArithmeticError, ValueError:
         rows[slots[arm]] = None
 
 def choose(state):
-    top, tied = -inf, ()
+    top, tied = -inf, {tied}
     try:
         {for_a_decision}
-        for {row} in rows:
+        for ROW in {rows}:
             {for_each}
             if {score} < top:
                 continue
@@ -101,47 +100,50 @@ def _program_for(state: State) -> Program | None:
     prior = engine.closed_form if state.needs_posterior else None
     if state.needs_posterior and (prior is None or engine.rewards.categories is not None):
         return None
-    return traced(settings.policy, prior, settings.minimize, tuple(np.flatnonzero(~state.retired).tolist()))
+    n_offered = len(state.arms) - int(state.retired.sum())
+    return traced(settings.policy, prior, settings.minimize, n_offered, state.active is not None)
 
 
 def started(program: Program, state: State) -> Shortcut:
     """With the engine's present rewards, and told of each later one."""
-    generator, arms = state.streams.decisions, np.flatnonzero(~state.retired).tolist()
-    slots, n_decisions = {arm: slot for slot, arm in enumerate(arms)}, -(-_BULK // len(arms))
+    generator, offered = state.streams.decisions, np.flatnonzero(~state.retired).tolist()
+    n_decisions = -(-_BULK // len(offered))
 
     def refill() -> None:
         """A decision that ran out starts again, which is fair since running out depends on no draw."""
         for kind, (steps, names) in program.noise.items():
-            size = n_decisions * (len(arms) if kind is Varies.OWN_NOISE else 1)
+            size = n_decisions * (len(offered) if kind is Varies.OWN_NOISE else 1)
             values = in_bulk(steps, NumpyVariates(generator, (size,)))
             fresh = [values[name].astype(float).data for name in names]
             scope[str(kind.name)] = iter(fresh[0]) if len(fresh) == 1 else zip(*fresh, strict=True)
 
-    scope: dict[str, Any] = FUNCTIONS | {str(kind.name): iter(()) for kind in _NOISE}
-    scope |= {"refill": refill, "single": NumpyVariates(generator), "uniform": generator.random}
-    scope |= {"rows": [None] * len(arms), "slots": slots}
-    scope |= {"columns": program.columns, "pending": state.pending_cells}
+    scope: dict[str, Any] = {
+        **FUNCTIONS,
+        **{str(kind.name): iter(()) for kind in _NOISE},
+        "refill": refill,
+        "single": NumpyVariates(generator),
+        "uniform": generator.random,
+        "columns": program.columns,
+        "pending": state.pending_cells,
+        "offered": offered,
+        "rows": [None] * len(state.arms),
+        "slots": state.retired.argsort(stable=True).argsort().tolist(),  # Retired arms come last.
+    }
     exec(program.code, scope)
-    changed: Callable[[int, Statistics], None] = scope["arm_changed"]
     held = state.engine.observations.statistics
-    for arm, *own in zip(
-        arms, *(part[arms].tolist() for part in (held.count, held.mean, held.m2)), strict=True
-    ):
-        changed(arm, Statistics(*own))
-
-    def unless_retired(arm: int, own: Statistics) -> None:
-        if arm in slots:
-            changed(arm, own)
-
-    state.engine.follow(changed if state.active is None else unless_retired)
+    for arm, own in enumerate(zip(held.count.tolist(), held.mean.tolist(), held.m2.tolist(), strict=True)):
+        scope["arm_changed"](arm, Statistics(*own))
+    state.engine.follow(scope["arm_changed"])
     choose: Shortcut = scope["choose"]
     return choose
 
 
 @functools.lru_cache(maxsize=64)
-def traced(policy: Policy, prior: ClosedForm | None, minimize: bool, arms: tuple[int, ...]) -> Program | None:
-    """None unless every arm's score is a formula in its own numbers."""
-    tape = Tape(list(arms))
+def traced(
+    policy: Policy, prior: ClosedForm | None, minimize: bool, n_offered: int, has_retired: bool
+) -> Program | None:
+    """None unless every arm's score is a formula in its own numbers and in sums over the arms."""
+    tape = Tape(n_offered)
     inputs: list[Any] = [Symbol(tape, Varies.ARM, f"held.{name}") for name in ("count", "mean", "m2")]
     pending: Any = Symbol(tape, Varies.ARM | Varies.ROUND, "pending[arm]")
     round: Any = Symbol(tape, Varies.ROUND, "state.n_rewards + state.n_pending + 1.0")
@@ -152,10 +154,15 @@ def traced(policy: Policy, prior: ClosedForm | None, minimize: bool, arms: tuple
         score = tape.operand(policy.scores(view, SymbolicVariates(tape)))
     except TypeError, AttributeError:
         return None
-    return _compiled(tape, score, counts_pending=type(policy) is not Thompson)
+    return _compiled(
+        tape,
+        score,
+        rows=f"rows[:{n_offered}]" if has_retired else "rows",
+        counts_pending=type(policy) is not Thompson,  # Which never looks at them.
+    )
 
 
-def _compiled(tape: Tape, score: Symbol | float, counts_pending: bool) -> Program:
+def _compiled(tape: Tape, score: Symbol | float, rows: str, counts_pending: bool) -> Program:
     steps = tape.needed_for(score)
 
     def stage(step: Symbol) -> Varies:
@@ -175,12 +182,13 @@ def _compiled(tape: Tape, score: Symbol | float, counts_pending: bool) -> Progra
 
     source = _SOURCE.format(
         for_an_arm="; ".join(statements(*of_stage(Varies.ARM))),
-        row=", ".join(["arm", *of_stage(Varies.ARM)[1], ""]),
         for_a_decision="; ".join(taken(Varies.SHARED_NOISE) + statements(*of_stage(Varies.ROUND))),
         for_each="; ".join(taken(Varies.OWN_NOISE) + statements(*of_stage(Varies.EVERYTHING))),
         score=source_of(score),
+        rows=rows if isinstance(score, Symbol) else "()",
+        tied="()" if isinstance(score, Symbol) else "offered",
         count="pending[best] += 1.0; state.n_pending += 1.0" * counts_pending,
-    )
+    ).replace("ROW", ", ".join(["arm", *of_stage(Varies.ARM)[1], ""]))
     n_steps = 2 + sum(
         _STEPS_OF_A_DRAW if "single" in step.code else 1 for step in of_stage(Varies.EVERYTHING)[0]
     )

@@ -1,6 +1,6 @@
 """Stand-ins for arrays, which record a formula through NumPy's dispatch so that it can run on plain floats.
 
-Only elementwise functions are recorded. Anything else raises a `TypeError`, as NumPy does for any stand-in.
+Only elementwise functions and sums over the arms are recorded. Anything else raises an error.
 """
 
 import enum
@@ -88,8 +88,22 @@ class Symbol(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> Any:
         return self.__array_ufunc__(function, "__call__", *operands, **options)
 
+    def sum(self, axis: int) -> Symbol:
+        """Over all the arms. The code unpacks each of `rows` into `ROW`, which is yet to be filled in."""
+        if axis != 0 or self.varies not in Varies.ARM | Varies.ROUND:
+            raise TypeError("This sum cannot be recorded.")
+        operands: list[Symbol | float] = []
+
+        def written_out(step: Symbol | float) -> str:
+            if isinstance(step, Symbol) and step.varies == Varies.ARM | Varies.ROUND:
+                return f"({step.code.format(*map(written_out, step.operands))})"
+            operands.append(step)
+            return f"{{{len(operands) - 1}}}"
+
+        return Symbol(self.tape, Varies.ROUND, f"sum([{written_out(self)} for ROW in rows])", operands)
+
     def __len__(self) -> int:
-        return len(self.tape.arms)
+        return self.tape.n_arms
 
     def __bool__(self) -> NoReturn:
         raise TypeError("A symbol has no value.")
@@ -107,10 +121,11 @@ def source_of(value: Symbol | float) -> str:
 
 
 class Tape:
-    """The steps of a formula over some arms, in order."""
+    """The steps of a formula in order."""
 
-    def __init__(self, arms: list[int]) -> None:
-        self.arms = arms
+    def __init__(self, n_arms: int) -> None:
+        self.n_arms = n_arms
+        """Of those to choose among."""
         self.symbols: list[Symbol] = []
         self.columns: list[list[float]] = []
         """Constants that differ by arm."""
@@ -181,7 +196,7 @@ class SymbolicVariates(Variates):
 
     def __init__(self, tape: Tape, varies: Varies = Varies.OWN_NOISE) -> None:
         self._tape, self._varies = tape, varies
-        self.shape = len(tape.arms), 1
+        self.shape = tape.n_arms, 1
 
     def resized(self, shape: tuple[int, ...]) -> NoReturn:
         raise TypeError("Only one variate for each arm can be recorded.")

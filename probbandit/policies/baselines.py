@@ -10,7 +10,19 @@ from probbandit.variates import Variates
 
 @dataclass(frozen=True)
 class Uniform(BuiltInPolicy):
-    """A random arm each time, as in an A/B test."""
+    """A random arm each time, as in an A/B test.
+
+    It needs no model, but one lets the bandit summarise what it has learnt.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(None, ["a", "b"], policy=pb.policies.Uniform(), seed=0)
+    >>> bandit.update_many({"arm": ["a", "b"], "trials": [100, 100], "successes": [10, 40]})
+    True
+    >>> bandit.weights().round(1).tolist()
+    [0.5, 0.5]
+    """
 
     def scores(self, state: State, random: Variates) -> Numbers:
         return 0.0
@@ -18,9 +30,24 @@ class Uniform(BuiltInPolicy):
 
 @dataclass(frozen=True)
 class EpsilonGreedy(BuiltInPolicy):
-    """After one pull of each arm: a random arm with probability `epsilon`, and else the best mean reward.
+    """Usually the arm with the best mean reward, and otherwise a random one.
 
-    With a context, that is the posterior's mean there.
+    Each arm first gets one pull. It needs no model, except with a context, where it uses the posterior's mean
+    there.
+
+    Parameters
+    ----------
+    epsilon
+        The probability that a decision goes to a random arm, which may be the best one.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(None, ["a", "b"], policy=pb.policies.EpsilonGreedy(0.2), seed=0)
+    >>> bandit.update_many({"arm": ["a", "b"], "trials": [100, 100], "successes": [10, 40]})
+    True
+    >>> bandit.weights().round(1).tolist()
+    [0.1, 0.9]
     """
 
     epsilon: float

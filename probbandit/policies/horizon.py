@@ -14,11 +14,25 @@ _ROUNDS_TO_REPAY_A_PULL = 2.0
 class Horizon(BuiltInPolicy):
     """An index that explores an arm only while enough rounds are left to profit from what is learnt.
 
-    It has less regret than Thompson sampling on average, and worse bad runs.
+    It has less regret than Thompson sampling on average, and worse bad runs. Decisions that await their
+    rewards count as exploration already done, which spreads a batch over the arms; so report every reward.
 
-    `horizon` counts every round, including rewards that the bandit already holds. Past it, the policy
-    plans for as many rounds again as have gone by. Decisions that await their rewards count as
-    exploration already done, which spreads a batch over the arms; so report every reward.
+    Parameters
+    ----------
+    horizon
+        The number of rounds that will be played, including rewards that the bandit already holds. Past it,
+        the policy plans for as many rounds again as have gone by.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> def next_arm(horizon):
+    ...     policy = pb.policies.Horizon(horizon)
+    ...     bandit = pb.Bandit(pb.models.beta_bernoulli(), ["a", "b"], policy=policy)
+    ...     bandit.update_many({"arm": ["a", "b"], "trials": [400, 4], "successes": [200, 1]})
+    ...     return bandit.choose()
+    >>> next_arm(410), next_arm(10_000)
+    ('a', 'b')
     """
 
     horizon: int

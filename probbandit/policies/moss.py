@@ -27,9 +27,26 @@ def _index(state: State, horizon: Numbers, variance: Numbers) -> Array:
 
 @dataclass(frozen=True)
 class MOSS(BuiltInPolicy):
-    """Minimax optimal for `horizon` rounds, if every arm's reward variance is at most `variance`.
+    """An upper confidence bound that is minimax optimal for a known number of rounds.
 
-    Past the horizon it explores no arm that has had its even share of it.
+    It needs no model, and each arm first gets one pull. Past the horizon it explores no arm that has had its
+    even share of it.
+
+    Parameters
+    ----------
+    horizon
+        The number of rounds that will be played, including rewards that the bandit already holds.
+    variance
+        An upper bound on every arm's reward variance.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(None, ["a", "b"], policy=pb.policies.MOSS(1000, variance=0.25), seed=0)
+    >>> bandit.update_many({"arm": ["a", "b"], "trials": [400, 4], "successes": [200, 1]})
+    True
+    >>> bandit.choose()  # Its mean is lower, but little is known of it.
+    'b'
     """
 
     horizon: int
@@ -50,8 +67,24 @@ class MOSS(BuiltInPolicy):
 class VarianceMOSS(BuiltInPolicy):
     """MOSS with each arm's own reward variance.
 
-    Without `variances` it uses an upper bound on each, which assumes Normal rewards and first needs
-    about 8 ln(horizon) pulls of every arm.
+    It needs no model.
+
+    Parameters
+    ----------
+    horizon
+        The number of rounds that will be played, including rewards that the bandit already holds.
+    variances
+        A list in the order of the arms, or a dict or series by label. Without it the policy uses an upper
+        bound on each, which assumes Normal rewards and first needs about 8 ln(horizon) pulls of every arm.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(None, ["a", "b"], policy=pb.policies.VarianceMOSS(1000, [0.25, 0.2]), seed=0)
+    >>> bandit.update_many({"arm": ["a", "b"], "trials": [400, 4], "successes": [200, 1]})
+    True
+    >>> bandit.choose()  # Its mean is lower, but little is known of it.
+    'b'
     """
 
     horizon: int

@@ -13,7 +13,19 @@ from probbandit.variates import Variates
 
 @dataclass(frozen=True)
 class Thompson(BuiltInPolicy):
-    """Pull the arm whose posterior draw is largest. On a Normal-Gamma model this is VarTS."""
+    """Pull the arm whose posterior draw is largest. This is the default policy.
+
+    Each arm is thus pulled as often as it is likely to be the best. On a Normal-Gamma model this is VarTS.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> model = pb.models.beta_bernoulli(1, 1)
+    >>> bandit = pb.Bandit(model, ["a", "b"], policy=pb.policies.Thompson())
+    >>> bandit.update("b", 1)
+    >>> bandit.weights().round(2).tolist()
+    [0.33, 0.67]
+    """
 
     uses_posterior = True
 
@@ -23,9 +35,26 @@ class Thompson(BuiltInPolicy):
 
 @dataclass(frozen=True)
 class EpsilonThompson(BuiltInPolicy):
-    """Jin et al. (2023): each arm scores a posterior draw with probability `epsilon`, and else its mean.
+    """Thompson sampling that explores less, from Jin et al. (2023).
 
-    `epsilon` is 1 over the number of arms by default.
+    Each arm scores a posterior draw with probability `epsilon`, and otherwise the posterior's centre.
+
+    Parameters
+    ----------
+    epsilon
+        By default it is 1 over the number of arms.
+    initial_pulls
+        The rewards that each arm needs first. Until then the arms take turns.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> policy = pb.policies.EpsilonThompson()
+    >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["a", "b"], policy=policy, seed=0)
+    >>> bandit.update_many({"arm": ["a", "b"], "trials": [100, 100], "successes": [10, 40]})
+    True
+    >>> bandit.choose()
+    'b'
     """
 
     epsilon: float | None = None
@@ -51,8 +80,17 @@ class EpsilonThompson(BuiltInPolicy):
 class TopTwo(BuiltInPolicy):
     """For finding the best arm rather than earning from it.
 
-    Half the pulls go to Thompson sampling's choice, and half to the arm most likely to be better than
-    that one. This costs regret in every round, for ever.
+    Half the pulls go to Thompson sampling's choice, and half to the arm most likely to be better than that
+    one. This costs regret in every round, for ever.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["a", "b"], policy=pb.policies.TopTwo(), seed=0)
+    >>> bandit.update_many({"arm": ["a", "b"], "trials": [100, 100], "successes": [10, 40]})
+    True
+    >>> bandit.weights().round(1).tolist()
+    [0.5, 0.5]
     """
 
     uses_posterior = True
@@ -76,9 +114,19 @@ class TopTwo(BuiltInPolicy):
 
 @dataclass(frozen=True)
 class TS14(BuiltInPolicy):
-    """Honda and Takemura's (2014) Thompson sampling under a flat prior, after four pulls of each arm.
+    """Honda and Takemura's (2014) Thompson sampling for Normal rewards, under a flat prior.
 
-    An arm whose first rewards are all equal looks certain to it.
+    It needs no model, and each arm first gets four pulls. An arm whose first rewards are all equal looks
+    certain to it.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(None, ["a", "b"], policy=pb.policies.TS14(), seed=0)
+    >>> bandit.update_many({"arm": ["a", "b"] * 5, "reward": [1, 91, 2, 92, 3, 93, 4, 94, 5, 95]})
+    True
+    >>> bandit.choose()
+    'b'
     """
 
     def rewards_needed(self, n_arms: int) -> int:
@@ -92,9 +140,19 @@ class TS14(BuiltInPolicy):
 
 @dataclass(frozen=True)
 class TS20(BuiltInPolicy):
-    """Zhu and Tan's (2020) Thompson sampling: VarTS with a fixed vague prior, after one pull of each arm.
+    """Zhu and Tan's (2020) Thompson sampling, which is VarTS with a fixed vague prior.
 
-    The prior, Normal-Gamma(0, 0, 1/2, 1/2), expects noise of about 1.
+    It needs no model, and each arm first gets one pull. The prior, Normal-Gamma(0, 0, 1/2, 1/2), expects
+    noise of about 1.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(None, ["a", "b"], policy=pb.policies.TS20(), seed=0)
+    >>> bandit.update_many({"arm": ["a", "b"] * 5, "reward": [1, 91, 2, 92, 3, 93, 4, 94, 5, 95]})
+    True
+    >>> bandit.choose()
+    'b'
     """
 
     def rewards_needed(self, n_arms: int) -> int:

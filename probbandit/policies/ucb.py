@@ -15,7 +15,6 @@ from probbandit.variates import Variates
 @dataclass(frozen=True)
 class _BoundedUCB(BuiltInPolicy):
     reward_range: tuple[float, float] | None = None
-    """By default it is from 0 to 1, and then any other reward is refused."""
     uses_round = True
 
     def __post_init__(self) -> None:
@@ -45,7 +44,26 @@ class _BoundedUCB(BuiltInPolicy):
 
 
 class UCB1(_BoundedUCB):
-    """Auer, Cesa-Bianchi and Fischer (2002). It assumes that rewards lie in `reward_range`."""
+    """The upper confidence bound of Auer, Cesa-Bianchi and Fischer (2002).
+
+    In round t, an arm with n rewards scores their mean plus sqrt(2 ln(t) / n) times the width of their range.
+    It needs no model, and each arm first gets one pull.
+
+    Parameters
+    ----------
+    reward_range
+        The `(low, high)` between which rewards lie. By default that is 0 and 1, and then any other reward is
+        refused.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(None, ["a", "b"], policy=pb.policies.UCB1(), seed=0)
+    >>> bandit.update_many({"arm": ["a", "b"], "trials": [400, 4], "successes": [200, 1]})
+    True
+    >>> bandit.choose()  # Its mean is lower, but little is known of it.
+    'b'
+    """
 
     @staticmethod
     def _bonus(log_t_over_n: Array, variance: Callable[[], Array]) -> Array:
@@ -53,7 +71,25 @@ class UCB1(_BoundedUCB):
 
 
 class UCB1Tuned(_BoundedUCB):
-    """UCB1 with a bound on each arm's variance. It assumes that rewards lie in `reward_range`."""
+    """UCB1 with a bound on each arm's variance, so that it explores less.
+
+    It needs no model, and each arm first gets one pull.
+
+    Parameters
+    ----------
+    reward_range
+        The `(low, high)` between which rewards lie. By default that is 0 and 1, and then any other reward is
+        refused.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(None, ["a", "b"], policy=pb.policies.UCB1Tuned(), seed=0)
+    >>> bandit.update_many({"arm": ["a", "b"], "trials": [400, 4], "successes": [200, 1]})
+    True
+    >>> bandit.choose()  # Its mean is lower, but little is known of it.
+    'b'
+    """
 
     @staticmethod
     def _bonus(log_t_over_n: Array, variance: Callable[[], Array]) -> Array:
@@ -61,7 +97,25 @@ class UCB1Tuned(_BoundedUCB):
 
 
 class UCBV(_BoundedUCB):
-    """Audibert, Munos and Szepesvári's (2009) Bernstein bound. It assumes rewards in `reward_range`."""
+    """Audibert, Munos and Szepesvári's (2009) Bernstein bound, which uses each arm's sample variance.
+
+    It needs no model, and each arm first gets one pull.
+
+    Parameters
+    ----------
+    reward_range
+        The `(low, high)` between which rewards lie. By default that is 0 and 1, and then any other reward is
+        refused.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(None, ["a", "b"], policy=pb.policies.UCBV(reward_range=(0, 100)), seed=0)
+    >>> bandit.update_many({"arm": ["a", "b"] * 5, "reward": [1, 91, 2, 92, 3, 93, 4, 94, 5, 95]})
+    True
+    >>> bandit.choose()
+    'b'
+    """
 
     @staticmethod
     def _bonus(log_t_over_n: Array, variance: Callable[[], Array]) -> Array:
@@ -73,6 +127,15 @@ class BayesUCB(BuiltInPolicy):
     """In round t, pull the arm whose posterior quantile at 1 - 1/(t + 1) is largest.
 
     The quantile is exact for a Normal posterior, and otherwise a closed-form approximation.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["a", "b"], policy=pb.policies.BayesUCB(), seed=0)
+    >>> bandit.update_many({"arm": ["a", "b"], "trials": [400, 4], "successes": [200, 1]})
+    True
+    >>> bandit.choose()  # Its mean is lower, but little is known of it.
+    'b'
     """
 
     uses_posterior = True

@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, stats
 
 import probbandit as pb
-from probbandit.bandit import selection
+from probbandit.bandit import scoreboard, selection
 from probbandit.engines.ranking import LogGammas, LogitBetas, StudentTs
 from probbandit.policies import BUILT_IN, select
 from probbandit.posterior.grid import precise_chances
@@ -90,6 +90,23 @@ def test_an_index_makes_the_same_run_on_floats_as_on_arrays(policy):
         return arms + bandit.choose_many(20, **options), bandit._state.pending.tolist()
 
     assert run() == run(exclude=[])
+
+
+def test_a_sum_over_the_arms_is_traced():
+    class Share(pb.policies.Policy):
+        def scores(self, state, random):
+            pulls = 2 * state.statistics.count + state.pending
+            return -abs(pulls / pulls.sum(axis=0) - np.array([[0.2], [0.5], [0.3]]))
+
+    bandit = pb.Bandit(None, 3, policy=Share(), seed=0)
+    bandit.update_many({"arm": [0, 1, 1, 2, 2, 2], "reward": [0.0] * 6})
+    bandit.retire_arm(0)
+    state = bandit._state
+    choose = scoreboard.started(scoreboard.traced(bandit.policy, None, False, 2, True), state)
+    for step in range(50):
+        shares = array_shares(state, 1, None)
+        assert shares[choose(state)] > 0
+        bandit.update(step % 3, 0.0)
 
 
 @pytest.mark.parametrize(
