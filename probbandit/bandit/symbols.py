@@ -153,6 +153,9 @@ class Tape:
         code = _ON_FLOATS[function]
         if type(last := operands[-1]) is float and last == last:
             code = code.replace(" or {1} != {1}", "")
+        if function is np.divide and isinstance(last, Symbol) and last.varies == Varies.ARM != varies:
+            # Python multiplies much faster than it divides, and the reciprocal changes only with a reward.
+            return self.record(np.multiply, [operands[0], self.record(np.divide, [1.0, last])])
         symbol = Symbol(self, varies, code, operands, function)
         return self._known.setdefault(symbol.code.format(*map(source_of, operands)), symbol)
 
