@@ -9,6 +9,7 @@ import numpy as np
 
 from probbandit.arrays import Array, Numbers, NumpyArray, record
 from probbandit.checks import MAX_REWARD, as_float
+from probbandit.families.statistics import in_chunks
 from probbandit.families.support import (
     AMOUNTS,
     BINARY,
@@ -100,10 +101,12 @@ class Rewards:
         raise self.refusal(reward, f"for arm {arm!r}")
 
     def check_rows(self, reward: Array, where: Callable[[int], str]) -> None:
-        allowed = (reward >= -MAX_REWARD) & (reward <= MAX_REWARD) & self.allows(reward)
-        if not allowed.all():
-            row = int(allowed.argmin())
-            raise self.refusal(reward.item(row), where(row))
+        for rows in in_chunks(len(reward)):
+            own = reward[rows]
+            is_finite, is_allowed = (own >= -MAX_REWARD) & (own <= MAX_REWARD), self.allows(own)
+            if not (is_finite.all() and np.all(is_allowed)):
+                row = rows.start + int((is_finite & is_allowed).argmin())
+                raise self.refusal(reward.item(row), where(row))
 
     def rounded[Same: (NumpyArray, jax.Array, float)](self, reward: Same, random: Variates) -> Same:
         """The rewards after `binarize`, if that is set."""

@@ -1,11 +1,11 @@
 """Sufficient statistics for every family."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Self, cast
 
 import numpy as np
 
-from probbandit.arrays import Array, Numbers, one_hot, record
+from probbandit.arrays import Array, Numbers, NumpyArray, one_hot, record
 from probbandit.families.support import Categories
 
 _ROWS_AT_ONCE = 1 << 15
@@ -45,8 +45,7 @@ class Statistics:
 
         def total(term: Callable[[slice], Array]) -> Array:
             sums = np.zeros(n_arms)
-            for start in range(0, len(arm), _ROWS_AT_ONCE):
-                rows = slice(start, start + _ROWS_AT_ONCE)
+            for rows in in_chunks(len(arm)):
                 np.add.at(sums, arm[rows], term(rows) if count is None else count[rows] * term(rows))
             return sums
 
@@ -57,6 +56,10 @@ class Statistics:
         if categories is not None:
             cells = np.bincount(categories.index(reward) * n_arms + arm, count, len(categories) * n_arms)
             category_counts = cells.reshape(len(categories), n_arms).astype(float)
+        if count is None and (tallies := _zeros_and_ones(n_arms, arm, reward)) is not None:
+            zeros, ones = tallies
+            rate = ones / np.maximum(zeros + ones, 1)
+            return cls(zeros + ones, rate, zeros * rate, category_counts)
         size = np.bincount(arm, count, n_arms).astype(float)
         divisor = np.where(size > 0, size, 1)
         rough_mean = total(lambda rows: reward[rows].astype(float, copy=False)) / divisor
@@ -112,3 +115,22 @@ class Statistics:
     @property
     def total(self) -> Array:
         return self.count * self.mean
+
+
+def in_chunks(n_rows: int) -> Iterator[slice]:
+    return (slice(start, start + _ROWS_AT_ONCE) for start in range(0, n_rows, _ROWS_AT_ONCE))
+
+
+def _zeros_and_ones(n_arms: int, arm: Array, reward: Array) -> NumpyArray | None:
+    """Each arm's numbers of each, if a long log has no other rewards. That takes one pass and not three."""
+    if not n_arms < _ROWS_AT_ONCE < len(arm):
+        return None
+    tallies = np.zeros(2 * n_arms)
+    for rows in in_chunks(len(arm)):
+        is_one = reward[rows] == 1
+        if not (is_one | (reward[rows] == 0)).all():
+            return None
+        cell = np.multiply(arm[rows], 2, dtype=np.intp)
+        cell += is_one
+        tallies += np.bincount(cell, minlength=2 * n_arms)
+    return tallies.reshape(n_arms, 2).T
