@@ -21,6 +21,9 @@ _SIZES = 8.0 ** -np.arange(9)
 """The variances of a stretch's baseline that are tried, as shares of a reward's."""
 _LEAST_BIAS = 0.5
 """In standard errors of a comparison. So much makes a 90% interval an 86% one."""
+_MOST_LUCK = 0.5
+"""In standard errors of an arm's mean. An arm is played until its luck turns, so its early rewards lie above
+its late ones by up to this much. Over hundreds of arms that would add up to look like drift."""
 _TINY = 1e-200
 
 
@@ -57,7 +60,9 @@ class Drift:
         # The greater of a stretch's own squares and the usual ones holds for any tails.
         score = (count * gap) @ variance**-0.5
         noise = np.maximum((stretches.m2 + count * gap**2) @ (1 / variance), size)
-        spans = [np.add.reduceat([score, noise], range(0, len(size), span), axis=1) for span in _SPANS]
+        luck = _MOST_LUCK * count @ np.maximum(held.count, 1) ** -0.5
+        sums = (np.add.reduceat([score, noise, luck], range(0, len(size), span), axis=1) for span in _SPANS)
+        spans = [(score, np.maximum(noise, luck**2)) for score, noise, luck in sums]
         evidence = [_evidence(*own) for own in spans]
         if _log_mean(evidence) < _LEAST_EVIDENCE or not _have_shares_moved(count):
             return None

@@ -1,6 +1,7 @@
 import copy
 import pickle
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -195,3 +196,17 @@ def test_one_windfall_in_a_thin_stretch_is_no_drift():
     windfall = pd.DataFrame({"day": 9, "arm": "a", "reward": [0.0] * 199 + [2000.0]})
     daily(bandit, pd.concat([log, windfall]).drop(columns="propensity"))
     assert "Drift" not in bandit.explain()
+
+
+@pytest.mark.parametrize("policy", [pb.policies.Thompson(), pb.policies.EpsilonGreedy(0.05)], ids=str)
+@pytest.mark.parametrize("has_drift", [False, True])
+def test_many_arms_played_until_their_luck_turns_are_not_drift(policy, has_drift):
+    generator = np.random.default_rng(0)
+    rates = generator.random(1000)
+    bandit = pb.Bandit(pb.models.beta_bernoulli(1, 1), 1000, policy=policy, seed=0)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for done, luck in enumerate(generator.random(20_000).tolist()):
+            arm = bandit.choose()
+            bandit.update(arm, luck < rates[arm] / (3 if has_drift and done > 10_000 else 1))
+        bandit.should_stop(0.001)
+    assert any(each.category is pb.DriftWarning for each in caught) == has_drift
