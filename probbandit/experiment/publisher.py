@@ -30,12 +30,12 @@ def first_publication(origin: State, floor: float) -> Publication:
     )
 
 
-def _with_offer(publication: Publication, bandit: Bandit, floor: float, now: int) -> Publication:
+def _with_offer(publication: Publication, bandit: Bandit, floor: float, now: int, batch_size: int = 1) -> Publication:
     state = bandit._state
     if needs_context := state.settings.encoding.needs_context:
         weights = with_floor(~state.retired / (~state.retired).sum(), state.active, floor)
     else:
-        weights = bandit.weights(floor=floor).to_numpy()
+        weights = bandit.weights(floor=floor, batch_size=batch_size).to_numpy()
     return replace(
         publication,
         published_at=now,
@@ -61,7 +61,9 @@ class Publisher:
                 last = self._records.publication()
                 admission = self._shelf.with_new_examples(last)
                 is_learnt = last.learnt_batch >= last_batch and last.n_examples >= admission.n_examples
-                if is_learnt and (last.published_at >= now or not self._may_have_open_rows(admission)):
+                spreads = _spreads_batches(admission)
+                may_change = spreads or self._may_have_open_rows(admission)
+                if is_learnt and (last.published_at >= now or not may_change):
                     return False
                 since, settled = self._shelf.load("settled")
                 if since.version != last.version:
@@ -69,6 +71,7 @@ class Publisher:
                 new, contents = self._caught_up(last, admission, settled, last_batch, now)
                 if (
                     is_learnt
+                    and not (spreads and new.weights != last.weights)
                     and contents.get("published", contents["settled"]) == self._records.bandit("published")[1]
                 ):
                     return False
@@ -137,7 +140,9 @@ class Publisher:
                 _learn(bandit, admission, table.take(table.is_known), _OPEN)
                 contents["published"] = storage.encode(bandit._state.restarted())
         new = replace(last, learnt_batch=last_batch, n_examples=admission.n_examples)
-        return _with_offer(new, bandit, self._records.floor, now), contents
+        # The decisions that the last weights had not learnt from tell how many these will have to serve.
+        n_served = self._records.count_after(last.learnt_batch) if _spreads_batches(admission) else 0
+        return _with_offer(new, bandit, self._records.floor, now, max(n_served, 1)), contents
 
     def _may_have_open_rows(self, admission: Admission) -> bool:
         records = self._records
@@ -163,6 +168,12 @@ class Publisher:
         for _, reason in rewarded.take(has_come).refusals(admission):
             raise ValueError(f"The bandit cannot learn from {reason}")
         return examples
+
+
+def _spreads_batches(admission: Admission) -> bool:
+    """Whether the published weights depend on how many decisions they are for."""
+    settings = admission.origin.settings
+    return settings.policy.uses_pending and not settings.encoding.needs_context
 
 
 def _sealed_tables(
