@@ -59,8 +59,9 @@ class ClosedForm:
 
     @property
     def categories(self) -> Categories | None:
-        return Categories.of(self.example()[1].support, self.bound.values)
+        return Categories.of(self.example[1].support, self.bound.values)
 
+    @cached_property
     def example(self) -> tuple[Array, Conjugacy]:
         return map_leaves(np.asarray, self.read(np.full(len(self.shared), 0.37)))
 
@@ -73,7 +74,7 @@ def closed_form(bound: BoundModel, sample: Sample) -> ClosedForm | None:
         whole = _recognise(bound)
     except NotConjugate:
         return None
-    sample.check(whole.example()[1], bound.values)
+    sample.check(whole.example[1], bound.values)
     if whole.by_arm:
         return replace(whole, position=sample.positions(f"The model's {whole.by_arm[0]} differs by arm"))
     if bound.n_arms > 2 or not sample.is_one_size:

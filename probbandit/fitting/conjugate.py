@@ -43,7 +43,7 @@ class Problem:
         self.start, self.n_priors, self.se = params.start, len(position), sample.se
         self.statistics = sample.statistics(form.categories)
         self.unit = total_variance(self.statistics) ** 0.5
-        example = form.example()[1]
+        example = form.example[1]
         self.has_one_prior = set(form.by_arm) <= example.of_likelihood
         self._base_measure = sample.log_base_measure(example)
 
@@ -225,7 +225,7 @@ def _estimate(problem: Problem, method: str, regularize: bool) -> Estimate:
             return maximum
         if not (regularize and problem.has_one_prior):
             raise ValueError(_no_maximum(problem) + ' Try method="moments".' * problem.has_one_prior)
-        warnings.warn(f"{_no_maximum(problem)} The prior was fitted by moments instead.", stacklevel=5)
+        warnings.warn(f"{_no_maximum(problem)} The prior was fitted by moments instead.", stacklevel=6)
     return Estimate(point, jackknife(problem, point, regularize), problem.log_evidence(point), "moments")
 
 

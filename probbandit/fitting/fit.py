@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -40,15 +40,19 @@ from probbandit.structure import (
     Trace,
     WithInputs,
     bind,
+    compiled,
     implied_variance,
     known_noise,
     plain_likelihood,
     sketch,
+    uncompiled,
 )
 from probbandit.structure.categories import axes_of_levels
 from probbandit.structure.identity import Imprint
 
 _MATCHED_CELLS = 3_000_000
+_MOST_INTERPRETED = 1_000
+"""Arms. Up to here, a whole fit in NumPy takes far less time than compiling one step of it."""
 
 
 def fit_prior(
@@ -85,7 +89,15 @@ def fit_prior(
     is_order_given = arms is not None or (isinstance(model, Prior) and model.arms is not None)
     sample = sample_for(model, encoding, log, arms)
     model = model if sample.arms is None else for_arms(model, sample.labels)
-    encoding, size = encoding.with_arm_levels(sample.labels), (sample.n_arms, size_of(encoding.features))
+    encoding = encoding.with_arm_levels(sample.labels)
+    with uncompiled() if max(len(sample), sample.n_arms) <= _MOST_INTERPRETED else nullcontext():
+        return _fit(model, encoding, sample, is_order_given, method, regularize)
+
+
+def _fit(
+    model: Model, encoding: Encoding, sample: Sample, is_order_given: bool, method: str, regularize: bool
+) -> Prior:
+    log, size = sample.log, (sample.n_arms, size_of(encoding.features))
     first = sketch(own := applied(model, encoding, sample.labels), *size)
     if not first.reference.params:
         raise ModelError(
@@ -208,13 +220,22 @@ def _estimate(
     bound: BoundModel, form: ClosedForm | None, params: Params, sample: Sample, method: str, regularize: bool
 ) -> tuple[Estimate, str | None, int]:
     """With how it was approximated, and a number of arms that suits the model."""
-    if form is not None and not len(form.shared) and isinstance(form.example()[1], Estimable):
+    if form is not None and not len(form.shared) and isinstance(form.example[1], Estimable):
         return fit_conjugate(Problem(form, params, sample), method, regularize), None, form.n_arms
     if method == "moments":
         raise ModelError(
             "The method of moments needs one conjugate prior for all arms, with no shared latents and no "
             'context. Use method="marginal".'
         )
+    with compiled():
+        # Later runs of the model are held against its reference, so XLA must have worked that out too.
+        bound = sketch(bound.model, bound.n_arms, bound.n_features).with_given(bound.given_params)
+        return _integrated(bound, form, params, sample, regularize)
+
+
+def _integrated(
+    bound: BoundModel, form: ClosedForm | None, params: Params, sample: Sample, regularize: bool
+) -> tuple[Estimate, str | None, int]:
     is_one_experiment = len(sample.sizes) == 1
     if bound.is_contextual:
         with suppress(NotConjugate):

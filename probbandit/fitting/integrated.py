@@ -144,7 +144,7 @@ def _maximum(search: _Search, regularize: bool, one_experiment: bool) -> Estimat
                 warnings.warn(
                     f"One experiment cannot show how experiments differ, so {search.names[axis]} keeps its "
                     "declared value. Read the log with experiment= to fit it.",
-                    stacklevel=5,
+                    stacklevel=7,
                 )
             elif abs(point[axis] - peak[axis]) < abs(move[axis]) / 2:
                 point = point + move

@@ -92,7 +92,7 @@ def conjugate_terms(form: ClosedForm, params: Params, sample: Sample) -> Terms:
         batched(lambda point, _: (program(point)[0], 0.0), size, np.zeros(len(sample.sizes)), 64),
         batched(of_arm, size, by_arm, 8),
         np.ones(len(sample), int),
-        sample.log_base_measure(form.example()[1]),
+        sample.log_base_measure(form.example[1]),
         form.bound.n_arms,
     )
 

@@ -8,6 +8,7 @@ from probbandit.structure.dependence import implied_variance, known_noise, plain
 from probbandit.structure.distributions import leaves_of
 from probbandit.structure.hierarchy import Hierarchy
 from probbandit.structure.inputs import encoding_for
+from probbandit.structure.interpreter import compiled, uncompiled
 from probbandit.structure.latent_gaussian import LatentGaussian, NotLatentGaussian
 from probbandit.structure.latents import Coordinates, is_bounded, map_prior
 from probbandit.structure.likelihood import Likelihood, RowModel, describe_rows, draw_rewards, latent_values

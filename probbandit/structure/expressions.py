@@ -1,7 +1,6 @@
 """A row's likelihood and worth as NumPy functions of its predictors, which need no call into JAX."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,16 +9,11 @@ import numpy as np
 import scipy.special
 
 from probbandit.arrays import Numbers, NumpyArray
+from probbandit.structure import primitives
 from probbandit.structure.forms import Affine, Curve, Form, Known, constant, nodes
 from probbandit.structure.jaxprs import SPECIAL_FUNCTIONS
 
 _LOG_EXPIT: Callable[[NumpyArray], NumpyArray] = scipy.special.log_expit
-
-
-def _selected(choice: Numbers, *cases: Numbers) -> NumpyArray:
-    if len(cases) == 2:
-        return np.where(choice, cases[1], cases[0])
-    return np.choose(np.asarray(choice, int), np.broadcast_arrays(*cases))
 
 
 def _log_logistic(value: NumpyArray) -> NumpyArray:
@@ -35,29 +29,15 @@ def _as_numbers(test: np.ufunc) -> Callable[..., NumpyArray]:
 
 
 _TESTS = {
-    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
-    **{"eq": np.equal, "ne": np.not_equal, "is_finite": np.isfinite},
+    **primitives.COMPARISONS,
+    "is_finite": np.isfinite,
     **{"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor, "not": np.logical_not},
 }
-_SAME_NAME = ("abs", "ceil", "cos", "exp", "expm1", "floor", "log", "log1p", "sign", "sin", "sqrt", "tanh")
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: primitives.Rules = {
     **{name: _as_numbers(test) for name, test in _TESTS.items()},
-    **{name: getattr(np, name) for name in _SAME_NAME},
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
-    **{name: getattr(scipy.special, name) for name in ("digamma", "erf", "erfc", *SPECIAL_FUNCTIONS)},
-    "add_any": operator.add,
-    "div": np.divide,
-    "rem": np.fmod,
-    "pow": np.power,
-    "square": np.square,
-    "rsqrt": lambda value: 1 / np.sqrt(value),
-    "max": np.maximum,
-    "min": np.minimum,
-    "clamp": lambda low, value, high: np.clip(value, low, high),
-    "lgamma": scipy.special.gammaln,
-    "logistic": scipy.special.expit,
+    **primitives.ON_NUMBERS,
+    **{name: getattr(scipy.special, name) for name in SPECIAL_FUNCTIONS},
     "log_logistic": _log_logistic,
-    "select_n": _selected,
 }
 ELEMENTWISE = (*_FUNCTIONS, "integer_pow", "convert_element_type")
 

@@ -13,56 +13,18 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.lax import DotDimensionNumbers, GatherDimensionNumbers
+from jax.lax import GatherDimensionNumbers
 
 from probbandit.arrays import Array, NumpyArray
+from probbandit.structure import primitives
 from probbandit.structure.jaxprs import Jaxpr, Operation
 
 _SMALL = 1 << 24
 
-_EXACT: dict[str, Callable[..., NumpyArray | list[NumpyArray]]] = {
-    "add": np.add,
-    "add_any": np.add,
-    "sub": np.subtract,
-    "mul": lambda one, other, **_: np.multiply(one, other),
-    "neg": np.negative,
-    "reduce_sum": lambda x, axes, **_: x.sum(axes),
-    "cumsum": lambda x, axis, reverse: np.flip(np.flip(x, (axis,) * reverse).cumsum(axis), (axis,) * reverse),
-    "iota": lambda shape, dimension, **_: np.broadcast_to(np.indices(shape, sparse=True)[dimension], shape),
-    "broadcast_in_dim": lambda x, shape, broadcast_dimensions, **_: np.broadcast_to(
-        np.expand_dims(x, [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]), shape
-    ),
-    "reshape": lambda x, new_sizes, dimensions, **_: x.transpose(dimensions or range(x.ndim)).reshape(
-        new_sizes
-    ),
-    "squeeze": lambda x, dimensions: x.squeeze(dimensions),
-    "transpose": lambda x, permutation: x.transpose(permutation),
-    "rev": lambda x, dimensions: np.flip(x, dimensions),
-    "slice": lambda x, start_indices, limit_indices, strides: x[
-        tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim, strict=True))
-    ],
-    "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
-    "stack": lambda *parts, axis: np.stack(parts, axis),
-    "split": lambda x, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
-    "tile": lambda x, reps: np.tile(x, reps),
-    **dict.fromkeys(["copy", "copy_p", "stop_gradient"], lambda x: x),
-}
-"""Operations that do to symbols what they do to numbers."""
-
-_ON_WHOLE_NUMBERS: dict[str, Callable[..., NumpyArray]] = {
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "max": np.maximum,
-    "min": np.minimum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "rem": np.fmod,
-    "sign": np.sign,
-    "abs": np.abs,
+_ON_WHOLE_NUMBERS: primitives.Rules = {
+    **primitives.COMPARISONS,
+    **primitives.KEEPING_WHOLE,
+    **{name: primitives.ON_BITS[name] for name in ("and", "or")},
 }
 _ELEMENTWISE = {
     *_ON_WHOLE_NUMBERS,
@@ -72,7 +34,6 @@ _ELEMENTWISE = {
     *("digamma", "erf", "erf_inv", "erfc", "igamma", "igammac", "lgamma", "logistic", "polygamma"),
     *("ceil", "clamp", "convert_element_type", "floor", "is_finite", "not", "round", "select_n", "xor"),
 }
-_REDUCING = {"reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_prod"}
 _ON_MATRICES = {"cholesky", "triangular_solve"}
 
 
@@ -104,22 +65,21 @@ class Formulas:
 
     def _apply(self, operation: Operation, operands: list[NumpyArray]) -> list[NumpyArray]:
         name, params = operation.name, operation.params
-        if name in _EXACT:
-            result = _EXACT[name](*operands, **params)
+        if name in primitives.ON_ARRAYS:  # They do to symbols what they do to numbers.
+            result = primitives.ON_ARRAYS[name](*operands, **params)
+        elif name in primitives.ARITHMETIC:
+            result = primitives.ARITHMETIC[name](*operands)
         elif name in _ELEMENTWISE:
             result = _elementwise(operation, operands)
             if name == "select_n" and operation.outputs[0].dtype.kind == "i":
                 self.has_negative_index |= bool((is_known(operands[1]) & (operands[1] < 0)).any())
-        elif name in _REDUCING:
+        elif name in primitives.REDUCTIONS:
             result = _hashed(name, _hashed(name, operands[0]).sum(params["axes"]))
-        elif name == "dot_general":
-            result = _contracted(operands[0], operands[1], params["dimension_numbers"])
         elif name == "gather":
             numbers = params["dimension_numbers"]
             result = self._gathered(operands[0], operands[1], numbers, params["slice_sizes"])
         elif name == "dynamic_slice":
-            axes = tuple(range(operands[0].ndim))
-            numbers = GatherDimensionNumbers(axes, (), axes)
+            numbers = primitives.slice_numbers(operands[0].ndim)
             result = self._gathered(operands[0], np.array(operands[1:]), numbers, params["slice_sizes"])
         else:
             self.is_complete &= name in _ON_MATRICES
@@ -132,28 +92,17 @@ class Formulas:
         self, array: NumpyArray, indices: NumpyArray, numbers: GatherDimensionNumbers, sizes: tuple[int, ...]
     ) -> NumpyArray:
         """As `lax.gather`. An index that is not known may read anywhere along its axis."""
-        dropped = {*numbers.collapsed_slice_dims, *numbers.operand_batching_dims}
-        kept = [axis for axis in range(array.ndim) if axis not in dropped]
-        n_batch, unknown = indices.ndim - 1, []
-        grid = np.indices((*indices.shape[:-1], *(sizes[axis] for axis in kept)), sparse=True)
-        places: list[NumpyArray | int] = [0] * array.ndim
-        for axis, offsets in zip(kept, grid[n_batch:], strict=True):
-            places[axis] = offsets
-        for axis, own in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True):
-            places[axis] = grid[own]
+        starts, unknown = indices.copy(), []
         for at, axis in enumerate(numbers.start_index_map):
-            index = indices[..., at][(..., *[None] * len(kept))]
-            n_starts = array.shape[axis] - sizes[axis] + 1
-            self.lookups.append((index, n_starts))
-            if is_known(index).all():
-                places[axis] = places[axis] + index.clip(0, n_starts - 1)
-            else:
-                array = _with_places(array, (axis,))
-                unknown.append(index)
-        found = array[tuple(places)]
-        found = _hashed("gather", found, *unknown) if unknown else found
-        found = np.broadcast_to(found, np.broadcast(0, *grid).shape)
-        return np.moveaxis(found, range(n_batch, found.ndim), numbers.offset_dims)
+            index = indices[..., at]
+            self.lookups.append(
+                (index[(..., *[None] * len(numbers.offset_dims))], array.shape[axis] - sizes[axis] + 1)
+            )
+            if not is_known(index).all():
+                array, starts[..., at] = _with_places(array, (axis,)), 0
+                unknown.append(np.expand_dims(index, numbers.offset_dims))
+        found = primitives.gathered(array, starts, numbers, sizes)
+        return _hashed("gather", found, *unknown) if unknown else found
 
 
 def symbols(examples: Any, seed: int = 0) -> Any:
@@ -218,15 +167,6 @@ def _elementwise(operation: Operation, operands: list[NumpyArray]) -> NumpyArray
         are_known = functools.reduce(np.logical_and, map(is_known, operands))
         return np.where(are_known, _ON_WHOLE_NUMBERS[name](*operands), unknown)
     return unknown
-
-
-def _contracted(left: NumpyArray, right: NumpyArray, numbers: DotDimensionNumbers) -> NumpyArray:
-    """As `lax.dot_general`."""
-    (left_summed, right_summed), (left_batch, right_batch) = numbers
-    pairs = dict(zip([*right_summed, *right_batch], [*left_summed, *left_batch], strict=True))
-    of_right = [pairs.get(axis, left.ndim + axis) for axis in range(right.ndim)]
-    free = [axis for axis in [*range(left.ndim), *of_right] if axis not in pairs.values()]
-    return np.asarray(np.einsum(left, list(range(left.ndim)), right, of_right, [*left_batch, *free]))
 
 
 def _with_places(array: NumpyArray, axes: tuple[int, ...]) -> NumpyArray:

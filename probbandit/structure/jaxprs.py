@@ -1,12 +1,14 @@
 """Tracing a function, and walking the program that results. Only this file knows how JAX holds one."""
 
+import functools
 from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, Var
+from jax.extend.core import Literal, Primitive, Var, set_current_trace
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from probbandit.arrays import Array
@@ -98,6 +100,10 @@ class Jaxpr:
         return id(self._program)
 
     @property
+    def inputs(self) -> list[jax.ShapeDtypeStruct]:
+        return [atom.aval for atom in _open(self._program).invars]
+
+    @property
     def outputs(self) -> list[jax.ShapeDtypeStruct]:
         return [atom.aval for atom in _open(self._program).outvars]
 
@@ -168,6 +174,48 @@ class Jaxpr:
     def __call__(self, *inputs: Array) -> Any:
         consts = getattr(self._program, "consts", [])
         return jax.tree.unflatten(self.structure, jax.core.eval_jaxpr(_open(self._program), consts, *inputs))
+
+
+type Evaluate = Callable[[Jaxpr, Sequence[Array]], list[Array]]
+
+
+class _Interception(jax.core.Trace):
+    def __init__(self, evaluate: Evaluate) -> None:
+        super().__init__()
+        self._evaluate = evaluate
+
+    def stage_value(self, value: Any) -> Any:
+        with jax.core.eval_context():
+            return value if isinstance(value, jax.Array) else jax.device_put(value)
+
+    def process_primitive(
+        self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any], /
+    ) -> Any:
+        with jax.core.eval_context():
+            if primitive.name == "device_put":
+                return primitive.bind(*operands, **params)
+            traced = _alone(primitive, tuple(map(jax.typeof, operands)), tuple(params.items()))
+            results = self._evaluate(traced, operands)
+        return results if primitive.multiple_results else results[0]
+
+    def process_custom_jvp_call(self, primitive: Primitive, function: Any, *rest: Any, **_: object) -> Any:
+        """Nothing is differentiated here, so the rules that come before the operands are of no use."""
+        with set_current_trace(self):
+            return function.call_wrapped(*rest[-1])
+
+    process_custom_vjp_call = process_custom_jvp_call
+
+
+@functools.lru_cache(1024)
+def _alone(primitive: Primitive, types: tuple[Any, ...], params: tuple[tuple[str, Any], ...]) -> Jaxpr:
+    return Jaxpr.of(functools.partial(primitive.bind, **dict(params)), *types)
+
+
+@contextmanager
+def intercepted(evaluate: Evaluate) -> Iterator[None]:
+    """Within this, each operation or jitted function that JAX would run goes to `evaluate` as a program."""
+    with set_current_trace(_Interception(evaluate)):
+        yield
 
 
 def _open(program: Any) -> Any:
