@@ -1,5 +1,6 @@
 """A traced function whose compiled code serves any other that differs only in its numbers."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 
 from probbandit.arrays import Array, record
+from probbandit.structure.interpreter import Interpreter
 from probbandit.structure.jaxprs import Jaxpr
 from probbandit.structure.tracing import require_working_jax
 
@@ -54,6 +56,12 @@ class Program:
 
     def __call__(self, *inputs: object) -> Any:
         return self.code.traced(*self.numbers, *self.arrays, *jax.tree.leaves(inputs))
+
+
+@functools.lru_cache(32)
+def interpreted(program: Program) -> Interpreter:
+    """It takes and gives flat lists."""
+    return Interpreter(program.code.traced, [*program.numbers, *program.arrays])
 
 
 @jax.jit
