@@ -10,6 +10,7 @@ import numpy as np
 
 from probbandit.arrays import Array, Numbers, NumpyArray, as_columns, for_arm, map_leaves, namespace, record
 from probbandit.engines.base import StatisticsEngine
+from probbandit.engines.joint_lookahead import JointLookahead, Lookahead
 from probbandit.engines.posterior import (
     DRAWS_FOR_A_BOUND,
     Posterior,
@@ -140,7 +141,10 @@ class ExactEngine(StatisticsEngine):
     ) -> Callable[[], int] | None:
         if self.discount:
             return None
-        lookahead = _Lookahead(self, generator, minimize, retired)
+        lookahead: Lookahead = _Lookahead(self, generator, minimize, retired)
+        worth = self.closed_form.worth
+        if isinstance(worth, ModelWorth) and not worth.exposed.interpreter.needs_jax:
+            lookahead = JointLookahead(self, worth.exposed, lookahead, generator, minimize, retired)
         self._on_commit = lookahead.arm_changed
         return lookahead.best_arm
 
