@@ -18,6 +18,7 @@ from probbandit.logs.order import look_sorted
 _LEVEL = 0.001
 _MOST_DIGITS = 6
 _BISECTIONS = 24
+_ROWS_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -48,28 +49,38 @@ def sample_ratio_mismatch(
     The chance of a false alarm is shared among the experiments that are tested.
     """
     arm, n_rows, count = rows.arm, len(rows.arm), np.bincount(rows.arm)
-    is_valid = (propensity > 0) & (propensity <= 1)
-    if np.count_nonzero(count) < 2 or not is_valid.any():
+    if np.count_nonzero(count) < 2:
         return None
-    inverse = np.zeros(n_rows)
-    inverse[is_valid] = 1 / _before_rounding(propensity[is_valid])
-    total, squares = np.bincount(arm, inverse), np.bincount(arm, inverse**2)
+    if is_uniform := bool((propensity == propensity[0]).all()):  # As in an A/B test: the counts say it all.
+        inverse = _inverse(propensity[:1])
+        total, squares = count * inverse, count * inverse**2
+    else:
+        inverse = _inverse(propensity)
+        total, squares = np.bincount(arm, inverse), np.bincount(arm, inverse**2)
+    if not total.any():
+        return None
     chance = np.divide(count, total, out=np.zeros(len(count)), where=total > 0)
 
-    def likeliest(total: NumpyArray, squares: NumpyArray, n_rows: NumpyArray | int) -> int:
-        return int(((total - n_rows) / np.sqrt(np.maximum(squares - 2 * total + n_rows, 1))).argmax())
+    def likeliest(total: NumpyArray, squares: NumpyArray, n_rows: NumpyArray | int) -> tuple[int, float]:
+        excess = (total - n_rows) / np.sqrt(np.maximum(squares - 2 * total + n_rows, 1))
+        return int(excess.argmax()), excess.max()
 
-    on_offer = _rows_on_offer(rows, chance)
-    over = likeliest(total, squares, on_offer)
+    on_offer, level = _rows_on_offer(rows, chance), _LEVEL / (2 * np.count_nonzero(count) * n_experiments)
+    over = likeliest(total, squares, on_offer)[0]
     rest = np.maximum(chance.sum() - chance, 1e-9)
-    under = likeliest(
+    under, excess = likeliest(
         (chance @ total - chance * total) / rest,
         (chance**2 @ squares - chance**2 * squares) / rest**2,
         n_rows,
     )
-    p_over = _Excess(inverse[arm == over], on_offer[over]).p_value()
+    of_over = inverse.repeat(count[over]) if is_uniform else inverse[arm == over]
+    p_over = _Excess(of_over, on_offer[over]).p_value()
+    # The test's statistic is at most the standardised excess times the root of the largest term.
+    largest = max(chance.max() * inverse.max() / rest[under], 1)
+    if min(p_over, scipy.special.ndtr(-excess * largest**0.5)) > level:
+        return None
     p_under = _Excess((chance[arm] * inverse)[arm != under] / rest[under], n_rows).p_value()
-    if min(p_over, p_under) > _LEVEL / (2 * np.count_nonzero(count) * n_experiments):
+    if min(p_over, p_under) > level:
         return None
     at, side = (over, "more") if p_over <= p_under else (under, "fewer")
     return (
@@ -80,21 +91,37 @@ def sample_ratio_mismatch(
     )
 
 
+def _inverse(propensity: NumpyArray) -> NumpyArray:
+    """0 for those that are invalid."""
+    is_valid = (propensity > 0) & (propensity <= 1)
+    if is_valid.all():
+        return 1 / _before_rounding(propensity)
+    inverse = np.zeros(len(propensity))
+    inverse[is_valid] = 1 / _before_rounding(propensity[is_valid])
+    return inverse
+
+
 def _before_rounding(propensity: NumpyArray) -> NumpyArray:
     """The most that each may have been. A plan in steps of 5%, such as a half each, is taken as exact."""
-    values, index = np.unique(propensity, return_inverse=True)
-    leading = 10 ** np.floor(np.log10(values * (1 + 1e-6)))
+    if not np.any(_rounding_step(propensity[:_ROWS_AT_ONCE])):  # If some were not rounded, none were.
+        return propensity
+    values = np.unique(propensity)
+    error = 0.0 if _are_multiples(values, 0.05) else _rounding_step(values) / 2
+    return np.minimum(values + error, 1)[values.searchsorted(propensity)]
 
-    def are_multiples(step: NumpyArray | float) -> bool:
-        return np.allclose(values, np.rint(values / step) * step, 1e-7, 0)
+
+def _are_multiples(values: NumpyArray, step: NumpyArray | float) -> bool:
+    return np.allclose(values, np.rint(values / step) * step, 1e-7, 0)
+
+
+def _rounding_step(values: NumpyArray) -> NumpyArray:
+    """They may have been rounded to some decimals, or to some significant digits."""
 
     def step(unit: NumpyArray | float) -> NumpyArray | float:
         steps = (unit / 10**digits for digits in range(1, _MOST_DIGITS))
-        return next(filter(are_multiples, steps), 0.0)
+        return next((own for own in steps if _are_multiples(values, own)), 0.0)
 
-    # They may have been rounded to some decimals, or to some significant digits.
-    error = 0.0 if are_multiples(0.05) else np.maximum(step(0.1), step(leading)) / 2
-    return np.minimum(values + error, 1)[index]
+    return np.asarray(np.maximum(step(0.1), step(10 ** np.floor(np.log10(values * (1 + 1e-6))))))
 
 
 def _rows_on_offer(rows: Rows, chance: NumpyArray) -> NumpyArray:
@@ -102,7 +129,15 @@ def _rows_on_offer(rows: Rows, chance: NumpyArray) -> NumpyArray:
     n_rows = len(rows.arm)
     if look_sorted(rows.arm, rows.reward):
         return np.full(len(chance), n_rows)
-    first, last = np.full(len(chance), n_rows), np.zeros(len(chance), int)
-    np.minimum.at(first, rows.arm, np.arange(n_rows))
-    np.maximum.at(last, rows.arm, np.arange(n_rows))
+
+    def rows_before(arm: NumpyArray) -> NumpyArray:
+        before = np.full(len(chance), n_rows)
+        for start in range(0, n_rows, _ROWS_AT_ONCE):
+            own = arm[start : start + _ROWS_AT_ONCE]
+            np.minimum.at(before, own, np.arange(start, start + len(own)))
+            if (before[chance > 0] < n_rows).all():
+                break
+        return before
+
+    first, last = rows_before(rows.arm), n_rows - 1 - rows_before(rows.arm[::-1])
     return np.minimum(abs(last - first) + 2 / np.maximum(chance, 1 / n_rows), n_rows)
