@@ -6,7 +6,7 @@ any long stretch of rows that was learnt from, with or without an id, and even o
 
 import itertools
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -114,9 +114,11 @@ class Fingerprints:
 
     def show(self, arm: NumpyArray, reward: NumpyArray, statistics: Statistics, held: Statistics) -> bool:
         """Whether these rows, which have these statistics, were learnt from, or some stretch of them was."""
-        marks, windows = np.unique([*self.marks(), _digest(held)]), _windows(arm, reward)
-        is_marked = marks.take(marks.searchsorted(windows), mode="clip") == windows
-        windows, repeats = np.unique(windows[is_marked], return_counts=True)
+        marks, marked = np.unique([*self.marks(), _digest(held)]), [np.zeros(0, np.int64)]
+        has_ending = np.zeros(1 << 16, bool)  # A look at 16 bits rules nearly all out.
+        has_ending[marks.astype(np.uint16)] = True
+        marked += (own[has_ending.take(own & 0xFFFF)] for own in _windows(arm, reward))
+        windows, repeats = np.unique(np.concatenate(marked), return_counts=True)
         # A window that recurs is a pattern, which another log may have too.
         own = [*windows[repeats == 1], *_marks(arm[:_LONGEST_STRETCH], reward[:_LONGEST_STRETCH], 0)]
         if _surprise(statistics) > _LEAST_SURPRISE + np.log2(len(marks)):
@@ -163,18 +165,21 @@ def _digest(statistics: Statistics) -> int:
     return int(_hashed(arms + 1, _rounded(statistics.count[arms]), _rounded(mean)).sum().astype(np.int64))
 
 
-def _windows(arm: NumpyArray, reward: NumpyArray) -> NumpyArray:
-    rounded = _rounded(reward)
-    changes = np.flatnonzero(rounded[1:] != rounded[:-1]) + 1
-    if len(changes) <= _CHANGES:
-        return np.zeros(0, np.int64)
-    tokens = _hashed(np.diff(changes), arm[changes[1:]], rounded[changes[1:]])
-    return np.convolve(tokens, _MIXERS * _MIXERS * _MIXERS, "valid").view(np.int64)
+def _windows(arm: NumpyArray, reward: NumpyArray) -> Iterator[NumpyArray]:
+    """A stretch of rows at a time, so that working arrays stay in the processor's cache."""
+    changes = np.zeros(0, int)
+    for start in range(1, len(arm), _LONGEST_STRETCH):
+        rounded = _rounded(reward[start - 1 : start + _LONGEST_STRETCH])
+        changes = np.append(changes[-_CHANGES:], np.flatnonzero(rounded[1:] != rounded[:-1]) + start)
+        if len(changes) > _CHANGES:
+            tokens = _hashed(np.diff(changes), arm.take(changes[1:]), _rounded(reward.take(changes[1:])))
+            shifted = np.lib.stride_tricks.sliding_window_view(tokens, len(tokens) - _CHANGES + 1)
+            yield np.einsum("k,kn->n", _MIXERS[::-1] ** 3, shifted).view(np.int64)
 
 
 def _marks(arm: NumpyArray, reward: NumpyArray, n_windows: int = 8) -> list[int]:
     """Evenly spread windows; or, if the rewards change too seldom to have one, all the rows together."""
-    if len(windows := _windows(arm, reward)):
+    if len(windows := np.concatenate([np.zeros(0, np.int64), *_windows(arm, reward)])):
         return windows[np.linspace(0, len(windows) - 1, n_windows).astype(int)].tolist()
     return [int(_hashed(np.arange(1, len(arm) + 1), arm, _rounded(reward)).sum().astype(np.int64))] * bool(
         len(arm)
