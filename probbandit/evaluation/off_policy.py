@@ -13,7 +13,7 @@ from probbandit.arrays import NumpyArray
 from probbandit.bandit import Bandit, State, propensities, state_of
 from probbandit.bandit.state import require_one_experiment
 from probbandit.checks import open_probability
-from probbandit.evaluation.estimators import OverlapWarning, Scores
+from probbandit.evaluation.estimators import Block, OverlapWarning, Scores
 from probbandit.evaluation.reward_model import direct_estimate, predictions, regressors
 from probbandit.logs import Log, Rows, Wanted, as_log
 from probbandit.logs.closed import closed_periods
@@ -73,10 +73,11 @@ def evaluate(
         raise ValueError(
             f"There are {len(log) - start} rows to score, and it takes {_FEWEST_SCORED} or more."
         )
-    _require_unseen(state, given)
+    arm = state.arms.positions(log).take(log.rows.arm)
+    _require_unseen(state, given, arm if log is given else state.arms.positions(given).take(given.rows.arm))
     rows = replace(
         log.rows,
-        arm=state.arms.positions(log)[log.rows.arm],
+        arm=arm,
         context=regressors(log.contexts, state.settings.encoding.names(use="deciding")),
     )
     if len(state.settings.encoding.outcomes) > 1:
@@ -93,12 +94,11 @@ def evaluate(
             _NO_PROPENSITIES,
         )
     else:
-        scores = Scores.joined(
-            [
-                Scores.of(rows.take(block), propensity[block], chances.of(block), predicted)
-                for block, predicted in _blocks(rows, len(state.arms), start)
-            ]
+        blocks = (
+            Block(rows.take(block), propensity[block], chances.of(block), predicted)
+            for block, predicted in _blocks(rows, len(state.arms), start)
         )
+        scores = Scores(rows.reward[start:], blocks)
         mismatch = sample_ratio_mismatch(rows, propensity, state.arms.labels)
         estimates, problem = scores.estimates(interval), " ".join(filter(None, [mismatch, scores.problem()]))
     if problem:
@@ -173,11 +173,10 @@ def _earned(log: Log) -> NumpyArray:
     )
 
 
-def _require_unseen(state: State, log: Log) -> None:
-    position = state.arms.positions(log)
-    rows = replace(log.rows, arm=position[log.rows.arm])
-    statistics = log.statistics.by_arm(len(state.arms), position)
-    if state.fingerprints.show(rows.arm, rows.reward, statistics, state.engine.observations.statistics):
+def _require_unseen(state: State, log: Log, arm: NumpyArray) -> None:
+    """`arm` has each row's place among the bandit's arms."""
+    statistics = log.statistics.by_arm(len(state.arms), state.arms.positions(log))
+    if state.fingerprints.show(arm, log.rows.reward, statistics, state.engine.observations.statistics):
         raise ValueError(
             "The bandit has already learnt from rows of this log, so it would look better on them than it "
             "is. Evaluate it on later traffic, or evaluate a fresh bandit with holdout=0.5."

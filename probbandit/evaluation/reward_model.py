@@ -6,6 +6,7 @@ import numpy as np
 import scipy.special
 
 from probbandit.arrays import NumpyArray
+from probbandit.evaluation.estimators import ROWS_AT_ONCE
 from probbandit.families import Design, Linear
 from probbandit.logs import Contexts, Rows
 
@@ -40,15 +41,36 @@ def predictions(rows: Rows, n_arms: int, start: int) -> Iterator[tuple[slice, Nu
     their arms by this row's reward, and that would bias the doubly robust estimate.
     """
     features, fitted = _standardised(rows), 0
-    design = Design.empty(n_arms, features.shape[1])
+    regression = _Regression(n_arms, features.shape[1])
     while start < len(rows.arm):
-        new = slice(fitted, start)
-        design = design.added(rows.arm[new], np.column_stack([features[new], rows.reward[new]]))
-        weights = np.asarray(_ridge(design, rows.reward[:start].mean()).mean)
+        regression.add(rows.take(slice(fitted, start)), features[fitted:start])
+        weights = regression.weights()
         fitted, end = start, min(int(_GROWTH * start) + 1, len(rows.arm))
         for block in _blocks(start, end, weights):
             yield block, _predicted(weights, features[block])
         start = end
+
+
+class _Regression:
+    """Without features, each arm's weight is a shrunken mean, and no rows need be sorted or factored."""
+
+    def __init__(self, n_arms: int, n_features: int) -> None:
+        self._design = Design.empty(n_arms, n_features) if n_features else None
+        self._count, self._total = np.zeros(n_arms), np.zeros(n_arms)
+
+    def add(self, rows: Rows, features: NumpyArray) -> None:
+        np.add.at(self._count, rows.arm, 1.0)
+        np.add.at(self._total, rows.arm, rows.reward)
+        if self._design is not None:
+            self._design = self._design.added(rows.arm, np.column_stack([features, rows.reward]))
+
+    def weights(self) -> NumpyArray:
+        centre = self._total.sum() / self._count.sum()
+        if self._design is not None:
+            return np.asarray(_ridge(self._design, centre).mean)
+        return np.asarray((self._total + _INTERCEPT_WEIGHT * centre) / (self._count + _INTERCEPT_WEIGHT))[
+            :, None
+        ]
 
 
 def direct_estimate(
@@ -62,7 +84,9 @@ def direct_estimate(
     for block in _blocks(0, n_rows, weights):
         own = chances(block)
         earned[block] = (own * _predicted(weights, features[block])).sum(axis=0)
-        usage += np.broadcast_to(own, (n_arms, block.stop - block.start)) @ terms[block] / n_rows
+        usage += (
+            own @ (terms[block] if own.shape[1] > 1 else terms[block].sum(axis=0, keepdims=True)) / n_rows
+        )
     squares = (rows.reward - np.vecdot(weights[rows.arm], terms)) ** 2
     noise = (np.bincount(rows.arm, squares, n_arms) + squares.mean()) / (design.count + 1)
     se = float(noise @ (np.matvec(fit.cov_factor, usage) ** 2).sum(axis=1) + earned.var() / n_rows) ** 0.5
@@ -84,7 +108,7 @@ def _ridge(design: Design, centre: float) -> Linear:
 
 
 def _blocks(start: int, end: int, weights: NumpyArray) -> Iterator[slice]:
-    size = max(_CELLS_AT_ONCE // len(weights), 1) if weights.shape[1] > 1 else end
+    size = max(_CELLS_AT_ONCE // len(weights), 1) if weights.shape[1] > 1 else ROWS_AT_ONCE
     return (slice(first, min(first + size, end)) for first in range(start, end, size))
 
 
