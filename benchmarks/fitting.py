@@ -1,4 +1,4 @@
-"""Reading large logs and fitting priors to them."""
+"""Reading large logs and fitting priors to them. With the argument `first`, first fits to a small log."""
 
 import json
 import subprocess
@@ -9,8 +9,12 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import scipy.optimize  # noqa: F401  # A fit would load it, and imports are not timed.
 
 import probbandit as pb
+from benchmarks.timing import header, row, shown
 
 # Each runs in a new process, and reports its own peak memory.
 _REPORT = "\nimport resource; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)"
@@ -37,6 +41,48 @@ def main():
                 )
     for n_arms in (10_000, 100_000):
         _many_arms(n_arms)
+
+
+def rate_and_weight(n_arms, arm, reward=None):
+    rate = numpyro.param("rate", 0.5, constraint=dist.constraints.unit_interval)
+    weight = numpyro.param("weight", 2.0, constraint=dist.constraints.positive)
+    with numpyro.plate("arms", n_arms):
+        own = numpyro.sample("own", dist.Beta(rate * weight, (1 - rate) * weight))
+    numpyro.sample("reward", dist.Bernoulli(own[arm]), obs=reward)
+
+
+SMALL_FITS = {
+    "Beta-Bernoulli": (pb.models.beta_bernoulli(), lambda amount: amount > 1),
+    "Normal-Gamma": (pb.models.normal_gamma(), np.sqrt),
+    "Normal": (pb.models.gaussian(), np.sqrt),
+    "Gamma-Poisson": (pb.models.gamma_poisson(), np.floor),
+    "Gamma-Exponential": (pb.models.gamma_exponential(), np.positive),
+    "Dirichlet-Categorical": (
+        pb.models.dirichlet_categorical([0, 1, 2]),
+        lambda amount: amount.clip(0, 2) // 1,
+    ),
+    "A custom Beta-Bernoulli": (rate_and_weight, lambda amount: amount > 1),
+}
+
+
+def first_fits(n_processes=3):
+    """In CPU time, and the least of some new processes."""
+    header("Model", "First fit", "Later fits")
+    for name in SMALL_FITS:
+        command = [sys.executable, "-m", __spec__.name, "first", name]
+        runs = [json.loads(subprocess.check_output(command)) for _ in range(n_processes)]
+        row(name, *map(shown, np.min(runs, axis=0)))
+
+
+def _small_fits(name, n_arms=2, n_rows=100):
+    (model, to_reward), fit, seconds = SMALL_FITS[name], pb.fit_prior, []
+    for generator in map(np.random.default_rng, range(4)):
+        arm = generator.integers(n_arms, size=n_rows)
+        log = pb.read_log({"arm": arm, "reward": 1.0 * to_reward(generator.exponential(1 + arm))})
+        start = time.process_time()
+        fit(model, log)
+        seconds.append(time.process_time() - start)
+    print([seconds[0], min(seconds[1:])])
 
 
 def upworthy_cold(path):
@@ -81,3 +127,13 @@ def _many_arms(n_arms):
         print(
             f"{model}, {n_arms:,} arms of 10 rewards: {seconds[0]:.2f} s first, {min(seconds[1:]):.2f} s warm"
         )
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["first", name]:
+            _small_fits(name)
+        case ["first"]:
+            first_fits()
+        case _:
+            main()

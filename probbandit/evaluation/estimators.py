@@ -19,7 +19,22 @@ _LEAST_FREEDOM = 16
 
 
 class OverlapWarning(UserWarning):
-    """A log has too little of what the bandit would do, or no sound propensities, to trust an estimate."""
+    """A log has too little of what the bandit would do, or no sound propensities, to trust an estimate.
+
+    `evaluate` warns with it, and marks its estimates as not `reliable`. The message names the cause.
+
+    Examples
+    --------
+    To make it an error:
+
+    >>> import probbandit as pb
+    >>> import warnings
+    >>> log = {"arm": ["a", "b"] * 4, "reward": [1, 0] * 4}
+    >>> with warnings.catch_warnings(action="error", category=pb.OverlapWarning):
+    ...     pb.evaluate(pb.Bandit(pb.models.beta_bernoulli(), ["a", "b"]), log)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    probbandit.evaluation.estimators.OverlapWarning: The log has no propensities, ...
+    """
 
 
 class Block(NamedTuple):

@@ -43,17 +43,44 @@ def evaluate(
 ) -> pd.DataFrame:
     """The mean reward that a bandit would have had on a log, if it learnt no more. It is left unchanged.
 
-    There is a row for each estimator. The columns are the `estimate`, its `se`, `lower` and `upper`; the
-    `logged` mean reward of the same `n` rows; their effective sample size `ess`; their `mean_weight`, which
-    is near 1 if the log covers what the bandit does; and whether all that is `reliable`. A log without
-    propensities gets one row, the direct method, which rests on a regression and is never reliable.
+    A log with propensities gets three estimates: inverse propensity, self-normalised and doubly robust. One
+    without them gets the direct method, which rests on a regression and is never reliable. Whenever the
+    estimates are not reliable, an `OverlapWarning` says why.
 
-    Args:
-        log: One row for each decision, in order, with its propensity. The bandit has not learnt from it.
-        holdout: Score only this share of the rows, the latest, after a copy has learnt from the others.
-        floor: As for `Bandit.decide`.
-        context: As for `read_log`.
-        seed: For the draws from which a policy's chances are estimated.
+    Parameters
+    ----------
+    bandit
+        The bandit to judge. It must not have learnt from the log.
+    log
+        One row for each decision, in order, with its propensity.
+    holdout
+        Score only this share of the rows, the latest, after a copy has learnt from the others.
+    floor
+        As for `Bandit.decide`.
+    interval
+        The level of the confidence intervals.
+    context
+        As for `read_log`.
+    seed
+        For the draws from which a policy's chances are estimated.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each estimator. The columns are the `estimate`, its `se`, `lower` and `upper`; the `logged`
+        mean reward of the same `n` rows; their effective sample size `ess`; their `mean_weight`, which is
+        near 1 if the log covers what the bandit does; and whether all that is `reliable`.
+
+    Examples
+    --------
+    The log split its traffic evenly, and the bandit learns to prefer the arm that pays 3 times in 4.
+
+    >>> import probbandit as pb
+    >>> log = {"arm": ["a", "b"] * 400, "reward": [1, 0, 1, 0, 0, 1, 1, 0] * 100, "propensity": [0.5] * 800}
+    >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["a", "b"])
+    >>> table = pb.evaluate(bandit, log, holdout=0.5)
+    >>> table.loc["self-normalised", ["estimate", "logged"]].astype(float).round(2).to_dict()
+    {'estimate': 0.75, 'logged': 0.5}
     """
     if not isinstance(bandit, Bandit):
         raise TypeError(f"evaluate takes a Bandit and then a log, not a {type(bandit).__name__}.")

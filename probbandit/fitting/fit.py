@@ -67,16 +67,39 @@ def fit_prior(
 ) -> Prior:
     """Estimate a model's `numpyro.param` sites from logged rewards.
 
-    The latents are integrated out: each arm's, and those that the arms of each experiment share.
+    This is empirical Bayes. The latents are integrated out: each arm's, and those that the arms of each
+    experiment share. A ready-made model's params are the hyperparameters that it was not given.
 
-    Args:
-        model: Any model with params.
-        log: A `Log`, or a source with the default column names.
-        method: "marginal" maximises the marginal likelihood; "moments" matches the data's moments.
-        regularize: Keep the fit away from zero spread between arms, where a bandit stops learning.
-        arms: The labels in the order of the model's values, if any of those differ by arm.
-        context: As for `read_log`.
-        arm_features: As for `Bandit`. The prior keeps them.
+    Parameters
+    ----------
+    model
+        Any model with params.
+    log
+        A `Log`, or a source with the default column names. Two or more arms must have rewards.
+    method
+        `"marginal"` maximises the marginal likelihood. `"moments"` matches the data's moments, and needs a
+        conjugate model with one prior for all arms.
+    regularize
+        Keep the fit away from zero spread between arms, where a bandit stops learning.
+    arms
+        The labels in the order of the model's values, if any of those differ by arm.
+    context
+        As for `read_log`.
+    arm_features
+        As for `Bandit`. The prior keeps them.
+
+    Returns
+    -------
+    Prior
+        The model with the estimates, and their standard errors. Give it to a `Bandit` as its model.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> log = {"arm": list("abcd"), "successes": [4, 12, 21, 9], "trials": [100] * 4}
+    >>> prior = pb.fit_prior(pb.models.beta_bernoulli(), log)
+    >>> {name: round(value, 1) for name, value in prior.params.items()}
+    {'alpha': 2.6, 'beta': 18.4}
     """
     if method not in ("marginal", "moments"):
         raise ValueError(f'method must be "marginal" or "moments", not {method!r}.')
@@ -291,7 +314,26 @@ def match_moments(model: Model, n_arms: int) -> Prior:
     """The Normal-Gamma prior under which each arm's mean and reward variance have the model's moments.
 
     This is how VarTS is run on rewards that are not Normal. The moments are estimated from a fixed
-    stream of prior draws, so the result is repeatable. It describes rewards, not "expected_reward".
+    stream of prior draws, so the result is repeatable. It describes rewards, not `"expected_reward"`.
+
+    Parameters
+    ----------
+    model
+        A model with values for its hyperparameters, and with no context or inputs.
+    n_arms
+        The number of arms. The prior has a value for each.
+
+    Returns
+    -------
+    Prior
+        On `pb.models.normal_gamma`.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> prior = pb.match_moments(pb.models.beta_bernoulli(3, 7), 2)
+    >>> prior.params["mu"].round(2)
+    array([0.3, 0.3])
     """
     bound = bind(model if is_plain(model, n_arms) else specimen(model, n_arms, Encoding()), n_arms)
     bound.require_values()

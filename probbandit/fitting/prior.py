@@ -34,14 +34,47 @@ FORMAT = saving.Format("prior", version=2)
 class Prior:
     """A model whose `numpyro.param` sites have been given values. It is itself a NumPyro model.
 
-    Attributes:
-        model: The function that declares the sites.
-        log_evidence: The log marginal likelihood of the log that it was fitted to, if that is known.
-        method: How the values were found: "marginal", "moments", "matched moments" or "given".
-        approximation: How the fit integrated the latents out, or None if it was in closed form.
-        arms: The labels that values which differ by arm belong to, if the fit was given any.
-        n_arms: A number of arms that suits the model, with which it is called to describe it.
-        features: The names of a contextual model's features, in order, or their number.
+    `fit_prior`, `match_moments` and `Prior.load` make one. To set the values yourself, give the first two
+    arguments. The others record how a fit found them.
+
+    Parameters
+    ----------
+    model
+        A model with params, or a prior whose other values are to be kept.
+    params
+        The values by site name. One that differs by arm may be a mapping from labels.
+    errors
+        For each param, its standard error and the ends of its interval, stacked on a first axis.
+    log_evidence, method, approximation, arms, n_arms, features
+        The attributes of those names.
+    encoding, axes
+        For the library's use: how a fit coded the inputs, and which category sizes each axis of a param.
+
+    Attributes
+    ----------
+    model
+        The function that declares the sites.
+    log_evidence
+        The log marginal likelihood of the log that it was fitted to, if that is known.
+    method
+        How the values were found: `"marginal"`, `"moments"`, `"matched moments"` or `"given"`.
+    approximation
+        How the fit integrated the latents out, or None if it was in closed form.
+    arms
+        The labels that values which differ by arm belong to, if the fit was given any.
+    n_arms
+        A number of arms that suits the model, with which it is called to describe it.
+    features
+        The names of a contextual model's features, in order, or their number.
+
+    Examples
+    --------
+    >>> import probbandit as pb
+    >>> prior = pb.Prior(pb.models.beta_bernoulli(), {"alpha": 2, "beta": 6})
+    >>> prior
+    <Prior beta_bernoulli(alpha=2, beta=6); given>
+    >>> pb.Bandit(prior, ["a", "b"]).summary()["mean"].tolist()
+    [0.25, 0.25]
     """
 
     def __init__(
@@ -93,6 +126,7 @@ class Prior:
 
     @property
     def is_ready_made(self) -> bool:
+        """Whether its model is one of `pb.models`."""
         return bool(getattr(self.model, "is_ready_made", False))
 
     def __call__(self, *args: object, **kwargs: object) -> object:
@@ -100,7 +134,20 @@ class Prior:
             return self.model(*args, **kwargs)
 
     def replace(self, **values: Any) -> Prior:
-        """A copy with some of the values changed."""
+        """A copy with some of the values changed. It has no standard errors or log evidence.
+
+        Parameters
+        ----------
+        **values
+            By site name. One number fills a param that is an array.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> prior = pb.Prior(pb.models.beta_bernoulli(), {"alpha": 2, "beta": 6})
+        >>> prior.replace(beta=18).params
+        {'alpha': 2.0, 'beta': 18.0}
+        """
         for name, value in values.items():
             if name not in self._params:
                 raise ValueError(f"The prior has no param {name!r}. {suggestion(name, self._params)}")
@@ -125,6 +172,19 @@ class Prior:
         deviation within one experiment. The "noise of a reward" is its deviation about its arm's mean.
         The prior counts for as much as an arm's first "worth in rewards". A prior with inputs or a context
         has no such rows.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the columns `estimate`, `se`, `lower` and `upper`. The last three are NaN for a value that
+            was not estimated.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> prior = pb.Prior(pb.models.beta_bernoulli(), {"alpha": 2, "beta": 6})
+        >>> prior.summary()["estimate"][["typical reward", "worth in rewards"]].round(2).tolist()
+        [0.25, 8.0]
         """
         rows = {}
         for name, value in self._params.items():
@@ -145,18 +205,67 @@ class Prior:
 
         With inputs or a context, both means are over the arm's own rows. With several outcomes, the
         index starts with the `outcome`: each of them if they share no latent, and otherwise the first.
+
+        Parameters
+        ----------
+        log
+            A `Log`, or a source with the default column names.
+        arm_features
+            As for `Bandit`, for arms whose features the prior does not have.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> prior = pb.Prior(pb.models.beta_bernoulli(), {"alpha": 2, "beta": 6})
+        >>> log = {"arm": ["a", "b"], "successes": [2, 46], "trials": [2, 92]}
+        >>> prior.shrinkage(log)["posterior"].round(2).to_dict()
+        {'a': 0.4, 'b': 0.48}
         """
         return shrinkage(self, log, arm_features)
 
     def plot(self, log: object, ax: Axes | None = None) -> Axes:
-        """The raw means of a log's arms against their posterior means, for the first of any outcomes."""
+        """The raw means of a log's arms against their posterior means, for the first of any outcomes.
+
+        Parameters
+        ----------
+        log
+            As for `shrinkage`.
+        ax
+            The axes to draw on. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from matplotlib.figure import Figure
+        >>> prior = pb.Prior(pb.models.beta_bernoulli(), {"alpha": 2, "beta": 6})
+        >>> log = {"arm": ["a", "b"], "successes": [2, 46], "trials": [2, 92]}
+        >>> ax = prior.plot(log, Figure().subplots())
+        """
         table = self.shrinkage(log)
         return plots.shrinkage(
             table.loc[[table.index[0][0]]] if "outcome" in table.index.names else table, ax=ax
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it as JSON. The file is replaced whole or not at all."""
+        """Write it as JSON. The file is replaced whole or not at all.
+
+        Parameters
+        ----------
+        path
+            The file. It holds no code, so `load` needs a custom model again.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     pb.Prior(pb.models.gamma_poisson(), {"shape": 3, "rate": 2}).save(f"{folder}/prior.json")
+        """
         model = describe_model(
             specimen(self.model, self.n_arms, self._encoding),
             call_size(self.n_arms, self._encoding),
@@ -170,9 +279,23 @@ class Prior:
     ) -> Prior:
         """Read what `save` wrote. No code is run from the file.
 
-        Args:
-            model: The model, unless it is a ready-made one.
-            carry_over: Give the saved values to `model` even though it is not the one that was saved.
+        Parameters
+        ----------
+        path
+            The file.
+        model
+            The model, unless it is a ready-made one.
+        carry_over
+            Give the saved values to `model` even though it is not the one that was saved.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     pb.Prior(pb.models.gamma_poisson(), {"shape": 3, "rate": 2}).save(f"{folder}/prior.json")
+        ...     pb.Prior.load(f"{folder}/prior.json").params
+        {'shape': 3.0, 'rate': 2.0}
         """
         with FORMAT.decode(path, saving.KnownFiles().read(path)) as data:
             model = model.model if isinstance(model, Prior) else model
@@ -204,6 +327,15 @@ class Prior:
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any], model: Model) -> Prior:
+        """Undo `to_data`. Unlike `load`, it does not check that the model is the same.
+
+        Parameters
+        ----------
+        data
+            What `to_data` gave.
+        model
+            The function that declares the sites.
+        """
         arms = None if data["arms"] is None else list(map(saving.decode_label, data["arms"]))
         facts = {key: data[key] for key in ("errors", "log_evidence", "method", "approximation", "n_arms")}
         return cls(

@@ -5,7 +5,6 @@ much as some dozens of NumPy's. On small arrays it never earns that back.
 """
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -28,6 +27,7 @@ _ELEMENTWISE: primitives.Rules = {
     **primitives.COMPARISONS,
     **primitives.ON_BITS,
     "is_finite": np.isfinite,
+    "one_minus_square": lambda value: (1 + value) * (1 - value),
 }
 
 type _Function = Callable[..., Any]
@@ -46,17 +46,15 @@ class Interpreter:
         """By place. It has None for those that wait for a call."""
         self._steps: list[tuple[_Function, list[int], int]] = []
         self._in_jax: set[int] = set()
+        self._with_effects: set[int] = set()
         with np.errstate(all="ignore"):
             inputs = [*map(self._held, known), *range(self._n_inputs)]
             self._outputs = traced.propagate(inputs, self._held, self._add)
-        needed = {*self._outputs, *self._in_jax}  # What JAX does may have effects, such as printing.
+        needed = {*self._outputs, *self._with_effects}
         for _, operands, result in reversed(self._steps):
             needed.update(operands if result in needed else ())
         self._steps = [step for step in self._steps if step[2] in needed]
-
-    @property
-    def needs_jax(self) -> bool:
-        return bool(self._in_jax)
+        self.needs_jax = not needed.isdisjoint(self._in_jax)
 
     def __call__(self, *inputs: Array) -> list[NumpyArray]:
         """The results may share memory with the inputs and with the program's constants."""
@@ -86,6 +84,7 @@ class Interpreter:
         if function is None:
             self._steps.append((functools.partial(_in_jax, operation), places, several := self._held(None)))
             self._in_jax.add(several)
+            self._with_effects.update([several] * operation.has_effects)
         elif _changes_nothing(operation):
             return places
         elif operation.name in ("split", "unstack"):
@@ -123,10 +122,12 @@ def _changes_nothing(operation: Operation) -> bool:
 
 def _function(operation: Operation) -> _Function | None:
     name, params, arrays = operation.name, operation.params, [*operation.inputs, *operation.outputs]
-    if not all(_is_plain(array) and math.prod(array.shape) for array in arrays):
+    if not all(map(_is_plain, arrays)):
         return None
     if name in primitives.ON_ARRAYS:
         return functools.partial(primitives.ON_ARRAYS[name], **params)
+    if name not in _ELEMENTWISE and name != "pad" and not all(array.size for array in arrays):
+        return None
     if name in primitives.REDUCTIONS:
         return functools.partial(primitives.REDUCTIONS[name].reduce, axis=tuple(params["axes"]))
     match name:
@@ -234,12 +235,16 @@ def _remembered(traced: Jaxpr, *operands: bytes) -> list[Array]:
 
 def _results(traced: Jaxpr, operands: Sequence[Array]) -> list[Array]:
     with np.errstate(all="ignore"):
-        pairs = zip(_interpreter(traced)(*operands), traced.outputs, strict=True)
+        results = _interpreter(traced)(*operands)
+    return list(map(_on_device, results, traced.outputs, strict=True))
+
+
+def _on_device(value: NumpyArray, like: jax.ShapeDtypeStruct) -> Array:
+    if not _is_plain(like):
+        return value
     # A Python number is the way to tell JAX that a type is weak.
-    return [
-        jax.device_put(own.item() if like.weak_type and not like.shape else np.array(own))
-        for own, like in pairs
-    ]
+    array: Array = jax.device_put(value.item() if like.weak_type and not like.shape else np.array(value))
+    return array
 
 
 def uncompiled() -> AbstractContextManager[None]:

@@ -44,6 +44,11 @@ class Operation:
         return [atom.aval for atom in self._equation.outvars]
 
     @property
+    def has_effects(self) -> bool:
+        """Such as printing."""
+        return bool(self._equation.effects)
+
+    @property
     def bodies(self) -> list[Jaxpr]:
         """The programs of a loop or a branch."""
         return [Jaxpr(part) for part in jax.tree.leaves(self.params) if _is_jaxpr(part)]

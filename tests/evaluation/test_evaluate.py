@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import probbandit as pb
 from probbandit.cli import main
@@ -43,6 +44,29 @@ def test_the_logged_propensities_are_used_without_a_context(generator):
     assert table.index.tolist() == ["inverse propensity", "self-normalised", "doubly robust"]
     np.testing.assert_allclose(table["ess"], weight.sum() ** 2 / (weight**2).sum())
     assert table["reliable"].all()
+
+
+@pytest.mark.filterwarnings("ignore::probbandit.OverlapWarning")
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_a_log_of_many_blocks_gives_the_estimates_of_its_rows_together(offset, generator):
+    n_rows = 150_000
+    arm = generator.choice(3, n_rows, p=(chance := np.array([0.6, 0.3, 0.1])))
+    reward = offset + generator.exponential(1 + arm) + np.linspace(0, 9, n_rows) ** 3
+    table = pb.evaluate(uniform(), {"arm": arm, "reward": reward, "propensity": chance[arm]})
+    weight, predicted, start = 1 / 3 / chance[arm], np.zeros((n_rows, 3)), 1
+    while start < n_rows:
+        total, count = (np.bincount(arm[:start], own, 3) for own in (reward[:start], None))
+        predicted[start : int(1.25 * start) + 1] = (total + 5 * reward[:start].mean()) / (count + 5)
+        start = int(1.25 * start) + 1
+    mean = np.average(reward, weights=weight)
+    robust = predicted.mean(axis=1) + weight * (reward - predicted[np.arange(n_rows), arm])
+    terms = weight * reward, mean + (reward - mean) * weight / weight.mean(), robust[1:]
+    np.testing.assert_allclose(table["estimate"], [own.mean() for own in terms], 1e-12)
+    np.testing.assert_allclose(table["se"], [stats.sem(own) for own in terms], 1e-8)
+    # To first order, skew moves both ends of an interval by this much.
+    shift = [stats.skew(own) * (2 * 1.645**2 + 1) / 6 / len(own) ** 0.5 for own in terms]
+    centre = (table["lower"] + table["upper"]) / 2
+    np.testing.assert_allclose((centre - table["estimate"]) / table["se"], shift, 0.01)
 
 
 def test_the_reward_model_narrows_the_interval_and_sees_only_earlier_rows(generator):

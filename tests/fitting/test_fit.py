@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -43,6 +44,31 @@ TRUTHS = {
 
 def unfitted(name):
     return getattr(pb.models, name)(*[[0, 1, 2]] * (name == "dirichlet_categorical"))
+
+
+def rate_and_weight(n_arms, arm, reward=None):
+    rate = numpyro.param("rate", 0.5, constraint=dist.constraints.unit_interval)
+    weight = jnp.exp(numpyro.param("log_weight", 0.0))
+    observe(
+        dist.Bernoulli(per_arm("own", dist.Beta(rate * weight, (1 - rate) * weight), n_arms)[arm]), reward
+    )
+
+
+@pytest.mark.parametrize("name", ["a user's", *TRUTHS])
+@pytest.mark.slow_after_first
+def test_a_small_fit_compiles_nothing_and_agrees_with_a_compiled_one(name, monkeypatch):
+    model, log = (
+        (unfitted(name), simulated(name, 37))
+        if name in TRUTHS
+        else (rate_and_weight, simulated("beta_bernoulli", 37))
+    )
+    with compilations() as names:
+        interpreted = pb.fit_prior(model, log)
+    assert not names
+    monkeypatch.setattr("probbandit.fitting.fit._MOST_INTERPRETED", 0)
+    compiled = pb.fit_prior(model, log)
+    pd.testing.assert_frame_equal(interpreted.summary(), compiled.summary(), rtol=1e-5, atol=0)
+    assert interpreted.log_evidence == pytest.approx(compiled.log_evidence, abs=1e-6)
 
 
 @pytest.mark.slow

@@ -1,3 +1,6 @@
+import warnings
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -76,6 +79,68 @@ def test_a_risk_penalty_changes_the_choice():
     np.testing.assert_allclose(summary["mean"], 0.8 * rewards.mean(axis=1) - beta / 4, atol=0.02)
     assert summary["prob_best"][1] > 0.8
     assert_shares([bandit.choose() for _ in range(3000)], [0, 1], summary["prob_best"])
+
+
+def live_choices(bandit, n_rounds):
+    """With a reward before each, for a retired arm, which leaves the chances as they are."""
+    choices = []
+    for _ in range(n_rounds):
+        bandit.update(0, 0)
+        choices.append(bandit.choose())
+    return choices
+
+
+@pytest.mark.parametrize("minimize", [False, True])
+@pytest.mark.parametrize(
+    "worth",
+    [
+        lambda rate: jnp.cos(6 * rate),
+        lambda rate: rate * jnp.roll(rate, -1) ** (np.arange(4) < 3),
+        lambda rate: (rate > 0.5) * 1.0,
+        lambda rate: jnp.sort(rate[1:])[1] * rate**2,
+    ],
+    ids=["curved", "coupled", "tied", "left to JAX"],
+)
+def test_live_decisions_follow_the_posterior_of_any_worth(worth, minimize):
+    bandit = trained(conversion(worth), {0: [], 1: [1, 0, 0], 2: [1, 1, 0, 1], 3: [0]}, minimize=minimize)
+    bandit.retire_arm(0)
+    rates = stats.beta([1, 2, 4, 1], [1, 3, 2, 2]).rvs((100_000, 4), random_state=0)
+    values = np.asarray(jax.vmap(worth)(jnp.asarray(rates)))[:, 1:] * (-1 if minimize else 1)
+    is_best = values == values.max(axis=1, keepdims=True)
+    assert_shares(live_choices(bandit, 2000), [1, 2, 3], (is_best.T / is_best.sum(axis=1)).mean(axis=1))
+
+
+def test_live_decisions_between_rewards_of_several_categories():
+    def model(n_arms, arm, reward=None):
+        probs = per_arm("probs", dist.Dirichlet(np.ones(3)), n_arms)
+        numpyro.deterministic("expected_reward", probs[arm, 2] ** 2)
+        observe(dist.Categorical(probs[arm]), reward)
+
+    bandit = trained(model, {0: [], 1: [2, 2, 1, 2], 2: [0, 2]})
+    bandit.retire_arm(0)
+    shares = stats.beta([4, 2], [3, 3]).rvs((100_000, 2), random_state=0)
+    assert_shares(live_choices(bandit, 1000), [1, 2], np.bincount(shares.argmax(axis=1)) / len(shares))
+
+
+@pytest.mark.parametrize("n_between", [0, 3, 40])
+def test_a_reward_counts_in_the_very_next_decision(n_between):
+    def model(n_arms, arm, reward=None):
+        mean = per_arm("mean", dist.Normal(0.0, 1.0), n_arms)
+        numpyro.deterministic("expected_reward", mean[arm] ** 3)
+        observe(dist.Normal(mean[arm], 1.0), reward)
+
+    bandit = pb.Bandit(model, 5, seed=0)
+    for turn in range(1, 45):
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Such rewards defy the prior.
+            bandit.update(turn % 5, 10 * 2.0**turn)
+        assert {bandit.choose() for _ in range(n_between + 1)} == {turn % 5}
+
+
+def test_a_live_decision_refuses_worth_that_is_undefined():
+    bandit = pb.Bandit(conversion(lambda rate: jnp.sqrt(0.95 - rate)), 2, seed=0)
+    bandit.update_many({"arm": [1] * 500, "reward": [1] * 500})
+    with pytest.raises(pb.ModelError, match="is NaN for some draws"):
+        bandit.choose()
 
 
 def test_a_sampled_moment_that_does_not_exist_is_not_estimated():
