@@ -1,6 +1,6 @@
 """Arms that are conjugate, given the params and any shared latents."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,18 +35,27 @@ class ClosedForm:
     """Each arm's place in the model, if that matters."""
 
     @cached_property
-    def formulas(self) -> tuple[Array, dict[str, Array]]:
-        """Of the shared latents' log prior density and of the arms' hyperparameters."""
-
-        def read(params: dict[str, Array], shared: Array) -> tuple[Array, dict[str, Array]]:
+    def _traced(self) -> Formulas:
+        def read(params: dict[str, Array], shared: Array) -> tuple[Array, dict[str, Array], Conjugacy]:
             with with_params(params):
                 log_prior, prior = self.read(shared)
-            return log_prior, prior.hyperparameters()
+            return log_prior, prior.hyperparameters(), prior
 
-        params = {name: self.bound.point[name] for name in self.bound.given_params}
-        examples = params, np.zeros(len(self.shared))
-        log_prior, hyperparameters = Formulas(read, *examples)(*symbols(examples))
+        return Formulas(read, *self._inputs(self.bound.point))
+
+    def _inputs(self, params: Mapping[str, Array]) -> tuple[dict[str, Array], Array]:
+        return {name: params[name] for name in self.bound.given_params}, np.zeros(len(self.shared))
+
+    @cached_property
+    def formulas(self) -> tuple[Array, dict[str, Array]]:
+        """Of the shared latents' log prior density and of the arms' hyperparameters."""
+        log_prior, hyperparameters, _ = self._traced(*symbols(self._inputs(self.bound.point)))
         return log_prior, hyperparameters
+
+    def prior_at(self, params: Mapping[str, Array]) -> Conjugacy:
+        """If there are no shared latents. It traces much faster than `read`, which runs the model often."""
+        prior: Conjugacy = self._traced.traced.pruned()(*jax.tree.leaves(self._inputs(params)))[2]
+        return prior
 
     @property
     def by_arm(self) -> list[str]:

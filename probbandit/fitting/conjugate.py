@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 lazy from scipy.optimize import minimize
 
@@ -16,7 +17,7 @@ from probbandit.families.spread import total_variance, typical_error
 from probbandit.fitting.closed_form import ClosedForm
 from probbandit.fitting.params import Estimate, Params
 from probbandit.fitting.sample import Sample
-from probbandit.structure import Program, with_params
+from probbandit.structure import Program
 
 _TYPICAL_FIRST = 100.0
 """Where fixed hyperparameters keep some moments from matching, those of the typical arm come first."""
@@ -35,8 +36,7 @@ class Problem:
         position = np.zeros(1, int) if form.position is None else form.position
 
         def family(point: Array) -> Conjugacy:
-            with with_params(params.at(point)):
-                return map_leaves(lambda leaf: leaf[..., position], form.read(np.zeros(0))[1])
+            return map_leaves(lambda leaf: leaf[..., position], form.prior_at(params.at(point)))
 
         self.program = Program.of(family, params.start)
         """Gives the prior of each of the log's arms, or one that they all share."""
@@ -73,11 +73,14 @@ def _vector(family: Estimable, unit: float, n_priors: int) -> Array:
 
 @jax.jit
 def _linearised(program: Program, point: Array, unit: float) -> tuple[Estimable, Array, Array]:
-    def coordinates(point: Array) -> Array:
+    def coordinates(point: Array) -> tuple[Array, tuple[Estimable, Array]]:
         family = program(point)
-        return _vector(family, unit, jax.tree.leaves(family)[0].shape[-1])
+        vector = _vector(family, unit, jax.tree.leaves(family)[0].shape[-1])
+        return vector, (family, vector)
 
-    return program(point), coordinates(point), jax.jacfwd(coordinates)(point)
+    with jax.disable_jit():  # JAX's own functions are quicker to trace inline.
+        jacobian, (family, vector) = jax.jacfwd(coordinates, has_aux=True)(point)
+    return family, vector, jacobian
 
 
 def fit_moments(problem: Problem, regularize: bool) -> NumpyArray:
@@ -159,7 +162,8 @@ def fit_marginal(problem: Problem, start: NumpyArray, regularize: bool) -> Estim
     steps = natural_steps(jacobian) * problem.n_priors**0.5
 
     def objective(offset: NumpyArray) -> tuple[float, NumpyArray]:
-        value, gradient = map(np.asarray, _loss(problem.program, regularize, start + steps @ offset, *data))
+        both = np.asarray(_loss(problem.program, regularize, start + steps @ offset, *data))
+        value, gradient = both[0], both[1:]
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return np.inf, np.zeros_like(offset)
         return float(value), gradient @ steps
@@ -180,13 +184,19 @@ def fit_marginal(problem: Problem, start: NumpyArray, regularize: bool) -> Estim
 
 
 @jax.jit(static_argnums=1)
-@partial(jax.value_and_grad, argnums=2)
 def _loss(
     program: Program, regularize: bool, point: Array, statistics: Statistics, se: Array | None
 ) -> Array:
-    family: Estimable = program(point) if se is None else program(point).with_noise(se)
-    penalty = family.log_penalty().mean() if regularize else 0.0
-    return -(family.log_evidence(statistics).sum() + penalty) / len(statistics.count)
+    """Its value, and then its gradient."""
+
+    def loss(point: Array) -> Array:
+        family: Estimable = program(point) if se is None else program(point).with_noise(se)
+        penalty = family.log_penalty().mean() if regularize else 0.0
+        return -(family.log_evidence(statistics).sum() + penalty) / len(statistics.count)
+
+    with jax.disable_jit():
+        value, gradient = jax.value_and_grad(loss)(point)
+        return jnp.concatenate([value[None], gradient])
 
 
 def _newton_step(

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from jax.flatten_util import ravel_pytree
@@ -70,17 +69,18 @@ class Params:
 
     def errors(self, estimate: Estimate) -> dict[str, Array]:
         """For each param, its standard error and the ends of its interval, stacked on a first axis."""
-        centre, unravel = ravel_pytree(self.at(estimate.point))
+        unravel = ravel_pytree(self.at(estimate.point))[1]
 
-        def flat(points: Array) -> NumpyArray:
-            return np.asarray(jax.vmap(lambda point: ravel_pytree(self.at(point))[0])(points))
+        def either_side(moves: Array) -> list[NumpyArray]:
+            points = estimate.point + np.concatenate([-moves, moves])
+            return np.split(np.asarray(jax.vmap(lambda point: ravel_pytree(self.at(point))[0])(points)), 2)
 
-        moves = np.diag(np.where(self.bounded, 1e-6, 1 + abs(estimate.point)))
-        slopes = (flat(estimate.point + moves) - flat(estimate.point - moves)) / (2 * np.diag(moves))[:, None]
+        steps = np.where(self.bounded, 1e-6, 1 + abs(estimate.point))
+        below, above = either_side(np.diag(steps))
+        slopes = (above - below) / (2 * steps[:, None])
         loadings = slopes.T @ estimate.cov_factor
         se = np.linalg.norm(loadings, axis=1)
         se[se == 0] = np.nan  # The log says nothing about such a param.
         reach = scipy.special.ndtri((1 + INTERVAL) / 2) * (loadings / se[:, None]) @ estimate.cov_factor.T
-        ends = [np.diag(flat(estimate.point + side * reach)) for side in (-1, 1)]
-        parts = [unravel(jnp.reshape(part, centre.shape)) for part in (se, *ends)]
-        return {name: np.array([part[name] for part in parts]) for name in self._transforms}
+        parts = jax.vmap(unravel)(np.stack([se, *map(np.diag, either_side(reach))]))
+        return {name: np.array(parts[name]) for name in self._transforms}

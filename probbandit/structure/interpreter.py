@@ -137,7 +137,7 @@ def _function(operation: Operation) -> _Function | None:
             return lambda array: array ** params["y"]
         case "convert_element_type":
             return lambda array: array.astype(arrays[-1].dtype)
-        case "pad" if all(min(low, high) >= 0 for low, high, _ in params["padding_config"]):
+        case "pad":
             return functools.partial(_padded, operation)
         case "gather":
             return functools.partial(_gathered, operation)
@@ -171,10 +171,16 @@ def _table(operation: Operation, function: _Function, known: list[Any]) -> Numpy
 
 
 def _padded(operation: Operation, array: NumpyArray, filling: NumpyArray) -> NumpyArray:
-    padded = np.full(operation.outputs[0].shape, filling)
-    edges = zip(operation.params["padding_config"], padded.shape, strict=True)
-    padded[tuple(slice(low, size - high, gap + 1) for (low, high, gap), size in edges)] = array
-    return padded
+    """A negative edge cuts."""
+    config, shape = operation.params["padding_config"], operation.outputs[0].shape
+    inside, kept, whole = [], [], []
+    for (low, high, gap), size in zip(config, shape, strict=True):
+        whole.append(size + max(-low, 0) + max(-high, 0))
+        inside.append(slice(max(low, 0), whole[-1] - max(high, 0), gap + 1))
+        kept.append(slice(max(-low, 0), max(-low, 0) + size))
+    padded = np.full(whole, filling)
+    padded[tuple(inside)] = array
+    return padded[tuple(kept)]
 
 
 def _is_outside(

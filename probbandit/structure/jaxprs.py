@@ -154,6 +154,13 @@ class Jaxpr:
         reached: list[bool] = dce_jaxpr(jaxpr.replace(constvars=[], invars=_variables(jaxpr)), wanted)[1]
         return reached[len(reached) - len(jaxpr.invars) :]
 
+    def pruned(self) -> Jaxpr:
+        """Without the operations that no output needs."""
+        jaxpr = _open(self._program)
+        bare = jaxpr.replace(constvars=[], invars=_variables(jaxpr))
+        needed = dce_jaxpr(bare, [True] * len(jaxpr.outvars), instantiate=True)[0]
+        return Jaxpr(self._program.replace(eqns=needed.eqns, outvars=needed.outvars), self.structure)
+
     def without_numbers(self) -> tuple[Jaxpr, list[float], list[Array]]:
         """The same with its floats, and then its constant arrays, as its first inputs; and those."""
         jaxpr, variables, numbers = _open(self._program), [], []

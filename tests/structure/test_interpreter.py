@@ -15,7 +15,7 @@ X = np.random.default_rng(0).uniform(0.1, 2, (3, 4))
 PLACES = np.array([2, 0, 2, 1])
 IN_NUMPY = {
     "curves": lambda x: jnp.log1p(x) * jnp.expm1(-x) ** 3 / x**0.3 + jnp.tanh(x) + x**-2,
-    "special": lambda x: special.gammaln(x) + special.erf(x) + special.expit(x),
+    "special": lambda x: special.gammaln(x) + special.expit(x),
     "branches": lambda x: jnp.where((x > 1) & ~(x > 1.5), jnp.clip(x, 0, 1.2), -abs(x - 0.5)),
     "reductions": lambda x: jax.nn.softmax(x, 0).max(1) + special.logsumexp(x) + x.var() + x.cumsum(1)[:, 2],
     "moves": lambda x: jnp.concatenate([x.T[::-1].reshape(2, 6), jnp.tile(x[0, ::2], (2, 3))])[:, 1::2],
@@ -30,7 +30,7 @@ IN_NUMPY = {
     "whole numbers": lambda x: x * ((x * 9).astype(np.int32) % 4 + (x > 1).sum(0)),
 }
 IN_JAX = {
-    "bits": special.ndtr,
+    "bits": lambda x: special.ndtr(x) + special.erf(x),
     "a moving slice": lambda x: x[1, (x[0, 0] > 1) * 2] * x[(x[0, 1] > 0) * 5],
     "sorting": lambda x: jnp.sort(x, 1) * x,
     "a loop": lambda x: lax.scan(lambda total, row: (total * row, total), x[0], x)[1],
