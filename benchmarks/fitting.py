@@ -41,6 +41,7 @@ def main():
                 )
     for n_arms in (10_000, 100_000):
         _many_arms(n_arms)
+    first_fits()
 
 
 def rate_and_weight(n_arms, arm, reward=None):

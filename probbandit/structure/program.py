@@ -19,7 +19,7 @@ from probbandit.structure.tracing import require_working_jax
 class _Code:
     fingerprint: bytes
     outputs: Hashable
-    """Their tree structure."""
+    """Their tree structure, and its types, which JAX ignores when it compares trees of dataclasses."""
     traced: Jaxpr = field(compare=False)
 
 
@@ -45,7 +45,8 @@ class Program:
         # The lowered text holds every constant that is left, however deeply it is nested.
         with jax.enable_x64(True):
             text = jax.jit(call, keep_unused=True).lower(np.array(numbers), arrays, *examples).as_text()
-        code = _Code(hashlib.sha256(text.encode()).digest(), traced.structure, traced)
+        outputs = traced.structure, _node_types(traced.structure)
+        code = _Code(hashlib.sha256(text.encode()).digest(), outputs, traced)
         return cls(np.array(numbers), arrays, code)
 
     @property
@@ -56,6 +57,11 @@ class Program:
 
     def __call__(self, *inputs: object) -> Any:
         return self.code.traced(*self.numbers, *self.arrays, *jax.tree.leaves(inputs))
+
+
+def _node_types(structure: Any) -> tuple[Hashable, ...]:
+    node = structure.node_data()
+    return node and node[0], *map(_node_types, structure.children())
 
 
 @functools.lru_cache(32)

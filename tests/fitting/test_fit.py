@@ -71,6 +71,18 @@ def test_a_small_fit_compiles_nothing_and_agrees_with_a_compiled_one(name, monke
     assert interpreted.log_evidence == pytest.approx(compiled.log_evidence, abs=1e-6)
 
 
+def test_families_with_the_same_hyperparameters_do_not_share_a_fit():
+    log = table({"a": [1, 3, 2], "b": [9, 4, 12], "c": [5, 6]})
+    rewards = pd.DataFrame(log).groupby("arm")["reward"]
+    pb.fit_prior(pb.models.gamma_poisson(), log)
+    prior = pb.fit_prior(pb.models.gamma_exponential(), log)
+    shape, rate = prior.params["shape"], prior.params["rate"]
+    # Each reward in turn is Lomax, given those before it.
+    before = rewards.cumsum() - log["reward"]
+    expected = stats.lomax(shape + rewards.cumcount(), scale=rate + before).logpdf(log["reward"]).sum()
+    assert prior.log_evidence == pytest.approx(expected)
+
+
 @pytest.mark.slow
 def test_movielens_matches_the_published_answer_and_runs_a_bandit(tmp_path):
     movielens().to_csv(tmp_path / "ratings.csv")
