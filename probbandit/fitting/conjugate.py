@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -17,11 +18,13 @@ from probbandit.families.spread import total_variance, typical_error
 from probbandit.fitting.closed_form import ClosedForm
 from probbandit.fitting.params import Estimate, Params
 from probbandit.fitting.sample import Sample
-from probbandit.structure import Program
+from probbandit.structure import Program, compiled
 
 _TYPICAL_FIRST = 100.0
 """Where fixed hyperparameters keep some moments from matching, those of the typical arm come first."""
 _JACKKNIFE_GROUPS = 40
+_MOST_INTERPRETED = 1_000
+"""Arms. With more, the likelihood is compiled, so that later fits of that size are quick."""
 _REACH = 14.0
 """How far the search may go in the family's coordinates: a factor of a million."""
 _TOLERANCES = {"ftol": 1e-15, "gtol": 1e-10, "maxiter": 500}
@@ -162,7 +165,8 @@ def fit_marginal(problem: Problem, start: NumpyArray, regularize: bool) -> Estim
     steps = natural_steps(jacobian) * problem.n_priors**0.5
 
     def objective(offset: NumpyArray) -> tuple[float, NumpyArray]:
-        both = np.asarray(_loss(problem.program, regularize, start + steps @ offset, *data))
+        with compiled() if n_arms > _MOST_INTERPRETED else nullcontext():
+            both = np.asarray(_loss(problem.program, regularize, start + steps @ offset, *data))
         value, gradient = both[0], both[1:]
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return np.inf, np.zeros_like(offset)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -51,8 +51,6 @@ from probbandit.structure.categories import axes_of_levels
 from probbandit.structure.identity import Imprint
 
 _MATCHED_CELLS = 3_000_000
-_MOST_INTERPRETED = 1_000
-"""Arms. Up to here, a whole fit in NumPy takes far less time than compiling one step of it."""
 
 
 def fit_prior(
@@ -113,7 +111,7 @@ def fit_prior(
     sample = sample_for(model, encoding, log, arms)
     model = model if sample.arms is None else for_arms(model, sample.labels)
     encoding = encoding.with_arm_levels(sample.labels)
-    with uncompiled() if max(len(sample), sample.n_arms) <= _MOST_INTERPRETED else nullcontext():
+    with uncompiled():
         return _fit(model, encoding, sample, is_order_given, method, regularize)
 
 

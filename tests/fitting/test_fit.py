@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -65,7 +67,7 @@ def test_a_small_fit_compiles_nothing_and_agrees_with_a_compiled_one(name, monke
     with compilations() as names:
         interpreted = pb.fit_prior(model, log)
     assert not names
-    monkeypatch.setattr("probbandit.fitting.fit._MOST_INTERPRETED", 0)
+    monkeypatch.setattr("probbandit.fitting.fit.uncompiled", nullcontext)
     compiled = pb.fit_prior(model, log)
     pd.testing.assert_frame_equal(interpreted.summary(), compiled.summary(), rtol=1e-5, atol=0)
     assert interpreted.log_evidence == pytest.approx(compiled.log_evidence, abs=1e-6)
