@@ -1,8 +1,8 @@
 """What lets one formula run on Python floats, NumPy arrays and JAX tracers."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
 from typing import Any, Protocol, dataclass_transform
 
 import jax
@@ -52,7 +52,20 @@ def record[T](cls: type[T]) -> type[T]:
 
     It is not frozen only because that triples the cost of making one, which a live decision pays.
     """
-    return jax.tree_util.register_dataclass(dataclass(slots=True, eq=False)(cls))
+    made: Any = dataclass(slots=True, eq=False)(cls)
+    static = [each.name for each in fields(made) if each.metadata.get("static")]
+    arrays = [each.name for each in fields(made) if each.name not in static]
+    names = arrays + static
+
+    def flatten(own: T) -> tuple[list[object], tuple[object, ...]]:
+        return [getattr(own, name) for name in arrays], tuple([getattr(own, name) for name in static])
+
+    def unflatten(settings: tuple[object, ...], children: Iterable[object]) -> Any:
+        return made(**dict(zip(names, (*children, *settings), strict=True)))
+
+    # `register_dataclass` takes classes with the same fields for equal, so one could run another's code.
+    jax.tree_util.register_pytree_node(made, flatten, unflatten)
+    return made
 
 
 def map_leaves[T](function: Callable[[Any], Numbers], tree: T) -> T:

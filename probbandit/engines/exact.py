@@ -10,6 +10,7 @@ import numpy as np
 
 from probbandit.arrays import Array, Numbers, NumpyArray, as_columns, for_arm, map_leaves, namespace, record
 from probbandit.engines.base import StatisticsEngine
+from probbandit.engines.joint_lookahead import JointLookahead, Lookahead
 from probbandit.engines.posterior import (
     Posterior,
     RewardMoments,
@@ -144,7 +145,10 @@ class ExactEngine(StatisticsEngine):
     ) -> Callable[[object], int] | None:
         if not self.can_be_followed:
             return None
-        lookahead = _Lookahead(self, generator, minimize, retired)
+        lookahead: Lookahead = _Lookahead(self, generator, minimize, retired)
+        worth = self.closed_form.worth
+        if isinstance(worth, ModelWorth) and not worth.exposed.interpreter.needs_jax:
+            lookahead = JointLookahead(self, worth.exposed, lookahead, generator, minimize, retired)
         self.follow(lookahead.arm_changed)
         return lookahead.best_arm
 

@@ -13,7 +13,7 @@ from probbandit.arrays import NumpyArray
 from probbandit.bandit import Bandit, State, propensities, state_of
 from probbandit.bandit.state import require_one_experiment
 from probbandit.checks import open_probability
-from probbandit.evaluation.estimators import OverlapWarning, Scores
+from probbandit.evaluation.estimators import Block, OverlapWarning, Scores
 from probbandit.evaluation.reward_model import direct_estimate, predictions, regressors
 from probbandit.logs import Log, Rows, Wanted, as_log
 from probbandit.logs.closed import closed_periods
@@ -43,17 +43,44 @@ def evaluate(
 ) -> pd.DataFrame:
     """The mean reward that a bandit would have had on a log, if it learnt no more. It is left unchanged.
 
-    There is a row for each estimator. The columns are the `estimate`, its `se`, `lower` and `upper`; the
-    `logged` mean reward of the same `n` rows; their effective sample size `ess`; their `mean_weight`, which
-    is near 1 if the log covers what the bandit does; and whether all that is `reliable`. A log without
-    propensities gets one row, the direct method, which rests on a regression and is never reliable.
+    A log with propensities gets three estimates: inverse propensity, self-normalised and doubly robust. One
+    without them gets the direct method, which rests on a regression and is never reliable. Whenever the
+    estimates are not reliable, an `OverlapWarning` says why.
 
-    Args:
-        log: One row for each decision, in order, with its propensity. The bandit has not learnt from it.
-        holdout: Score only this share of the rows, the latest, after a copy has learnt from the others.
-        floor: As for `Bandit.decide`.
-        context: As for `read_log`.
-        seed: For the draws from which a policy's chances are estimated.
+    Parameters
+    ----------
+    bandit
+        The bandit to judge. It must not have learnt from the log.
+    log
+        One row for each decision, in order, with its propensity.
+    holdout
+        Score only this share of the rows, the latest, after a copy has learnt from the others.
+    floor
+        As for `Bandit.decide`.
+    interval
+        The level of the confidence intervals.
+    context
+        As for `read_log`.
+    seed
+        For the draws from which a policy's chances are estimated.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each estimator. The columns are the `estimate`, its `se`, `lower` and `upper`; the `logged`
+        mean reward of the same `n` rows; their effective sample size `ess`; their `mean_weight`, which is
+        near 1 if the log covers what the bandit does; and whether all that is `reliable`.
+
+    Examples
+    --------
+    The log split its traffic evenly, and the bandit learns to prefer the arm that pays 3 times in 4.
+
+    >>> import probbandit as pb
+    >>> log = {"arm": ["a", "b"] * 400, "reward": [1, 0, 1, 0, 0, 1, 1, 0] * 100, "propensity": [0.5] * 800}
+    >>> bandit = pb.Bandit(pb.models.beta_bernoulli(), ["a", "b"])
+    >>> table = pb.evaluate(bandit, log, holdout=0.5)
+    >>> table.loc["self-normalised", ["estimate", "logged"]].astype(float).round(2).to_dict()
+    {'estimate': 0.75, 'logged': 0.5}
     """
     if not isinstance(bandit, Bandit):
         raise TypeError(f"evaluate takes a Bandit and then a log, not a {type(bandit).__name__}.")
@@ -73,10 +100,11 @@ def evaluate(
         raise ValueError(
             f"There are {len(log) - start} rows to score, and it takes {_FEWEST_SCORED} or more."
         )
-    _require_unseen(state, given)
+    arm = state.arms.positions(log).take(log.rows.arm)
+    _require_unseen(state, given, arm if log is given else state.arms.positions(given).take(given.rows.arm))
     rows = replace(
         log.rows,
-        arm=state.arms.positions(log)[log.rows.arm],
+        arm=arm,
         context=regressors(log.contexts, state.settings.encoding.names(use="deciding")),
     )
     if len(state.settings.encoding.outcomes) > 1:
@@ -93,12 +121,11 @@ def evaluate(
             _NO_PROPENSITIES,
         )
     else:
-        scores = Scores.joined(
-            [
-                Scores.of(rows.take(block), propensity[block], chances.of(block), predicted)
-                for block, predicted in _blocks(rows, len(state.arms), start)
-            ]
+        blocks = (
+            Block(rows.take(block), propensity[block], chances.of(block), predicted)
+            for block, predicted in _blocks(rows, len(state.arms), start)
         )
+        scores = Scores(rows.reward[start:], blocks)
         mismatch = sample_ratio_mismatch(rows, propensity, state.arms.labels)
         estimates, problem = scores.estimates(interval), " ".join(filter(None, [mismatch, scores.problem()]))
     if problem:
@@ -173,11 +200,10 @@ def _earned(log: Log) -> NumpyArray:
     )
 
 
-def _require_unseen(state: State, log: Log) -> None:
-    position = state.arms.positions(log)
-    rows = replace(log.rows, arm=position[log.rows.arm])
-    statistics = log.statistics.by_arm(len(state.arms), position)
-    if state.fingerprints.show(rows.arm, rows.reward, statistics, state.engine.observations.statistics):
+def _require_unseen(state: State, log: Log, arm: NumpyArray) -> None:
+    """`arm` has each row's place among the bandit's arms."""
+    statistics = log.statistics.by_arm(len(state.arms), state.arms.positions(log))
+    if state.fingerprints.show(arm, log.rows.reward, statistics, state.engine.observations.statistics):
         raise ValueError(
             "The bandit has already learnt from rows of this log, so it would look better on them than it "
             "is. Evaluate it on later traffic, or evaluate a fresh bandit with holdout=0.5."

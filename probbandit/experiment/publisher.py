@@ -30,7 +30,9 @@ def first_publication(origin: State, floor: float) -> Publication:
     )
 
 
-def _with_offer(publication: Publication, bandit: Bandit, floor: float, now: int, batch_size: int = 1) -> Publication:
+def _with_offer(
+    publication: Publication, bandit: Bandit, floor: float, now: int, batch_size: int = 1
+) -> Publication:
     state = bandit._state
     if needs_context := state.settings.encoding.needs_context:
         weights = with_floor(~state.retired / (~state.retired).sum(), state.active, floor)

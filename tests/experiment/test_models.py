@@ -251,3 +251,15 @@ def test_the_clock_gives_periods_and_waiting_times(create, wait, window):
             experiment.bandit.summary()[["n", "mean"]], direct.summary()[["n", "mean"]], rtol=0.01
         )
         experiment.rebuild()
+
+
+def test_an_index_spreads_the_decisions_that_wait_for_their_window(tmp_path, wait):
+    model = pb.models.beta_bernoulli([12, 10], [88, 90])
+    bandit = pb.Bandit(model, ARMS, policy=pb.policies.RandomizedIndex())
+    experiment = pb.Experiment.create("it", bandit, window="7D", storage=f"sqlite:///{tmp_path / 'it.db'}")
+    assert [experiment.decide().arm for _ in range(400)].count("b") < 25
+    assert experiment.refresh()
+    assert not experiment.refresh()
+    weights, decision = bandit.weights(batch_size=400), experiment.decide()
+    assert 0.1 < weights["b"] < 0.5
+    assert decision.propensity == pytest.approx(weights[decision.arm], abs=0.01)

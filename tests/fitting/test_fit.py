@@ -1,3 +1,6 @@
+from contextlib import nullcontext
+
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -43,6 +46,43 @@ TRUTHS = {
 
 def unfitted(name):
     return getattr(pb.models, name)(*[[0, 1, 2]] * (name == "dirichlet_categorical"))
+
+
+def rate_and_weight(n_arms, arm, reward=None):
+    rate = numpyro.param("rate", 0.5, constraint=dist.constraints.unit_interval)
+    weight = jnp.exp(numpyro.param("log_weight", 0.0))
+    observe(
+        dist.Bernoulli(per_arm("own", dist.Beta(rate * weight, (1 - rate) * weight), n_arms)[arm]), reward
+    )
+
+
+@pytest.mark.parametrize("name", ["a user's", *TRUTHS])
+@pytest.mark.slow_after_first
+def test_a_small_fit_compiles_nothing_and_agrees_with_a_compiled_one(name, monkeypatch):
+    model, log = (
+        (unfitted(name), simulated(name, 37))
+        if name in TRUTHS
+        else (rate_and_weight, simulated("beta_bernoulli", 37))
+    )
+    with compilations() as names:
+        interpreted = pb.fit_prior(model, log)
+    assert not names
+    monkeypatch.setattr("probbandit.fitting.fit.uncompiled", nullcontext)
+    compiled = pb.fit_prior(model, log)
+    pd.testing.assert_frame_equal(interpreted.summary(), compiled.summary(), rtol=1e-5, atol=0)
+    assert interpreted.log_evidence == pytest.approx(compiled.log_evidence, abs=1e-6)
+
+
+def test_families_with_the_same_hyperparameters_do_not_share_a_fit():
+    log = table({"a": [1, 3, 2], "b": [9, 4, 12], "c": [5, 6]})
+    rewards = pd.DataFrame(log).groupby("arm")["reward"]
+    pb.fit_prior(pb.models.gamma_poisson(), log)
+    prior = pb.fit_prior(pb.models.gamma_exponential(), log)
+    shape, rate = prior.params["shape"], prior.params["rate"]
+    # Each reward in turn is Lomax, given those before it.
+    before = rewards.cumsum() - log["reward"]
+    expected = stats.lomax(shape + rewards.cumcount(), scale=rate + before).logpdf(log["reward"]).sum()
+    assert prior.log_evidence == pytest.approx(expected)
 
 
 @pytest.mark.slow
