@@ -1,7 +1,8 @@
 """What lets one formula run on Python floats, NumPy arrays and JAX tracers."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any, Protocol, dataclass_transform
 
@@ -44,6 +45,14 @@ def special(*arrays: Numbers) -> Namespace:
 def sqrt(value: Numbers) -> Array:
     """A power is the quickest root of a Python float, but XLA does not always see that it is one."""
     return value**0.5 if type(value) is float else namespace(value).sqrt(value)
+
+
+@contextmanager
+def double_on_cpu() -> Iterator[None]:
+    """For all of JAX's work but a simulation's loop. On a GPU it would reserve most of the memory."""
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
+    with jax.enable_x64(True), jax.default_device("cpu" if "cpu" in (platforms or "cpu") else None):
+        yield
 
 
 @dataclass_transform()

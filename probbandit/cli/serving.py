@@ -51,7 +51,7 @@ def _new_bandit(
 
 
 def serve(options: argparse.Namespace) -> None:
-    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Each process would reserve most of a GPU's memory.
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Or else each process would open any GPU.
     os.environ.setdefault("TQDM_DISABLE", "1")
     require_extra("serve", "sqlalchemy", "starlette", "uvicorn")
     source = catalog.Source(

@@ -7,12 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 import numpyro.distributions as dist
 
 from probbandit import models
-from probbandit.arrays import Array, Numbers
+from probbandit.arrays import Array, Numbers, double_on_cpu
 from probbandit.checks import ModelError
 from probbandit.engines.pseudo_observations import completed
 from probbandit.families import Estimable, NormalGamma, Rewards
@@ -142,7 +141,7 @@ def _fit(
     scales, axes = fit_scales(first.reference, log), axes_of_levels(first)
     kept = _to_keep(encoding, axes, sample.labels if _mixes_features(first) else None)
     fitted = partial(Prior, Prior(model, scales), encoding=kept, axes=axes)
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    with double_on_cpu(), np.errstate(all="ignore"):
         params = Params(sketch(at(scales), *size).reference if scales else first.reference)
         if not params.start.size:
             return fitted({}, method="moments")

@@ -2,11 +2,10 @@
 
 from contextlib import suppress
 
-import jax
 import numpy as np
 import pandas as pd
 
-from probbandit.arrays import NumpyArray
+from probbandit.arrays import NumpyArray, double_on_cpu
 from probbandit.engines.pseudo_observations import completed
 from probbandit.fitting.adapting import applied
 from probbandit.fitting.closed_form import closed_form
@@ -36,7 +35,7 @@ def shrinkage(prior: Prior, log: object, arm_features: object) -> pd.DataFrame:
     if not len(sample):
         raise ValueError("The log has no rewards.")
     model = applied(prior, encoding.with_arm_levels(sample.labels), sample.labels)
-    with jax.enable_x64(True):
+    with double_on_cpu():
         first = sketch(model, sample.n_arms, size_of(encoding.features))
         sample.log = encoded(completed(log, plain_likelihood(first), implied_variance(first)), encoding)
         if units := in_units(first, sample):
@@ -63,7 +62,7 @@ def _by_outcome(tables: dict[str, pd.DataFrame], encoding: Encoding) -> pd.DataF
 
 def _posterior_means(model: Model, sample: Sample, n_features: int | None) -> NumpyArray:
     """Of each arm's mean reward, given its experiment's rewards."""
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    with double_on_cpu(), np.errstate(all="ignore"):
         bound = bind(model, sample.n_arms, n_features)
         params, form = Params(bound.reference), None if bound.is_contextual else closed_form(bound, sample)
         with suppress(NotLatentGaussian):

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, Numbers, NumpyArray, blocks_of, map_leaves, usable_cores
+from probbandit.arrays import Array, Numbers, NumpyArray, blocks_of, double_on_cpu, map_leaves, usable_cores
 from probbandit.checks import ModelError
 from probbandit.engines import pseudo_observations
 from probbandit.engines.observations import distinct
@@ -121,7 +121,7 @@ def batched(
             kept = min(width, len(units) - start)
             # One width, so that it compiles once.
             part = slice(start, start + width) if kept == width else start + np.arange(width) % kept
-            with jax.enable_x64(True):
+            with double_on_cpu():
                 found = _over_units(program, points[part], units[part], data)
             results[start : start + kept] = np.asarray(found)[:kept]
 

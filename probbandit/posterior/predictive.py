@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probbandit.arrays import Array, NumpyArray
+from probbandit.arrays import Array, NumpyArray, double_on_cpu
 from probbandit.families.support import nearest_category
 from probbandit.structure import BoundModel, Likelihood, Program, Trace, draw_rewards, map_draws
 from probbandit.variates import JaxVariates, seed_words
@@ -66,7 +66,7 @@ class Predictive:
     def _in_blocks(self, arm: Array, function: Callable[[list[Array], Array], Array]) -> NumpyArray:
         size = _CELLS_AT_ONCE // self.n_draws
         result = np.empty((len(arm), self.n_draws))
-        with jax.enable_x64(True):
+        with double_on_cpu():
             for start in range(0, len(arm), size):
                 rows = np.minimum(np.arange(start, start + size), len(arm) - 1)
                 leaves = [leaf[..., arm[rows] % leaf.shape[-2], :] for leaf in self.leaves]

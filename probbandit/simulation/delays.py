@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import NumpyArray
+from probbandit.arrays import NumpyArray, double_on_cpu
 from probbandit.checks import suggestion
 from probbandit.simulation.rules import Schedule
 
@@ -87,7 +87,7 @@ def _sample(distribution: dist.Distribution) -> NumpyArray:
 def _cdf(distribution: dist.Distribution, times: NumpyArray) -> NumpyArray:
     """At times in rising order. NumPyro's own may be missing, or undefined outside the support."""
     passed = np.full(times.size, np.nan)
-    with suppress(NotImplementedError), jax.enable_x64(True):
+    with suppress(NotImplementedError), double_on_cpu():
         passed = np.asarray(distribution.cdf(times.ravel()))
     if not np.isfinite(passed).all():
         passed = np.sort(_sample(distribution)).searchsorted(times.ravel(), side="right") / _SAMPLE

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probbandit.arrays import Array, NumpyArray, record
+from probbandit.arrays import Array, NumpyArray, double_on_cpu, record
 from probbandit.checks import ModelError
 from probbandit.logs import Encoding
 from probbandit.structure import Likelihood, RowModel, draw_rewards, leaves_of
@@ -104,7 +104,7 @@ class ModelEnvironment(Environment):
         cls, model: RowModel, latents: list[Array], values: Array | None, contexts: NumpyArray, n_runs: int
     ) -> tuple[ModelEnvironment, NumpyArray]:
         """One that has every run at each context in turn; and worth, as contexts by runs by arms."""
-        with jax.enable_x64(True):
+        with double_on_cpu():
             table = jax.tree.map(
                 np.asarray, _at_contexts(model, latents, contexts[:, None].repeat(n_runs, 1))
             )
@@ -134,7 +134,7 @@ def fixed_rounds(
     """Of arms that no context changes."""
 
     def pay(arm: NumpyArray) -> dict[str, NumpyArray]:
-        with jax.enable_x64(True):
+        with double_on_cpu():
             return {"reward": np.asarray(_draw_fixed(environment, arm, seed_words(generator)))}
 
     while True:
@@ -164,7 +164,7 @@ def model_rounds(
     n_rounds = max(_CELLS_AT_ONCE // (len(runs) * n_arms), 1)
     while True:
         rows = generator.integers(len(contexts), size=(n_rounds, len(runs)))
-        with jax.enable_x64(True):
+        with double_on_cpu():
             if len(models) == 1:
                 worth, reward = _draw(
                     models[encoding.reward], latents, values, contexts[rows], seed_words(generator)

@@ -14,7 +14,7 @@ import numpy as np
 import numpyro.distributions as dist
 import scipy.stats
 
-from probbandit.arrays import Array, NumpyArray, members
+from probbandit.arrays import Array, NumpyArray, double_on_cpu, members
 from probbandit.engines.observations import distinct
 from probbandit.engines.pseudo_observations import BY_LIKELIHOOD
 from probbandit.families import Statistics
@@ -89,7 +89,7 @@ class Totals:
 
     def _parameter(self, name: str, groups: Groups) -> NumpyArray:
         """As groups by its values."""
-        with jax.enable_x64(True):
+        with double_on_cpu():
             return np.array(getattr(self._distribution(groups), name), float).reshape(len(groups.run), -1)
 
     def _amounts(self, groups: Groups, generator: np.random.Generator) -> Statistics:
@@ -132,7 +132,7 @@ class Totals:
 
     @cached_property
     def _on_device(self) -> Environment:
-        with jax.enable_x64(True):
+        with double_on_cpu():
             environment: Environment = jax.device_put(self._environment)
         return environment
 
@@ -142,7 +142,7 @@ class Totals:
         for start in range(0, ends[-1], at_once):
             group = np.repeat(np.arange(len(ends)), np.diff((ends - start).clip(0, at_once), prepend=0))
             padded = np.pad(group, (0, at_once - len(group)))
-            with jax.enable_x64(True):
+            with double_on_cpu():
                 reward = _draw(self._on_device, groups.run[padded], groups.arm[padded], seed_words(generator))
             yield Rows(group, np.asarray(reward)[: len(group)])
 

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import biject_to
 from numpyro.distributions.constraints import Constraint
 
-from probbandit.arrays import Array, NumpyArray
+from probbandit.arrays import Array, NumpyArray, double_on_cpu
 from probbandit.checks import ModelError
 from probbandit.logs import Encoding, Features
 from probbandit.logs.encoding import made_up_numbers
@@ -215,7 +215,7 @@ def inside_support(
     support: Constraint, shape: tuple[int, ...], free: Callable[[tuple[int, ...]], Array]
 ) -> Array:
     """From unconstrained numbers of any shape. It is a NumPy array, even inside a `scan`."""
-    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+    with double_on_cpu(), jax.ensure_compile_time_eval():
         if support.is_discrete:
             return np.asarray(support.feasible_like(np.zeros(shape))).astype(int)
         transform = biject_to(support)

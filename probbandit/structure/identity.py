@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions.constraints import Constraint
 
-from probbandit.arrays import Array, Numbers
+from probbandit.arrays import Array, Numbers, double_on_cpu
 from probbandit.checks import ModelError
 from probbandit.models.ready_made import MAKERS, ReadyMade
 from probbandit.structure.bound_model import BoundModel, changed_model, inside_support
@@ -140,7 +140,7 @@ def check_values(model: Model, size: Size, fitted: Mapping[str, Numbers]) -> Non
             shape = np.shape(value)
             raise ModelError(f"The value of {name!r} has shape {shape}, which does not suit the model.")
         constraint = sites[name].constraint
-        with jax.enable_x64(True):
+        with double_on_cpu():
             if not (np.isfinite(np.asarray(value)).all() and np.all(constraint(value))):
                 shown = np.array2string(np.asarray(value), formatter={"all": "{:g}".format})
                 raise ModelError(f"The value of {name!r} is {shown}, outside its constraint, {constraint}.")
@@ -208,7 +208,7 @@ def _signature(model: Model, size: Size, fitted: Mapping[str, Numbers]) -> dict[
         return {name: own for name, (_, own) in sites.items()}
 
     kinds: dict[str, str] = {}
-    with jax.enable_x64(True), blamed_on_model("while it was being identified"), np.errstate(all="ignore"):
+    with double_on_cpu(), blamed_on_model("while it was being identified"), np.errstate(all="ignore"):
         # Arbitrary values stand in for the fitted ones, so that those can be edited.
         neutral = {
             name: _inside(reference.params[name].constraint, np.shape(value), phases[name])

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.lax import GatherDimensionNumbers, GatherScatterMode
 
-from probbandit.arrays import Array, NumpyArray
+from probbandit.arrays import Array, NumpyArray, double_on_cpu
 from probbandit.structure import primitives
 from probbandit.structure.jaxprs import Jaxpr, Operation, intercepted
 
@@ -111,7 +111,7 @@ def _on_host(value: Any) -> Any:
 
 
 def _in_jax(operation: Operation, *operands: Array) -> list[Any]:
-    with compiled(), jax.enable_x64(True):
+    with compiled(), double_on_cpu():
         return list(map(_on_host, operation.bind(operands)))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import Literal, Primitive, Var, set_current_trace
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from probbandit.arrays import Array
+from probbandit.arrays import Array, double_on_cpu
 
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "remat2": "jaxpr"}
 """Primitives that do nothing but call the program in this param."""
@@ -94,7 +94,7 @@ class Jaxpr:
 
     @classmethod
     def of(cls, function: Callable[..., object], *examples: object) -> Self:
-        with jax.enable_x64(True):
+        with double_on_cpu():
             program, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
             if any(map(_is_key, program.consts)):
                 program = jax.make_jaxpr(_with_keys_as_data(program))(*jax.tree.leaves(examples))

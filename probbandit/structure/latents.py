@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
-from probbandit.arrays import Array, NumpyArray, map_leaves
+from probbandit.arrays import Array, NumpyArray, double_on_cpu, map_leaves
 from probbandit.checks import ModelError
 from probbandit.families.statistics import ZEROS
 from probbandit.structure.bound_model import BoundModel
@@ -24,7 +24,7 @@ def map_prior[T](
 ) -> T:
     """Apply a function to the model at each of `n_draws` prior draws; the results stack on a first axis."""
     trace_at = prior_traces(bound, n_draws, generator, bound.reference.latents)
-    with jax.enable_x64(True):
+    with double_on_cpu():
         return map_leaves(np.asarray, jax.vmap(lambda draw: function(trace_at(draw)))(np.arange(n_draws)))
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, record
+from probbandit.arrays import Array, double_on_cpu, record
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.contract import row_axis
 from probbandit.structure.distributions import leaves_of, row_log_prob
@@ -174,7 +174,7 @@ class RowModel:
         self.lookups.check(context)
         # A few sizes of block bound the number of compilations.
         size, parts = 1 if len(arm) == 1 else 16 if len(arm) <= 32 else _MOST_ROWS_AT_ONCE, []
-        with jax.enable_x64(True):
+        with double_on_cpu():
             latents = jax.device_put(latents)
             for start in range(0, max(len(arm), 1), size):
                 rows = np.minimum(np.arange(start, start + size), len(arm) - 1)

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probbandit.arrays import Array, record
+from probbandit.arrays import Array, double_on_cpu, record
 from probbandit.checks import ModelError
 from probbandit.structure.bound_model import BoundModel, arbitrary_value
 from probbandit.structure.distributions import leaves_of
@@ -92,7 +92,7 @@ def check_arm_lookups(bound: BoundModel) -> None:
         inputs += [_Value(context, frozenset({"context"})) for context in jax.tree.leaves(examples[1])]
         return _rests_on_strays(formulas.traced, inputs, len(arm), lambda origin: "context" not in origin)
 
-    with jax.enable_x64(True):
+    with double_on_cpu():
         if jax.jit(strays)():
             raise ModelError(
                 f"With {bound.n_arms} arms, the model indexes an array past its end or before its "
@@ -216,7 +216,7 @@ def _check_lengths(bound: BoundModel) -> None:
         traced = Jaxpr.of(lambda arm, point: _outputs(bound.trace(point, arm)), arms, bound.point)
     except jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError:
         # The array is NumPy's, which cannot be traced but does raise past its end.
-        with jax.enable_x64(True):
+        with double_on_cpu():
             if accepts(bound.n_arms) and not accepts(2**30):
                 refuse(f"more than {bound.n_arms}")
     else:

@@ -5,12 +5,11 @@ import math
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, namespace
+from probbandit.arrays import Array, double_on_cpu, namespace
 from probbandit.families import Conjugacy, Mixture
 from probbandit.families.statistics import ZEROS
 from probbandit.structure.bound_model import BoundModel
@@ -89,7 +88,7 @@ def _require_one_family(parts: list[Conjugacy]) -> None:
 def _log_share(trace: Trace, chosen: dict[str, int]) -> Array:
     """For each arm."""
     total = ZEROS
-    with jax.enable_x64(True):
+    with double_on_cpu():
         for name, index in chosen.items():
             probs = jnp.asarray(trace.latents[name].distribution.mixing_distribution.probs, float)
             total = total + jnp.log(probs[..., index] / probs.sum(axis=-1))

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from probbandit.arrays import Array, NumpyArray
+from probbandit.arrays import Array, NumpyArray, double_on_cpu
 from probbandit.structure.blocks import Blocks
 from probbandit.structure.expressions import Expression, knowns_in, predictors_in
 from probbandit.structure.forms import Affine, Form
@@ -115,7 +115,7 @@ class Predictors:
         """With the number of values that it gives for a cell."""
         program = Program.of(self._with_slopes if has_slopes else self._alone, *self._row.example)
         n_values = sum(own.size for own in self._traced.outputs[1:]) * (1 + has_slopes * self.n_features)
-        with jax.enable_x64(True):
+        with double_on_cpu():
             return jax.device_put(program), max(n_values, 1)
 
     def terms(
@@ -139,7 +139,7 @@ class Predictors:
             found = on_grid(program, position[which], arm[at], rows[at])
             return [np.asarray(own)[: n_positions - top, : n_cells - left] for own in found]
 
-        with jax.enable_x64(True):
+        with double_on_cpu():
             strips = [
                 _joined([part(top, left) for left in range(0, n_cells, width)], 1)
                 for top in range(0, n_positions, height)

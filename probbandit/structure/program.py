@@ -9,7 +9,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, record
+from probbandit.arrays import Array, double_on_cpu, record
 from probbandit.structure.interpreter import Interpreter
 from probbandit.structure.jaxprs import Jaxpr
 from probbandit.structure.tracing import require_working_jax
@@ -43,7 +43,7 @@ class Program:
             return traced(*numbers, *arrays, *jax.tree.leaves(inputs))
 
         # The lowered text holds every constant that is left, however deeply it is nested.
-        with jax.enable_x64(True):
+        with double_on_cpu():
             text = jax.jit(call, keep_unused=True).lower(np.array(numbers), arrays, *examples).as_text()
         code = _Code(hashlib.sha256(text.encode()).digest(), traced.structure, traced)
         return cls(np.array(numbers), arrays, code)
@@ -74,6 +74,6 @@ def map_draws(program: Program, inputs: object) -> Any:
     require_working_jax()
     n_draws = jax.tree.leaves(inputs)[0].shape[-1]
     padded = np.arange(max(64, 1 << (n_draws - 1).bit_length())) % n_draws
-    with jax.enable_x64(True):
+    with double_on_cpu():
         outputs = map_last_axis(program, jax.tree.map(lambda leaf: leaf[..., padded], inputs))
     return jax.tree.map(lambda leaf: np.asarray(leaf)[..., :n_draws], outputs)

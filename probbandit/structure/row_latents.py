@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, Numbers
+from probbandit.arrays import Array, Numbers, double_on_cpu
 from probbandit.checks import ModelError
 from probbandit.structure.sites import Latent, Source, Trace
 
@@ -36,7 +36,7 @@ def summed_out(run: Callable[[Source], Trace], source: Source, names: Collection
                 return np.full(latent.shape, state.get(name, latent.states(name)[0]))
             return others[name] if name in others else others.setdefault(name, source(name, latent))
 
-        with jax.enable_x64(True):
+        with double_on_cpu():
             return run(fixed)
 
     first = at({})
@@ -48,7 +48,7 @@ def summed_out(run: Callable[[Source], Trace], source: Source, names: Collection
         first,
         *(at(dict(zip(states, own, strict=True))) for own in list(itertools.product(*states.values()))[1:]),
     ]
-    with jax.enable_x64(True):
+    with double_on_cpu():
         return _mixed(traces, list(states))
 
 

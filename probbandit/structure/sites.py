@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, Numbers, record
+from probbandit.arrays import Array, Numbers, double_on_cpu, record
 from probbandit.checks import ModelError
 from probbandit.logs import Log
 from probbandit.structure.distributions import Standard, row_log_prob
@@ -87,7 +87,7 @@ class Outcome:
     """None for the one that is seen as the reward."""
 
     def log_prob(self) -> Array:
-        with jax.enable_x64(True):
+        with double_on_cpu():
             return row_log_prob(self.distribution, self.scale, self.observed)
 
 
@@ -149,7 +149,7 @@ class Trace:
 
 def _moment(distribution: dist.Distribution, name: str) -> Any:
     try:
-        with jax.enable_x64(True):  # As its parameters were made.
+        with double_on_cpu():  # As its parameters were made.
             return getattr(distribution, name)
     except NotImplementedError, AttributeError:
         return np.nan

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from probbandit.arrays import Array, NumpyArray, as_columns, record
+from probbandit.arrays import Array, NumpyArray, as_columns, double_on_cpu, record
 from probbandit.structure.bound_model import BoundModel
 from probbandit.structure.distributions import is_possible, leaves_of, parameters_of, row_log_prob
 from probbandit.structure.expressions import ELEMENTWISE
@@ -128,7 +128,7 @@ class TracedRow:
             return [log_prob + trace.other_log_prob(), trace.worth(bound.values)]
 
         values = _unpacked(weights, self.weights) | _unpacked(position, self.given)
-        with jax.enable_x64(True):
+        with double_on_cpu():
             found = map_last_axis(Program.of(at, values), as_columns(values))
         return [np.asarray(own)[..., 0] for own in found]
 

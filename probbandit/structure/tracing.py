@@ -19,7 +19,7 @@ from numpyro.contrib.control_flow.scan import scan_wrapper
 from numpyro.handlers import substitute
 from numpyro.primitives import Messenger
 
-from probbandit.arrays import Array, Numbers, namespace
+from probbandit.arrays import Array, Numbers, double_on_cpu, namespace
 from probbandit.checks import ModelError
 from probbandit.structure.distributions import standard_form, unwrap
 from probbandit.structure.sites import Latent, Model, Param, Source, Trace
@@ -174,7 +174,7 @@ def trace_model(
     """Run the model in double precision. Nothing is sampled. One `context` may stand for every row's."""
     require_working_jax()
     recorder = _Recorder(source, given)
-    with _ONE_MODEL_AT_A_TIME, jax.enable_x64(True), np.errstate(all="ignore"), recorder:
+    with _ONE_MODEL_AT_A_TIME, double_on_cpu(), np.errstate(all="ignore"), recorder:
         if context is None:
             model(n_arms, arm, reward=reward)
         else:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, NumpyArray
+from probbandit.arrays import Array, NumpyArray, double_on_cpu
 from probbandit.display import fitting_bar
 from probbandit.engines.base import Engine, Unsuitable
 from probbandit.engines.mcmc.collapsed import CollapsedTarget
@@ -278,7 +278,7 @@ class MCMCEngine(Engine):
 
     def _sample(self, runs: NumpyArray, chains: Chains, n_blocks: int, generator: np.random.Generator) -> Fit:
         require_working_jax()
-        with jax.enable_x64(True):
+        with double_on_cpu():
             data = jax.device_put(self._target.data(self._observations, runs))
         with fitting_bar(self.is_quiet) as bar:
             sampler = Sampler(self._target, data, self._effort.n_slots, generator, bar.update)

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probbandit.arrays import Array, NumpyArray, record
+from probbandit.arrays import Array, NumpyArray, double_on_cpu, record
 from probbandit.checks import ModelError
 from probbandit.engines.mcmc.nuts import Density
 from probbandit.structure import BoundModel, Coordinates
@@ -84,7 +84,7 @@ class Enumerated:
         """Runs by draws by coordinates, with the discrete ones drawn given the rest."""
         draws, states = draws.copy(), np.asarray(self.states)
         for run, own in enumerate(draws):
-            with jax.enable_x64(True):
+            with double_on_cpu():
                 of_shared, gains = map(
                     np.asarray, _log_weights(self, own, jax.tree.map(lambda leaf, run=run: leaf[run], data))
                 )

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probbandit.arrays import Array, NumpyArray, as_columns, blocks_of, record
+from probbandit.arrays import Array, NumpyArray, as_columns, blocks_of, double_on_cpu, record
 from probbandit.checks import ModelError
 from probbandit.engines.intake import Intake
 from probbandit.engines.mcmc.target import Target, at_cells
@@ -223,7 +223,7 @@ class GeneralTarget(Target):
         found = jax.tree.map(lambda *own: np.concatenate(own, axis=-1), *by_table)
         leaves = [leaf[..., padded, :] for leaf in found["leaves"]]
         reward = packed.reshape(len(packed), -1)[padded, -1].astype(self._type)
-        with jax.enable_x64(True):
+        with double_on_cpu():
             log_prob: NumpyArray = np.asarray(self._likelihood.log_probs(leaves, reward))[: len(packed)]
         return log_prob + found["others"] if "others" in found else log_prob
 

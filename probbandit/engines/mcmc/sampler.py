@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, Numbers, NumpyArray
+from probbandit.arrays import Array, Numbers, NumpyArray, double_on_cpu
 from probbandit.checks import ModelError
 from probbandit.engines.mcmc.health import SamplerDiagnostics
 from probbandit.engines.mcmc.modes import Modes, find_modes
@@ -116,7 +116,7 @@ class Sampler:
 
         def run(which: slice) -> Stretch:
             some = Chains(chains.position[:, which], chains.step[:, which], chains.cov_factor)
-            with jax.enable_x64(True):
+            with double_on_cpu():
                 stretch = advance(self.target.density, self.n_slots, some, self.data, plan, seeds[:, which])
             result: Stretch = jax.tree.map(np.asarray, stretch)
             return result
