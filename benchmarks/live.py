@@ -7,7 +7,7 @@ import numpy as np
 from river import bandit, proba
 
 import probbandit as pb
-from benchmarks.timing import header, row, side_by_side
+from benchmarks.timing import against_peers, header, row
 
 ROUNDS = 10_000
 REPEATS = {2: 7, 10: 7, 100: 3, 1000: 1}
@@ -52,9 +52,9 @@ def main():
     header("Rewards", "True means", "Arms", "probbandit (µs)", "River (µs)", "Ratio")
     for spread, kind, n_arms in itertools.product([1, 0], ["Gaussian", "Bernoulli"], [2, 10, 100, 1000]):
         case = (kind, spread, n_arms, ROUNDS)
-        times = side_by_side(partial(ours, *case), partial(river, *case), repeats=REPEATS[n_arms])
+        times, ratio = against_peers(partial(ours, *case), partial(river, *case), repeats=REPEATS[n_arms])
         cells = [f"{1e6 * time / ROUNDS:.1f}" for time in times]
-        row(kind, "differ" if spread else "equal", f"{n_arms:,}", *cells, f"{times[1] / times[0]:.1f}x")
+        row(kind, "differ" if spread else "equal", f"{n_arms:,}", *cells, ratio)
     print()
     header("Policy", "Arms", "probbandit (µs)", "River (µs)", "Ratio")
     for (policy, peer), n_arms in itertools.product(OTHER_POLICIES, [2, 10, 100]):
@@ -69,6 +69,6 @@ def main():
                 partial(agent.pull, list(range(n_arms))), agent.update, "Bernoulli", 1, n_arms, ROUNDS, seed
             )
 
-        times = side_by_side(mine, theirs, repeats=REPEATS[n_arms])
+        times, ratio = against_peers(mine, theirs, repeats=REPEATS[n_arms])
         cells = [f"{1e6 * time / ROUNDS:.1f}" for time in times]
-        row(f"`{type(policy).__name__}`", n_arms, *cells, f"{times[1] / times[0]:.1f}x")
+        row(f"`{type(policy).__name__}`", n_arms, *cells, ratio)

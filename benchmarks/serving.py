@@ -12,7 +12,7 @@ import pandas as pd
 from mabwiser.mab import MAB, LearningPolicy
 
 import probbandit as pb
-from benchmarks.timing import header, row, seconds, shown, side_by_side
+from benchmarks.timing import against_peers, header, row, seconds, shown, side_by_side
 
 MODELS = {"Bernoulli": pb.models.beta_bernoulli(), "Gaussian": pb.models.normal_gamma(0, 1, 3, 2)}
 
@@ -96,14 +96,16 @@ SERVED = {
 }
 
 
-def propensity_times(name, n_arms):
+def propensity_times(name, n_arms, policy, n_decisions):
     """Of `decide` after an update, at another context and repeated; and of each of `decide_many`'s rows."""
     (model, contexts), generator, floor = SERVED[name], np.random.default_rng(0), 0.1 / n_arms
     arm, reward = clicks(n_arms, n_rows := max(3000, 30 * n_arms), 0)
     log = pd.DataFrame({"arm": arm, "reward": reward}).join(contexts(generator, n_rows) if contexts else [])
     period = {"period": 6} if "periods" in name else None
     log = log.assign(period=np.arange(n_rows) * 7 // n_rows) if period else log
-    bandit = pb.Bandit(model, n_arms, features=list(log)[2:] if contexts is features else None, seed=0)
+    bandit = pb.Bandit(
+        model, n_arms, features=list(log)[2:] if contexts is features else None, policy=policy, seed=0
+    )
     bandit.update_many(log)
     requests = contexts(generator, 400).to_dict("records") if contexts else [None] * 400
 
@@ -115,17 +117,17 @@ def propensity_times(name, n_arms):
         bandit.update(arm[at], reward[at], context=period or context)
         updated.append(one(context))
     singly = updated, map(one, requests[200:]), map(one, requests[:1] * 200)
-    batch = contexts(generator, 10_000) if contexts else None
+    batch = contexts(generator, n_decisions) if contexts else None
     times = [statistics.median(own) for own in singly]
-    return *times, seconds(partial(bandit.decide_many, 10_000, context=batch, floor=floor)) / 10_000
+    return *times, seconds(partial(bandit.decide_many, n_decisions, context=batch, floor=floor)) / n_decisions
 
 
-def propensities():
+def propensities(policy, sizes, n_decisions):
     header(
         "Model", "Arms", "`decide()` after an update", "At another context", "Again", "`decide_many`, each"
     )
-    for name, n_arms in itertools.product(SERVED, (2, 10, 100, 1000)):
-        *singly, each = propensity_times(name, n_arms)
+    for name, n_arms in itertools.product(SERVED, sizes):
+        *singly, each = propensity_times(name, n_arms, policy, n_decisions)
         row(name, f"{n_arms:,}", *map(shown, singly), shown(each) if each > 1e-6 else f"{1e6 * each:.2f} µs")
 
 
@@ -136,9 +138,8 @@ def main():
         ("A million rewards", partial(learners, n_rows=1_000_000)),
     ]:
         for n_arms in (3, 10, 100):
-            ours, *theirs = side_by_side(*contenders(n_arms), repeats=7)
-            cells = [f"{1e3 * time:.1f}" for time in (ours, *theirs)] + [""] * (2 - len(theirs))
-            row(job, n_arms, *cells, f"{min(theirs) / ours:.1f}x")
+            times, ratio = against_peers(*contenders(n_arms), repeats=7)
+            row(job, n_arms, *(f"{1e3 * time:.1f}" for time in times), *[""] * (3 - len(times)), ratio)
     print()
     header("Rewards", "Arms", "`summary()` (ms)", "With a control (ms)")
     for kind in MODELS:
@@ -150,4 +151,6 @@ def main():
             )
             row(kind, f"{n_arms:,}", *(f"{1e3 * time:.1f}" for time in times))
     print()
-    propensities()
+    propensities(pb.policies.Thompson(), (10, 100), 10_000)
+    print()
+    propensities(pb.policies.RandomizedIndex(), (10,), 500)

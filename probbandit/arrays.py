@@ -50,7 +50,7 @@ def sqrt(value: Numbers) -> Array:
 @contextmanager
 def double_on_cpu() -> Iterator[None]:
     """For all of JAX's work but a simulation's loop. On a GPU it would reserve most of the memory."""
-    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
+    platforms = jax.config.jax_platforms
     with jax.enable_x64(True), jax.default_device("cpu" if "cpu" in (platforms or "cpu") else None):
         yield
 
