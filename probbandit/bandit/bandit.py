@@ -285,8 +285,8 @@ class Bandit:
             The labels of arms to leave out of this request.
         batch_size
             About how many decisions will be made by these shares before the next update.
-            `RandomizedIndex` and `Horizon` spread a larger batch over more arms. It makes no difference to
-            Thompson sampling.
+            With `RandomizedIndex` and `Horizon`, each decision affects the next, so the shares of a batch
+            differ from those of one decision. It makes no difference to Thompson sampling.
 
         Returns
         -------

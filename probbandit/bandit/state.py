@@ -22,7 +22,7 @@ from probbandit.checks import ModelError
 from probbandit.engines import Engine, Observations
 from probbandit.families import Rewards, Statistics
 from probbandit.families.base import unknown_noise
-from probbandit.fitting.adapting import applied, for_arms, takes_text
+from probbandit.fitting.adapting import applied, for_arms, require_like_indicators, takes_text
 from probbandit.fitting.prior import encoding_of
 from probbandit.logs import Arms, Contexts, Encoding, Features, Log, Rows, Wanted
 from probbandit.logs.closed import closed_periods, open_rows
@@ -275,6 +275,7 @@ class State:
         old, model, labels = self.settings.encoding, self.settings.model, self.arms.labels
         assert model is not None
         if takes_text(model):
+            require_like_indicators(model, new)
             new = with_spare_levels(new)
         elif new.levels != old.levels or new.width != old.width:
             self.analysis.require_unchanged()

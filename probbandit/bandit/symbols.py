@@ -190,7 +190,7 @@ def in_bulk(noise: list[Symbol], random: NumpyVariates) -> dict[str, NumpyArray]
     values: dict[str, NumpyArray] = {}
     for symbol in noise:
         operands = [values[own.name] if isinstance(own, Symbol) else own for own in symbol.operands]
-        values[symbol.name] = symbol.function(*operands or [random])
+        values[symbol.name] = symbol.function(*operands) if operands else symbol.function(random)
     return values
 
 

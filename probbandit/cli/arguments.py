@@ -75,6 +75,7 @@ def _parsers() -> tuple[_Parser, Mapping[str, _Parser]]:
     command = add(recommend, "summarise a running experiment, and give its traffic weights")
     _add_running(command, "a log of further rewards")
     command.add_setting("--floor", 0.0, "the least weight of any arm")
+    command.add_setting("--batch-size", 1, "decisions until the next update, which RandomizedIndex spreads")
     command.add_argument("-o", "--output", type=Path, help="also write the table as CSV")
     _add_common(command)
 

@@ -69,7 +69,7 @@ def recommend(options: argparse.Namespace) -> None:
     if options.at or not state_of(bandit).settings.encoding.needs_context:
         context = inputs.context(options.at, bandit) if options.at else None
         table = bandit.summary(context=context, control=control).assign(
-            weight=bandit.weights(context=context, floor=options.floor)
+            weight=bandit.weights(context=context, floor=options.floor, batch_size=options.batch_size)
         )
         return output.report(options, table, "arms", engine=bandit.engine)
     if control is not None or (averages := over_contexts(state_of(bandit), log, options.floor)) is None:

@@ -71,6 +71,7 @@ def with_values_of(model: Model, fitted: Prior, n_arms: int, known: Encoding) ->
 
 def applied(model: Model, encoding: Encoding, labels: list[Hashable]) -> Model:
     """The model as engines call it, for these arms. Values that were fitted to levels follow them."""
+    require_like_indicators(model, encoding)
     if encoding.is_plain:
         return model
     values = None
@@ -95,6 +96,17 @@ def applied(model: Model, encoding: Encoding, labels: list[Hashable]) -> Model:
 def takes_text(model: Model | None) -> bool:
     """Whether indicators may stand in for its features, as they may where all are treated alike."""
     return bool(getattr(model, "is_ready_made", False))
+
+
+def require_like_indicators(model: Model, encoding: Encoding) -> None:
+    """Indicators come and go, and follow the numbers, so values by position would reach the wrong ones."""
+    names = getattr(unwrapped(model)[0], "given_by_feature", None)
+    if names and encoding.features and encoding.features.indicators:
+        raise ValueError(
+            f"{names[0]} has a value for each feature, but {encoding.features.indicators[0][0]!r} "
+            f"is text or has gaps, and so has several slopes. Scale the numeric features alike and give one "
+            f"{names[0]} for all, or leave it to pb.fit_prior."
+        )
 
 
 def name_of(model: Model) -> str:

@@ -49,6 +49,11 @@ class ReadyMade:
     def window(self) -> Window | None:
         return Window.of(self.arguments["window"]) if "window" in self.arguments else None
 
+    @property
+    def given_by_feature(self) -> list[str]:
+        """The arguments that have a value for each feature."""
+        return [name for name in ("ridge", "slope_sd") if np.ndim(np.array(self.arguments.get(name), object))]
+
     def for_arms(self, labels: Sequence[Hashable]) -> ReadyMade:
         ordered = all_in_order(self._labelled, labels)
         return MAKERS[self.__name__](**self.arguments | ordered) if ordered else self

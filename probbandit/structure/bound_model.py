@@ -180,8 +180,8 @@ class BoundModel:
         """Refuse a ready-made model whose hyperparameters are still placeholders."""
         if missing := [name for name, param in self.reference.params.items() if param.missing]:
             raise ModelError(
-                f"The model has no value for {', '.join(missing)}, and no default suits every scale of "
-                "reward. Pass the values when you make the model, or estimate them from logged data with "
+                f"The model has no value for {', '.join(missing)}, and no default suits data of every "
+                "scale. Pass the values when you make the model, or estimate them from logged data with "
                 "pb.fit_prior(model, log)."
             )
 

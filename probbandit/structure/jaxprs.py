@@ -193,7 +193,7 @@ type Evaluate = Callable[[Jaxpr, Sequence[Array]], list[Array]]
 
 class _Interception(jax.core.Trace):
     def __init__(self, evaluate: Evaluate) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._evaluate = evaluate
 
     def stage_value(self, value: Any) -> Any:

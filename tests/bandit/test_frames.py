@@ -169,3 +169,17 @@ def test_levels_that_only_decisions_have_seen_use_up_no_room():
     for at in range(600):
         bandit.choose(context={"x": f"junk {at}"})
     assert bandit._state.settings.encoding.features.size < 5
+
+
+@pytest.mark.parametrize(
+    "model",
+    [pb.models.logistic([0.5, 0.01]), pb.models.linear(0, 1, 3, 2, [1, 100])],
+    ids=["logistic", "linear"],
+)
+def test_a_value_for_each_feature_is_refused_at_the_first_text(model):
+    bandit, visitor = pb.Bandit(model, 2, features=["country", "spend"]), {"country": "US", "spend": 30.0}
+    with pytest.raises(ValueError, match="a value for each feature, but 'country' is text"):
+        bandit.update(0, 1, context=visitor)
+    with pytest.raises(ValueError, match="'country' is text"):
+        bandit.choose(context=visitor)
+    bandit.update(0, 1, context={"country": 1.0, "spend": 30.0})

@@ -72,6 +72,15 @@ def test_recommend_knows_new_arms_costs_and_a_control(run):
     assert max(arms, key=lambda arm: arm["weight"])["arm"] == "007"
 
 
+def test_recommend_spreads_a_batch(run):
+    options = ["now.csv", "--model", "beta_bernoulli(2, 8)", "--policy", "RandomizedIndex", "--json"]
+    one, many = (
+        min(arm["weight"] for arm in run("recommend", *options, "--batch-size", size)["arms"])
+        for size in ("1", "100000")
+    )
+    assert one < 0.001 < many
+
+
 def test_simulate_is_the_librarys(run):
     found = run(
         "simulate",
