@@ -77,11 +77,11 @@ PEERS = {
     ],
 }
 OURS = {
-    f"`logistic(1{', pooled=True' * pooled})`, `{type(policy).__name__}`": [
-        partial(ours, model=pb.models.logistic(1.0, pooled=pooled), policy=policy)
-    ]
-    for policy in (pb.policies.RandomizedIndex(), pb.policies.Thompson())
-    for pooled in (True, False)
+    "`logistic(1)` with `RandomizedIndex`": [
+        partial(ours, model=pb.models.logistic(1.0), policy=pb.policies.RandomizedIndex())
+    ],
+    "`logistic(1, pooled=True)`": [partial(ours, model=pb.models.logistic(1.0, pooled=True))],
+    "`logistic(1)`": [partial(ours, model=pb.models.logistic(1.0))],
 }
 
 

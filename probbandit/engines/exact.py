@@ -148,7 +148,9 @@ class ExactEngine(StatisticsEngine):
         lookahead: Lookahead = _Lookahead(self, generator, minimize, retired)
         worth = self.closed_form.worth
         if isinstance(worth, ModelWorth) and not worth.exposed.interpreter.needs_jax:
-            lookahead = JointLookahead(self, worth.exposed, lookahead, generator, minimize, retired)
+            lookahead = JointLookahead(
+                self, worth.exposed, lookahead, generator, minimize, np.asarray(retired)
+            )
         self.follow(lookahead.arm_changed)
         return lookahead.best_arm
 

@@ -69,7 +69,7 @@ class Params:
 
     def errors(self, estimate: Estimate) -> dict[str, Array]:
         """For each param, its standard error and the ends of its interval, stacked on a first axis."""
-        unravel = ravel_pytree(self.at(estimate.point))[1]
+        unravel: Callable[..., dict[str, Array]] = ravel_pytree(self.at(estimate.point))[1]
 
         def either_side(moves: Array) -> list[NumpyArray]:
             points = estimate.point + np.concatenate([-moves, moves])

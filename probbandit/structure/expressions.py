@@ -23,12 +23,12 @@ def _log_logistic(value: NumpyArray) -> NumpyArray:
     return np.minimum(value, 0) - np.log1p(np.exp(-abs(value)))
 
 
-def _as_numbers(test: np.ufunc) -> Callable[..., NumpyArray]:
+def _as_numbers(test: Callable[..., NumpyArray]) -> Callable[..., NumpyArray]:
     """Truth values are held as floats, so that every value can take part in arithmetic."""
     return lambda *operands: test(*operands) * 1.0
 
 
-_TESTS = {
+_TESTS: primitives.Rules = {
     **primitives.COMPARISONS,
     "is_finite": np.isfinite,
     **{"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor, "not": np.logical_not},

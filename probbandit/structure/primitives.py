@@ -68,11 +68,11 @@ ARITHMETIC: Rules = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
     "add_any": operator.add,
 }
-COMPARISONS = {
+COMPARISONS: Rules = {
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
     **{"eq": np.equal, "ne": np.not_equal},
 }
-ON_BITS = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert}
+ON_BITS: Rules = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert}
 KEEPING_WHOLE: Rules = {"max": np.maximum, "min": np.minimum, "rem": np.fmod, "sign": np.sign, "abs": np.abs}
 
 _SAME_NAME = ("ceil", "cos", "exp", "expm1", "floor", "log", "log1p", "sin", "sqrt", "square", "tanh")
