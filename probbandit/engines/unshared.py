@@ -11,7 +11,7 @@ _LEAST_SHARE = 1e-3
 """Of the variance of an arm's lead over the others, that is taken to be its own."""
 _DOUBT_IN_COUNTS = 0.3
 """The error in that share, if it is guessed from the counts of rewards alone."""
-_TINY = 1e-100
+_TINY, _HUGE = 1e-100, 1e300
 
 
 def own_variance(loadings: Array, variance: Array) -> Array:
@@ -37,7 +37,7 @@ def mean_and_own_variance(draws: Array, count: Array) -> tuple[Array, Array]:
     loadings: Array = draws - mean[..., None]
     # An arm may be ruled out by an infinite worth.
     loadings = xp.where(xp.isfinite(loadings), loadings, 0) / n_draws**0.5
-    whole = xp.vecdot(loadings, loadings)
+    mean, whole = xp.clip(mean, -_HUGE, _HUGE), xp.vecdot(loadings, loadings)
     if len(draws) == 1:
         return mean, whole
     others, by_count = _Others(whole), xp.reciprocal(count + 1.0)

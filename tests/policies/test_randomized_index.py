@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -151,3 +152,14 @@ def test_a_plan_leaves_out_a_retired_arm():
     truth = table({"a": [0.0, 2.0], "b": [0.0, 2.0], "c": [-100.0]})
     found = pb.simulate(truth, {"it": bandit}, horizon=100, batch_size=20, floor=0.01, runs=20, seed=0)
     assert (found.regret["it"] == 0).all()
+
+
+def test_an_arm_that_the_model_rules_out_is_never_chosen():
+    def model(n_arms, arm, reward=None, context=None):
+        mean = numpyro.sample("mean", dist.Normal(0, 1).expand([n_arms]).to_event(1))[arm]
+        numpyro.deterministic("expected_reward", jnp.where((arm == 0) & (context[:, 0] > 2), -jnp.inf, mean))
+        numpyro.sample("reward", dist.Normal(mean, 1), obs=reward)
+
+    bandit = pb.Bandit(model, 3, policy=INDEX, seed=0)
+    assert bandit.weights(context=[3.0])[0] == bandit.weights(context=[3.0], batch_size=500)[0] == 0
+    assert set(bandit.choose_many(20, context=[3.0])) == {1, 2}
