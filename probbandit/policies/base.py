@@ -122,6 +122,15 @@ class Policy(ABC):
         -------
         Numbers
             An array of `random.shape`, which is arms by decisions. For one decision it may be flat.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> class LeastTried(pb.policies.Policy):
+        ...     def scores(self, state, random):
+        ...         return -(state.statistics.count + state.pending)
+        >>> sorted(pb.Bandit(None, ["a", "b"], policy=LeastTried()).choose_many(4))
+        ['a', 'a', 'b', 'b']
         """
 
     def rewards_needed(self, n_arms: int) -> Numbers | None:
@@ -131,6 +140,12 @@ class Policy(ABC):
         ----------
         n_arms
             The number of the bandit's arms.
+
+        Examples
+        --------
+        >>> import probbandit as pb
+        >>> pb.policies.TS14().rewards_needed(10)
+        4
         """
         return None
 

@@ -40,9 +40,8 @@ def test_a_floor_changes_the_other_arms_in_proportion():
 @every_policy
 def test_weights_are_what_choose_does(policy):
     bandit = trained(EXACT, ENOUGH, policy=policy)
-    weights, choices = bandit.weights(), [bandit.choose()]
-    if not policy.uses_round:
-        choices += bandit.choose_many(4000)
+    size = 1 if policy.uses_round else 4001
+    weights, choices = bandit.weights(batch_size=size), [bandit.choose(), *bandit.choose_many(size - 1)]
     np.testing.assert_allclose(shares(choices, ENOUGH), weights, atol=0.045)
 
 
