@@ -19,6 +19,9 @@ type Array = NumpyArray | jax.Array
 """In stored state the arms are the last axis."""
 type Numbers = Array | float
 
+ROWS_IN_A_CHUNK = 1 << 15
+"""So that working arrays stay in the processor's cache."""
+
 
 class Namespace(Protocol):
     """A module whose functions give arrays."""
@@ -102,6 +105,10 @@ def differs_by_arm(tree: object) -> bool:
 def one_hot(index: Array, size: int) -> Array:
     """A column for each index."""
     return (namespace(index).arange(size)[:, None] == index).astype(float)
+
+
+def in_chunks(n_rows: int) -> Iterator[slice]:
+    return (slice(start, start + ROWS_IN_A_CHUNK) for start in range(0, n_rows, ROWS_IN_A_CHUNK))
 
 
 def blocks_of(group: Array, width: int) -> tuple[NumpyArray, NumpyArray]:

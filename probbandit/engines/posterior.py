@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from probbandit.arrays import Array, Numbers, namespace, record
+from probbandit.arrays import Array, Numbers, namespace
 from probbandit.checks import ModelError
 from probbandit.engines.unshared import mean_and_own_variance, weight_of
 from probbandit.families import Conjugacy, Statistics
@@ -109,7 +110,7 @@ def bound_of(draws: Array, z: Numbers) -> Array:
     return draws.mean(axis=-1) + z * draws.std(axis=-1)
 
 
-@record
+@dataclass(frozen=True)
 class IndependentNormals(Posterior):
     mean: Array
     variance: Array
@@ -123,7 +124,7 @@ class IndependentNormals(Posterior):
         sd = namespace(self.variance).sqrt(self.variance)
         return self.mean + z * sd
 
-    @property
+    @cached_property
     def weight(self) -> Array:
         return weight_of(self.variance, self.count)
 

@@ -23,11 +23,7 @@ def own_variance(loadings: Array, variance: Array) -> Array:
     whole: Array = xp.vecdot(loadings, loadings) + variance
     if len(loadings) == 1 or not loadings.shape[-1]:
         return whole
-    others = _Others(whole)
-    lead: Array = loadings - others.mean(loadings)
-    of_lead: Array = xp.vecdot(lead, lead) + variance
-    of_lead = of_lead + others.variance(variance)
-    return xp.clip(xp.vecdot(loadings, lead) + variance, _LEAST_SHARE * of_lead, of_lead)
+    return _Others(whole).own_part_of_lead(loadings, variance)[0]
 
 
 @np.errstate(all="ignore")
@@ -41,9 +37,7 @@ def mean_and_own_variance(draws: Array, count: Array) -> tuple[Array, Array]:
     if len(draws) == 1:
         return mean, whole
     others, by_count = _Others(whole), xp.reciprocal(count + 1.0)
-    lead: Array = loadings - others.mean(loadings)
-    of_lead = xp.vecdot(lead, lead)
-    measured = xp.clip(xp.vecdot(loadings, lead), _LEAST_SHARE * of_lead, of_lead)
+    measured, of_lead = others.own_part_of_lead(loadings, xp.zeros_like(whole))
     guessed: Array = of_lead * by_count
     guessed = guessed / xp.add(by_count, others.variance(by_count))
     doubt: Array = n_draws * _DOUBT_IN_COUNTS**2 * of_lead
@@ -71,9 +65,15 @@ class _Others:
         self._weight = xp.maximum(precision / (precision.sum(axis=0) + _TINY), 1e-6)
         self._total: Array = self._weight.sum(axis=0) - self._weight
 
-    def mean(self, loadings: Array) -> Array:
+    def own_part_of_lead(self, loadings: Array, variance: Array) -> tuple[Array, Array]:
+        """Of the variance of each arm's lead over the rest; and the whole of that."""
+        xp = self._xp
         weighted: Array = self._weight[..., None] * loadings
-        return self._xp.subtract(weighted.sum(axis=0), weighted) / self._total[..., None]
+        rest: Array = xp.subtract(weighted.sum(axis=0), weighted) / self._total[..., None]
+        lead: Array = loadings - rest
+        of_lead: Array = xp.vecdot(lead, lead) + variance
+        of_lead = of_lead + self.variance(variance)
+        return xp.clip(xp.vecdot(loadings, lead) + variance, _LEAST_SHARE * of_lead, of_lead), of_lead
 
     def variance(self, independent: Array) -> Array:
         weighted: Array = self._xp.square(self._weight) * independent

@@ -7,11 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.special
 
-from probbandit.arrays import NumpyArray
+from probbandit.arrays import NumpyArray, in_chunks
 from probbandit.logs import Rows
 
-ROWS_AT_ONCE = 1 << 15
-"""So that working arrays stay in the processor's cache."""
 _LEAST_ESS = 100
 _LEAST_ESS_SHARE = 0.1
 _MOST_MISSED = 0.02
@@ -118,7 +116,7 @@ class Scores:
     @cached_property
     def _normalised(self) -> _Terms:
         """Terms whose mean is the weighted mean, and whose variance is that ratio's to first order."""
-        blocks = (slice(start, start + ROWS_AT_ONCE) for start in range(0, len(self.reward), ROWS_AT_ONCE))
+        blocks = in_chunks(len(self.reward))
         with np.errstate(invalid="ignore", divide="ignore"):
             scale = len(self.reward) / self._total
             mean = self._weighted.mean * scale

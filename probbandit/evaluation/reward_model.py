@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import scipy.special
 
-from probbandit.arrays import NumpyArray
-from probbandit.evaluation.estimators import ROWS_AT_ONCE
+from probbandit.arrays import ROWS_IN_A_CHUNK, NumpyArray
 from probbandit.families import Design, Linear
 from probbandit.logs import Contexts, Rows
 
@@ -108,7 +107,7 @@ def _ridge(design: Design, centre: float) -> Linear:
 
 
 def _blocks(start: int, end: int, weights: NumpyArray) -> Iterator[slice]:
-    size = max(_CELLS_AT_ONCE // len(weights), 1) if weights.shape[1] > 1 else ROWS_AT_ONCE
+    size = max(_CELLS_AT_ONCE // len(weights), 1) if weights.shape[1] > 1 else ROWS_IN_A_CHUNK
     return (slice(first, min(first + size, end)) for first in range(start, end, size))
 
 

@@ -7,9 +7,8 @@ from typing import Self
 import jax
 import numpy as np
 
-from probbandit.arrays import Array, Numbers, NumpyArray, record
+from probbandit.arrays import Array, Numbers, NumpyArray, in_chunks, record
 from probbandit.checks import MAX_REWARD, as_float
-from probbandit.families.statistics import in_chunks
 from probbandit.families.support import (
     AMOUNTS,
     BINARY,

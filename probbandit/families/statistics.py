@@ -1,15 +1,13 @@
 """Sufficient statistics for every family."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Self, cast
 
 import numpy as np
 
-from probbandit.arrays import Array, Numbers, NumpyArray, one_hot, record
+from probbandit.arrays import ROWS_IN_A_CHUNK, Array, Numbers, NumpyArray, in_chunks, one_hot, record
 from probbandit.families.support import Categories
 
-_ROWS_AT_ONCE = 1 << 15
-"""So that working arrays stay in the processor's cache."""
 _LARGE_OFFSET = 100
 """A mean, in standard deviations."""
 ZEROS = cast(Array, 0.0)
@@ -117,13 +115,9 @@ class Statistics:
         return self.count * self.mean
 
 
-def in_chunks(n_rows: int) -> Iterator[slice]:
-    return (slice(start, start + _ROWS_AT_ONCE) for start in range(0, n_rows, _ROWS_AT_ONCE))
-
-
 def _zeros_and_ones(n_arms: int, arm: Array, reward: Array) -> NumpyArray | None:
     """Each arm's numbers of each, if a long log has no other rewards. That takes one pass and not three."""
-    if not n_arms < _ROWS_AT_ONCE < len(arm):
+    if not n_arms < ROWS_IN_A_CHUNK < len(arm):
         return None
     tallies = np.zeros(2 * n_arms)
     for rows in in_chunks(len(arm)):

@@ -11,14 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.special
 
-from probbandit.arrays import NumpyArray
+from probbandit.arrays import ROWS_IN_A_CHUNK, NumpyArray, in_chunks
 from probbandit.logs.log import Rows
 from probbandit.logs.order import look_sorted
 
 _LEVEL = 0.001
 _MOST_DIGITS = 6
 _BISECTIONS = 24
-_ROWS_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,7 @@ def _inverse(propensity: NumpyArray) -> NumpyArray:
 
 def _before_rounding(propensity: NumpyArray) -> NumpyArray:
     """The most that each may have been. A plan in steps of 5%, such as a half each, is taken as exact."""
-    if not np.any(_rounding_step(propensity[:_ROWS_AT_ONCE])):  # If some were not rounded, none were.
+    if not np.any(_rounding_step(propensity[:ROWS_IN_A_CHUNK])):  # If some were not rounded, none were.
         return propensity
     values = np.unique(propensity)
     error = 0.0 if _are_multiples(values, 0.05) else _rounding_step(values) / 2
@@ -132,9 +131,8 @@ def _rows_on_offer(rows: Rows, chance: NumpyArray) -> NumpyArray:
 
     def rows_before(arm: NumpyArray) -> NumpyArray:
         before = np.full(len(chance), n_rows)
-        for start in range(0, n_rows, _ROWS_AT_ONCE):
-            own = arm[start : start + _ROWS_AT_ONCE]
-            np.minimum.at(before, own, np.arange(start, start + len(own)))
+        for chunk in in_chunks(n_rows):
+            np.minimum.at(before, arm[chunk], np.arange(*chunk.indices(n_rows)))
             if (before[chance > 0] < n_rows).all():
                 break
         return before

@@ -22,7 +22,6 @@ _DRAWS = 1024
 _VALUES_AT_ONCE = 1 << 22
 _VALUES_KEPT = 1 << 23
 """Of the final draws of all a bandit's runs."""
-_DECISIONS_FOR_WEIGHTS = 256
 _LARGE_BATCH, _FEW_ARMS = 10_000, 100
 
 
@@ -56,10 +55,8 @@ def play_batches(
     ending, playing = Ending.before(worth, gaps, n_kept), np.arange(len(runs))
     # A run's standing is its regret, and then the leaders' pulls.
     pulls, standing, standings = np.zeros(worth.shape), np.zeros((1 + len(leaders), len(runs))), []
-    size, look = (
-        int(schedule.batch_size),
-        _Look(bandit, ledger.engine, learner.context(np.array([0])), generator),
-    )
+    size = int(schedule.batch_size)
+    look = _Look(bandit, ledger.engine, learner.context(np.array([0])), generator)
     weights = look.weights(0, min(size, horizon), plan.floor)
     for batch, start in enumerate(range(0, horizon, size)):
         end = min(start + size, horizon)
@@ -147,11 +144,4 @@ class _Look:
             as_columns(bandit.active),
             bandit.settings.minimize,
         )
-        if policy.uses_pending:
-            return batch_shares(policy, view, random, bandit.first_pulls, batch_size)
-        wins, unused = np.zeros(random.shape), random.generator.bit_generator.state
-        for _ in range(_DECISIONS_FOR_WEIGHTS):
-            wins += select.shares(policy, select.scores(policy, view, random, bandit.first_pulls), len(wins))
-            if random.generator.bit_generator.state == unused:
-                break  # Nothing was drawn.
-        return wins
+        return batch_shares(policy, view, random, bandit.first_pulls, batch_size)

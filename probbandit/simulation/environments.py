@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import jax
@@ -54,8 +54,7 @@ class LogEnvironment(Environment):
         return LogEnvironment(self.rewards, self.first[runs], self.count[runs])
 
 
-@jax.tree_util.register_dataclass
-@dataclass
+@record
 class HistogramEnvironment(Environment):
     """Draws from each arm's distinct rewards, in proportion to their counts."""
 
@@ -82,8 +81,7 @@ class HistogramEnvironment(Environment):
         )
 
 
-@jax.tree_util.register_dataclass
-@dataclass
+@record
 class ModelEnvironment(Environment):
     """Samples a NumPyro distribution."""
 
