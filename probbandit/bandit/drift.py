@@ -83,7 +83,9 @@ class Drift:
         with np.errstate(divide="ignore", over="ignore"):
             doubt = _variances(held) / held.count
         shift = self.bias - self.bias[busiest]
-        errors = available * abs(shift) / np.sqrt(doubt + doubt[busiest])
+        of_gap = doubt + doubt[busiest]
+        size, standard_error = available * abs(shift), np.sqrt(of_gap)
+        errors = size / standard_error
         if errors[other := int(errors.argmax())] < _LEAST_BIAS:
             return None
         return (

@@ -76,5 +76,7 @@ def _levelled(came: NumpyArray, exposure: NumpyArray) -> tuple[NumpyArray, Numpy
         best, arms = evidence.argmax(axis=1)[found], arms[found]
         level = np.maximum(ratio(*before[:, found, best]), ratio(*after[:, found, best]))
         is_within = (start[best, None] <= steps) & (steps < end[best, None])
-        left[arms] = np.where(is_within, np.minimum(left[arms], level[:, None] * exposure[arms]), left[arms])
+        so_far, expected = left[arms], level[:, None] * exposure[arms]
+        capped = np.minimum(so_far, expected)
+        left[arms] = np.where(is_within, capped, so_far)
     return left, is_under_way

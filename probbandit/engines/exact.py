@@ -281,7 +281,8 @@ class _Lookahead:
     def _redraw_column(self, arm: _Arm, row: int) -> None:
         column = arm.posterior.draw_mean(self._single.resized((self._n_rows - row,)))
         is_mean = arm.slope == 1 and arm.intercept == 0
-        self._draws[row:, arm.index] = column if is_mean else arm.intercept + arm.slope * column
+        worth = column if is_mean else arm.intercept + arm.slope * column
+        self._draws[row:, arm.index] = worth
         self._changed.remove(arm)
 
     def _refill(self) -> None:

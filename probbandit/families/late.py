@@ -94,7 +94,9 @@ class LateAmount(LateConversion):
 
     @property
     def variance(self) -> Array:
-        return (probs := self.probs) * (self.scale**2 + (1 - probs) * self.loc**2)
+        probs = self.probs
+        of_converting = (1 - probs) * self.loc**2
+        return probs * (self.scale**2 + of_converting)
 
 
 def chance_of(log_hazards: Array) -> Array:

@@ -137,7 +137,8 @@ class Linear:
         cov_factor = self.cov_factor[at]
         spread = np.matvec(cov_factor, terms)
         fall: Array = 1 + np.vecdot(spread, spread)
-        gain, surprise = np.vecmat(spread, cov_factor), reward - np.vecdot(self.mean[at], terms)
+        gain, predicted = np.vecmat(spread, cov_factor), np.vecdot(self.mean[at], terms)
+        surprise = reward - predicted
         self.mean[at] += (gain.T * (surprise / fall)).T
         self.cov_factor[at] = cov_factor - (spread.T / (fall + fall**0.5)).T[..., None] * gain[..., None, :]
         if self.alpha is not None:

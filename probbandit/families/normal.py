@@ -46,7 +46,8 @@ class Normal(Estimable):
 
     def updated(self, statistics: Statistics) -> Self:
         gain = statistics.count / self.weight
-        mu = self.mu + (statistics.mean - self.mu) * (gain / (1 + gain))
+        surprise, share = statistics.mean - self.mu, gain / (1 + gain)
+        mu = self.mu + surprise * share
         return type(self)(mu, self.sd / sqrt(1 + gain), self.reward_sd)
 
     def log_evidence(self, statistics: Statistics) -> Array:

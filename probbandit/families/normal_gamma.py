@@ -54,7 +54,8 @@ class NormalGamma(Estimable):
         Saha and Kveton match the moments of the precision, which may not exist; these are the variance's.
         """
         alpha = 2 + 1 / np.maximum(noise_spread / noise / noise, BOUNDARY)
-        kappa = noise / np.maximum(spread, BOUNDARY**2 * noise)
+        least_spread = BOUNDARY**2 * noise
+        kappa = noise / np.maximum(spread, least_spread)
         return cls.of_numbers(mean, kappa, alpha, noise * (alpha - 1))
 
     def updated(self, statistics: Statistics) -> Self:

@@ -84,7 +84,8 @@ class Statistics:
 
     def merged(self, other: Self) -> Self:
         total, gap = self.count + other.count, other.mean - self.mean
-        shift = gap * (other.count / (total + (total == 0)))
+        share = other.count / (total + (total == 0))
+        shift = gap * share
         moments = total, self.mean + shift, self.m2 + other.m2 + self.count * gap * shift
         if self.category_counts is None:
             return type(self)(*moments)

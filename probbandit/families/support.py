@@ -24,7 +24,8 @@ class Support:
 
 def _could_be_binary(mean: Array, variance: Array) -> Array:
     """As a lambda this takes mypy many minutes."""
-    return (mean >= 0) & (mean <= 1) & (abs(variance - mean * (1 - mean)) < 0.011)
+    excess = variance - mean * (1 - mean)
+    return (mean >= 0) & (mean <= 1) & (abs(excess) < 0.011)
 
 
 REAL = Support("finite numbers", lambda reward: True, lambda mean, variance: True)

@@ -164,7 +164,9 @@ class Sum:
 
     def __call__(self, units: NumpyArray, points: NumpyArray) -> NumpyArray:
         _, results, weights = self._at_states(units, points)
-        total = (weights * np.where(weights > 0, results[..., : 2 + points.shape[1]], 0)).sum(axis=1)
+        wanted = results[..., : 2 + points.shape[1]]
+        terms = np.where(weights > 0, wanted, 0)
+        total = (weights * terms).sum(axis=1)
         return np.column_stack([logsumexp(results[..., 0], axis=1), total[:, 1:]])
 
     def posterior(self, units: NumpyArray, points: NumpyArray) -> tuple[NumpyArray, NumpyArray]:

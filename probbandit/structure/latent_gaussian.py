@@ -90,7 +90,8 @@ class LatentGaussian:
         weights = np.append(1, generator.normal(0, 0.3, self.blocks.n_weights))
         for predictors, parts in ((self.likelihood, slice(1, self.of_terms.stop)), (self.worth, slice(1))):
             index, coefficient, knowns = predictors.terms(position[None], arm[None], rows[None], False)
-            inputs = [*np.vecdot(coefficient[0, :, :, 0], weights[index[0]]).T, *knowns[0, :, 0].T]
+            slopes, own = coefficient[0, :, :, 0], weights[index[0]]
+            inputs = [*np.vecdot(slopes, own).T, *knowns[0, :, 0].T]
             with np.errstate(all="ignore"):
                 found.append(sum(own(*inputs) for own in predictors.expressions[parts]))
         for own, expected in zip(found, self.row.by_model(position, weights[1:], arm, rows), strict=True):

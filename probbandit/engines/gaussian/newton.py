@@ -132,7 +132,8 @@ def _step(
 
     likelihood = sites.level.sum(axis=2) + mean_of(sites.pull, sites.gram)
     sums = cells.sums[problems.run]
-    rest = np.where(sums[..., 0] > 0, np.vecdot(sums, problems.knowns[..., 1]), 0)
+    is_seen, weighted = sums[..., 0] > 0, np.vecdot(sums, problems.knowns[..., 1])
+    rest = np.where(is_seen, weighted, 0)
     evidence = problems.knowns[:, 0, 0, 0] + (likelihood + rest).sum(axis=1) - divergence
     evidence = np.where(np.isfinite(evidence), evidence, -np.inf)
     leverage = _trace(gram, covariance).sum(axis=2)

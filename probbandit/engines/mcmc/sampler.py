@@ -182,7 +182,9 @@ class Sampler:
             self.target.far_flung(_SCOUTS_A_CHAIN * n_chains, self.generator), _SCOUTS_A_CHAIN
         ):
             scouts = self._advance(replace(chains, position=starts + 0 * position), _SCOUTING).position
-            is_far = np.abs(np.asarray(scouts[:, :, None] - position[:, None])) > _NEW_GROUND * sd
+            gap = scouts[:, :, None] - position[:, None]
+            distance = np.abs(np.asarray(gap))
+            is_far = distance > _NEW_GROUND * sd
             strayed = np.unique(arms[is_far.all(axis=2).any(axis=(0, 1)) & (arms >= 0)])
             for block in [np.ones(size, bool), *(arms == arm for arm in strayed)]:
                 is_high = self._density(chains, np.where(block, scouts, chains.position)) > least
