@@ -53,11 +53,11 @@ def numpyro_refit(model, n_arms, arm, reward, n_warmup, n_draws, sites):
 
 
 def our_refit(bandit):
-    """The median time and least ESS of the refit that a decision sets off when its particles are used up."""
+    """The median time and least ESS of the refit that is due when its particles are used up."""
     engine, times, sizes = bandit._state.engine, [], []
     for _ in range(9):
         engine.posterior(None, 10**6)
-        times.append(seconds(bandit.choose))
+        times.append(seconds(bandit.refresh))
         sizes.append(engine.refit_diagnostics.ess)
     return statistics.median(times), statistics.median(sizes)
 
